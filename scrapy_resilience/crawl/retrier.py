@@ -18,7 +18,7 @@ from scrapy_resilience.crawl.reporter import clean
 from scrapy_resilience.crawl.retry_rules import RetryRules
 from scrapy_resilience.crawl.scopes import LiveScope
 from scrapy_resilience.crawl.traffic import Traffic
-from scrapy_resilience.diagnosis import Diagnosis, Kind, is_safe_to_repeat
+from scrapy_resilience.diagnosis import Diagnosis, Kind, Repeats
 from scrapy_resilience.diagnosis.model import REFUSALS
 from scrapy_resilience.masking import mask_url
 from scrapy_resilience.policy import retries
@@ -88,7 +88,7 @@ class Retrier:
     def _is_safe(self, request: Request, diagnosis: Diagnosis) -> bool:
         rejected = 400 <= (diagnosis.status or 0) < 500 and diagnosis.kind is not Kind.TRANSIENT
         methods = self._traffic.config.idempotent_methods
-        return rejected or is_safe_to_repeat(request, diagnosis, methods)
+        return rejected or Repeats(methods).is_safe(request, diagnosis)
 
     async def _renewed(
         self, exchange: Exchange, diagnosis: Diagnosis, attempts: Attempts

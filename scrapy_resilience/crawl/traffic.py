@@ -20,7 +20,7 @@ from scrapy_resilience.crawl.reporter import Reporter
 from scrapy_resilience.crawl.reservations import Reservations
 from scrapy_resilience.crawl.roles import Fleet, Guard, Queue
 from scrapy_resilience.crawl.scopes import LiveScope, Scopes, scope_name
-from scrapy_resilience.diagnosis import Diagnosis, Kind, is_safe_to_repeat
+from scrapy_resilience.diagnosis import Diagnosis, Kind, Repeats
 from scrapy_resilience.policy.backoff import Backoff
 from scrapy_resilience.policy.breaker import Breaker, State
 from scrapy_resilience.policy.routes import route_of
@@ -321,7 +321,7 @@ class Traffic:
 
     def _record_dropped(self, exchange: Exchange) -> None:
         request, methods = exchange.request, self.config.idempotent_methods
-        safe = is_safe_to_repeat(request, Diagnosis(kind=Kind.TRANSIENT), methods)
+        safe = Repeats(methods).is_safe(request, Diagnosis(kind=Kind.TRANSIENT))
         outcome = Outcome.CANCELLED if safe else Outcome.UNKNOWN
         self.reporter.lost(request, exchange.scope_name, None, outcome)
 

@@ -37,6 +37,10 @@ class RateLimit:
     reset_on_clock: bool = False
     #: False for budgets of tokens, points or bytes, of which a request may spend many.
     counts_requests: bool = True
+    #: What this request took from the window or, if it was refused, would have taken.
+    cost: float | None = None
+    #: Units that come back each second, where the server states it.
+    refill_rate: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -37,21 +37,57 @@ _GRAPHQL_TOKEN = re.compile(
 _GRAPHQL_READS = frozenset({"query", "fragment", "{"})
 
 
-def is_safe_to_repeat(
-    request: Request, diagnosis: Diagnosis, idempotent_methods: Collection[str]
-) -> bool:
-    """Say whether ``request``, which ended as ``diagnosis``, may be sent once more."""
-    if _was_not_processed(diagnosis):
-        return True
+_MAX_WRITE_ROUTES = 1024
+_ACTION = re.compile(r"\b(?:add|delete|remove|log_?(?:out|off)|sign_?out|unsubscribe|vote)\b", re.I)
+_SIGNED = re.compile(r"[?&](?:[\w-]*(?:signature|expires|nonce)|sig|hdnts|__token__)=", re.I)
+
+
+class Repeats:
+    """Decides, for one crawl, which requests may be sent again."""
+
+    def __init__(self, methods: Collection[str], *, strict: bool = False) -> None:
+        self._methods = methods
+        self._strict = strict
+        self._write_routes: dict[str, None] = {}
+
+    def observe(self, request: Request, status: int) -> None:
+        """Learn from the answer to a POST: a 201 or a 303 shows that its route writes."""
+        if status in (201, 303):
+            self._write_routes[request.url.partition("?")[0]] = None
+            if len(self._write_routes) > _MAX_WRITE_ROUTES:
+                del self._write_routes[next(iter(self._write_routes))]
+
+    def is_safe(self, request: Request, diagnosis: Diagnosis) -> bool:
+        """Say whether ``request``, which ended as ``diagnosis``, may be sent once more."""
+        if _was_not_processed(diagnosis):
+            return True
+        declared = request.meta.get("resilience_idempotent")
+        if declared is not None:
+            return bool(declared)
+        return (
+            diagnosis.repeatable
+            or request.method in self._methods
+            or any(request.headers.get(name) for name in _KEY_HEADERS)
+            or (
+                request.method == "POST"
+                and request.url.partition("?")[0] not in self._write_routes
+                and _is_read(request)
+            )
+        )
+
+
+def is_harmless(request: Request) -> bool:
+    """Whether nothing is done by sending ``request`` when nobody asked for it."""
     declared = request.meta.get("resilience_idempotent")
-    if declared is not None:
-        return bool(declared)
-    return (
-        diagnosis.repeatable
-        or request.method in idempotent_methods
-        or any(request.headers.get(name) for name in _KEY_HEADERS)
-        or (request.method == "POST" and _is_read(request))
-    )
+    if request.method not in ("GET", "HEAD") or not (declared is None or declared):
+        return False
+    url = urlparse_cached(request)
+    return not _ACTION.search(f"{url.path}?{url.query}")
+
+
+def is_lasting(url: str) -> bool:
+    """Whether the URL will work later too: it is not signed, expiring or for a single use."""
+    return not _SIGNED.search(url)
 
 
 def _was_not_processed(diagnosis: Diagnosis) -> bool:

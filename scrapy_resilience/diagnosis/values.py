@@ -92,6 +92,12 @@ def _spelt_duration(text: str) -> float | None:
     return sum(float(amount) * UNITS[unit] for amount, unit in parts)
 
 
+def parse_duration(text: str) -> float | None:
+    """Seconds in ``500ms``, ``2m30s``, ``10 minutes``, ``90`` or a unit alone, as in ``hour``."""
+    text = text.strip().lower()
+    return UNITS.get(_ADVERBS.get(text, text)) or duration(text)
+
+
 def period(word: str) -> float | None:
     """The length of a window called ``minute``, ``daily`` or ``24hour``."""
     word = _ADVERBS.get(word, word)

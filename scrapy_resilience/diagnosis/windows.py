@@ -24,6 +24,7 @@ from scrapy_resilience.diagnosis.values import (
     count,
     duration,
     number,
+    parse_duration,
     period,
 )
 from scrapy_resilience.diagnosis.vendors import POINT_BUCKETS, Vendor
@@ -203,7 +204,7 @@ def _amount(text: str | None) -> tuple[float | None, float | None]:
     for separator in (":", "/", " per "):
         amount, found, length = text.lower().partition(separator)
         if found and (separator == ":" or number(length) is None):
-            return number(amount), duration(length) or duration(f"1{length.strip()}") or None
+            return number(amount), parse_duration(length) or None
     # AspNetCoreRateLimit's Limit header holds the window's length alone.
     return None, duration(text) or None
 

@@ -22,7 +22,7 @@ from scrapy.utils.project import inside_project
 from scrapy_resilience import signals
 from scrapy_resilience.crawl.internals import is_interactive
 from scrapy_resilience.crawl.traffic import Traffic
-from scrapy_resilience.diagnosis import Diagnosis, Kind, is_safe_to_repeat
+from scrapy_resilience.diagnosis import Diagnosis, Kind, Repeats
 from scrapy_resilience.journal.config import journal_file, journal_folder, masked_names
 from scrapy_resilience.journal.encoder import Context, Encoder
 from scrapy_resilience.journal.identity import Identities, as_number
@@ -235,7 +235,7 @@ class Journal:
 
     def is_repeatable(self, request: Request) -> bool:
         """Whether it may be sent again even if nothing is known of its last attempt."""
-        return is_safe_to_repeat(request, Diagnosis(kind=Kind.TRANSIENT), self._idempotent)
+        return Repeats(self._idempotent).is_safe(request, Diagnosis(kind=Kind.TRANSIENT))
 
     async def _closed(self, reason: str) -> None:
         stats: Any = self._crawler.stats

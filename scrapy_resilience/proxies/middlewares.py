@@ -14,7 +14,7 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy_resilience.crawl import clock, internals, meta
 from scrapy_resilience.crawl.control import BROWSER_META, HANDLER, is_billed
 from scrapy_resilience.crawl.leftovers import diagnosis_of
-from scrapy_resilience.diagnosis import is_safe_to_repeat
+from scrapy_resilience.diagnosis import Repeats
 from scrapy_resilience.exceptions import NotSent
 from scrapy_resilience.proxies.addresses import Addresses
 from scrapy_resilience.proxies.blame import Blame, Finding, judge_error, judge_response
@@ -212,7 +212,7 @@ class FailoverMiddleware:
         retryable = self._may_retry and not request.meta.get("dont_retry")
         if not (retryable or diagnosis.never_sent or "control" in state):
             return False
-        return is_safe_to_repeat(request, diagnosis, self._traffic.config.idempotent_methods)
+        return Repeats(self._traffic.config.idempotent_methods).is_safe(request, diagnosis)
 
     def _move(self, request: Request, finding: Finding) -> Request:
         exchange, reporter = self._traffic.exchange_of(request), self._traffic.reporter

@@ -4,7 +4,7 @@ import pytest
 from scrapy import Request
 from scrapy.exceptions import CannotResolveHostError, DownloadTimeoutError
 
-from scrapy_resilience.diagnosis import Rules, diagnose_exception, is_safe_to_repeat
+from scrapy_resilience.diagnosis import Repeats, Rules, diagnose_exception
 from tests.diagnosis.build import URL, read
 
 TIMEOUT = diagnose_exception(DownloadTimeoutError())
@@ -13,7 +13,7 @@ TIMEOUT = diagnose_exception(DownloadTimeoutError())
 def safe(path="/orders", body="", diagnosis=TIMEOUT, method="POST", **options):
     body = body if isinstance(body, str) else json.dumps(body)
     request = Request(f"https://example.com{path}", method=method, body=body, **options)
-    return is_safe_to_repeat(request, diagnosis, {"GET", "PUT"})
+    return Repeats({"GET", "PUT"}).is_safe(request, diagnosis)
 
 
 def test_method_and_key():
