@@ -9,11 +9,10 @@ import time
 from pathlib import Path
 
 from scrapy_resilience.cache.entries import Entry
+from scrapy_resilience.sqlite import Schema, is_busy
 
-VERSION = 1
-APPLICATION_ID = int.from_bytes(b"ScRc", "big")
 TABLE = """
-CREATE TABLE IF NOT EXISTS responses (
+CREATE TABLE responses (
     fingerprint BLOB PRIMARY KEY, time REAL NOT NULL, status INTEGER NOT NULL, head BLOB NOT NULL,
     compressed INTEGER NOT NULL, holes TEXT, body BLOB NOT NULL
 )
@@ -29,66 +28,23 @@ CHECKPOINT_BYTES = 4 * 2**20
 #: Pages in the log at which SQLite does so itself, as writes have left the thread no gap.
 LONGEST_LOG = 16_000
 PAGE_SIZE = 8192
+CACHE = Schema(noun="cache", application_id=b"ScRc", steps=(TABLE,), page_size=PAGE_SIZE)
 
 
 class CacheError(Exception):
     """The file cannot be used. The message is for the user."""
 
 
-def _is_busy(error: sqlite3.Error) -> bool:
-    return "locked" in str(error)
-
-
 class Database:
     def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            path.touch(mode=0o600, exist_ok=False)
-        self._db = sqlite3.connect(path, timeout=BRIEFLY, isolation_level=None)
+        self._db = CACHE.open_for_writing(path, busy_seconds=BRIEFLY, patience=PATIENTLY)
+        self._db.execute(f"PRAGMA wal_autocheckpoint = {LONGEST_LOG}")
         #: Entries that wait for another process to finish writing.
         self._held: dict[bytes, Entry] = {}
         self._held_bytes = 0
         self._retry_at = 0.0
         self._path, self._logged = path.absolute(), 0
         self._checkpointer: threading.Thread | None = None
-        try:
-            self._prepare_patiently()
-        except BaseException:
-            self._db.close()
-            raise
-
-    def _prepare_patiently(self) -> None:
-        # SQLite's own timeout does not cover two processes that both switch a new file to WAL.
-        deadline = time.monotonic() + PATIENTLY
-        while True:
-            try:
-                return self._prepare()
-            except sqlite3.OperationalError as error:
-                if not _is_busy(error) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-
-    def _prepare(self) -> None:
-        db = self._db
-        db.execute("PRAGMA trusted_schema = OFF")
-        application, version, tables = db.execute(
-            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
-            " FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if tables and application != APPLICATION_ID:
-            raise CacheError("it has other contents")
-        if version > VERSION:
-            raise CacheError("a newer release of scrapy-resilience wrote it")
-        db.execute("PRAGMA synchronous = NORMAL")
-        db.execute(f"PRAGMA wal_autocheckpoint = {LONGEST_LOG}")
-        if not tables:
-            db.execute(f"PRAGMA page_size = {PAGE_SIZE}")
-            db.execute("PRAGMA journal_mode = WAL")
-            db.execute("BEGIN IMMEDIATE")
-            with db:
-                db.execute(TABLE)
-                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                db.execute(f"PRAGMA user_version = {VERSION}")
 
     def get(self, key: bytes) -> Entry | None:
         if held := self._held.get(key):
@@ -114,7 +70,7 @@ class Database:
         try:
             self._db.execute("BEGIN IMMEDIATE")
         except sqlite3.OperationalError as error:
-            if _is_busy(error):
+            if is_busy(error):
                 return False
             self._held, self._held_bytes = {}, 0
             raise

@@ -15,6 +15,7 @@ from scrapy.utils.project import data_path
 
 from scrapy_resilience.cache.database import CacheError, Database
 from scrapy_resilience.cache.entries import to_entry, to_response
+from scrapy_resilience.sqlite import StorageError
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +42,8 @@ class SqliteCacheStorage:
         self._path = self._folder / f"{name}.sqlite3"
         try:
             self._database = Database(self._path)
-        except (CacheError, sqlite3.Error, OSError) as error:
-            self._warn("opened", error, "It was left as it is, and the crawl goes on without it.")
+        except StorageError as error:
+            logger.warning("%s The crawl goes on without it.", error)
         else:
             logger.debug("Using SQLite cache storage in %s", self._path, extra={"spider": spider})
 

@@ -100,14 +100,14 @@ def journal_places(options: argparse.Namespace, settings: BaseSettings) -> list[
 
 def exit_status(command: Callable[[], int]) -> int:
     """Run a command, with a message in place of a traceback for what the user can put right."""
-    from scrapy_resilience.journal.schema import JournalError
     from scrapy_resilience.masking import printable
+    from scrapy_resilience.sqlite import StorageError
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return command()
-    except JournalError as error:
+    except StorageError as error:
         print(printable(str(error)), file=sys.stderr)
         return UNUSABLE
     except BrokenPipeError:  # As under ``| head``.

@@ -15,6 +15,9 @@ from scrapy_resilience.masking.names import Names
 from scrapy_resilience.settings import SettingError
 
 FOLDER = "resilience"
+#: Values that are a switch, and not the name of a folder.
+ON = ("1", "true", "on", "yes")
+OFF = ("0", "false", "off", "no", "none", "null", "")
 SUFFIX = ".sqlite3"
 #: The file in ``JOBDIR`` that tells a resumed job from a new one in the same folder.
 JOB_FILE = "resilience-journal.id"
@@ -24,9 +27,10 @@ def journal_folder(settings: BaseSettings) -> Path | None:
     """The folder that ``RESILIENCE_JOURNAL`` names, or None if the journal is off."""
     # Settings.get() would give the default for None.
     value = settings["RESILIENCE_JOURNAL"] if "RESILIENCE_JOURNAL" in settings else True  # noqa: SIM401
-    if value is None or value is False or value in ("", "None", "False"):
+    word = str(value).strip().lower() if not isinstance(value, os.PathLike) else None
+    if word in OFF:
         return None
-    if value is True or value == "True":
+    if word in ON:
         try:
             return Path(data_path(FOLDER)).absolute()
         except (NotConfigured, OSError):  # There is no scrapy.cfg, or its disk is read-only.

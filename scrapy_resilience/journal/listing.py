@@ -20,6 +20,7 @@ from scrapy_resilience.journal.display import (
 from scrapy_resilience.journal.reader import Filters, Reader, Run, find_journals, select_runs
 from scrapy_resilience.journal.schema import JournalError
 from scrapy_resilience.masking import printable
+from scrapy_resilience.sqlite import StorageError
 
 
 def _show(lines: Iterable[str]) -> None:
@@ -36,12 +37,12 @@ class Listing:
         self._options = options
         self._places, self._spider, self._as_json = places, spider, as_json
         self._readers: list[Reader] = []
-        self._errors: list[JournalError] = []
+        self._errors: list[StorageError] = []
         for path in find_journals(places, spider):
             try:
                 reader = Reader(path)
                 self._readers += [reader] if reader.runs else []
-            except JournalError as error:  # One bad file must not hide the others.
+            except StorageError as error:  # One bad file must not hide the others.
                 self._errors.append(error)
 
     def _raise_errors(self) -> None:

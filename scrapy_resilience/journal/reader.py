@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from scrapy_resilience.journal.config import SUFFIX, journal_file, lock_file
 from scrapy_resilience.journal.records import PENDING, Cause
-from scrapy_resilience.journal.schema import JournalError, explained, has_tables, open_for_reading
+from scrapy_resilience.journal.schema import JOURNAL, JournalError
 from scrapy_resilience.journal.store import job_id
 
 #: The states of a pending request: its run goes on, its job will, or nothing will.
@@ -125,7 +125,7 @@ def find_journals(places: Iterable[Path], spider: str | None = None) -> list[Pat
     """The files among ``places``, and the journals in the folders among them."""
     files: list[Path] = []
     for place in places:
-        with explained(place):
+        with JOURNAL.explained(place):
             if not place.is_dir():
                 files.append(place)
             elif spider is None:
@@ -149,23 +149,20 @@ _ENTRY_COLUMNS = ", ".join(Entry._fields[2:])
 
 
 class Reader:
-    """One journal file. Every method may raise ``JournalError``."""
+    """One journal file. Every method may raise ``StorageError``."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._pending_states: dict[int, str] = {}
-        with explained(path):
-            self._db = open_for_reading(path)
-            self._empty = not has_tables(self._db, path)
+        self._db = JOURNAL.open_for_reading(path)
 
     def close(self) -> None:
         self._db.close()
 
     def query(self, statement: str, *parameters: object) -> Iterator[Any]:
-        if not self._empty:
-            with explained(self.path):
-                for row in self._db.execute(statement, parameters):  # noqa: UP028
-                    yield row  # ``yield from`` would close the cursor after the connection.
+        with JOURNAL.explained(self.path):
+            for row in self._db.execute(statement, parameters):  # noqa: UP028
+                yield row  # ``yield from`` would close the cursor after the connection.
 
     @cached_property
     def runs(self) -> dict[int, Run]:

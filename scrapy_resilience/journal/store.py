@@ -25,7 +25,8 @@ from scrapy_resilience.journal.records import (
     Sending,
     Stored,
 )
-from scrapy_resilience.journal.schema import open_for_writing, transaction
+from scrapy_resilience.journal.schema import JOURNAL
+from scrapy_resilience.sqlite import transaction
 
 KEEP_SECONDS = 30 * 86400
 #: The latest runs that keep their timeline.
@@ -65,7 +66,7 @@ class Store:
         self, path: Path, spider: str, *, replay: bool, jobdir: Path | None, started: float
     ) -> None:
         self._path, self._replay, self._started = path, replay, started
-        self._db = open_for_writing(path)
+        self._db = JOURNAL.open_for_writing(path)
         self._job = self._claim_job(jobdir) if jobdir else None
         with transaction(self._db):
             command, folder = "replay" if replay else "crawl", jobdir and str(jobdir)

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from scrapy_resilience.journal.records import Record
-from scrapy_resilience.journal.schema import JournalBusy, JournalError, explained
+from scrapy_resilience.journal.schema import JOURNAL
 from scrapy_resilience.journal.store import Store
+from scrapy_resilience.sqlite import StorageBusy, StorageError
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ class Writer:
             self.working = False
             self._records.clear()
             self._done.clear()
-            expected = isinstance(error, JournalError)
+            expected = isinstance(error, StorageError)
             logger.warning(
                 "%s The crawl goes on, but its failures are not recorded.",
                 error if expected else f"The journal {self._path} cannot be used.",
@@ -61,7 +62,7 @@ class Writer:
             )
         finally:
             if self._store:
-                with contextlib.suppress(JournalError), explained(self._path):
+                with contextlib.suppress(StorageError), JOURNAL.explained(self._path):
                     self._store.close()
 
     def _flush(self) -> None:
@@ -76,11 +77,11 @@ class Writer:
         began = time.monotonic()
         while True:
             try:
-                with explained(self._path):
+                with JOURNAL.explained(self._path):
                     self._store = self._store or self._open_store()
                     self._store.write(records, done)
                 return
-            except JournalBusy:
+            except StorageBusy:
                 patience = PATIENCE_AT_CLOSE if self._closing.is_set() else PATIENCE
                 if time.monotonic() - began > patience:
                     raise

@@ -37,6 +37,7 @@ from scrapy_resilience.replay.credentials import Credentials, explain, unmet
 from scrapy_resilience.replay.decoder import parse
 from scrapy_resilience.replay.plan import Plan
 from scrapy_resilience.signals import Outcome
+from scrapy_resilience.sqlite import StorageError
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -181,7 +182,7 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
                     yield await self._rebuild(entry, credentials)
                 except Unreplayable as error:
                     self._replay.skip(entry, str(error))
-        except JournalError as error:
+        except StorageError as error:
             self._replay.errors.append(str(error))
 
     def _waiting(self) -> int:

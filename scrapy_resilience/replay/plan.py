@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from scrapy_resilience.journal.reader import IN_JOBDIR, RUNNING, Entry, Filters, Reader
-from scrapy_resilience.journal.schema import explained
+from scrapy_resilience.journal.schema import JOURNAL
 
 #: Later than any run, so that no link to the request is followed.
 _ALWAYS = 2**62
@@ -54,7 +54,7 @@ class Plan:
         include_unknown: bool,
     ) -> None:
         turns: Counter[int] = Counter()
-        with explained(self.reader.path):
+        with JOURNAL.explained(self.reader.path):
             for entry in self.reader.entries(Filters()):
                 obstacle = self._obstacle(entry, include_unknown)
                 selected = filters.match(entry) and entry.run in runs
@@ -78,7 +78,7 @@ class Plan:
         return entry.kind == "auth" or '"masked"' in text or '"login"' in text
 
     def load_done(self) -> None:
-        with explained(self.reader.path):
+        with JOURNAL.explained(self.reader.path):
             statement = "SELECT run, identities FROM done WHERE run >= ?"
             for run, blob in self.reader.query(statement, self._oldest):
                 identities = struct.iter_unpack(">q", blob[: len(blob) // 8 * 8])

@@ -17,7 +17,7 @@ from scrapy.utils.spider import iter_spider_classes
 from scrapy_resilience.journal.config import lock_file
 from scrapy_resilience.journal.display import count_of
 from scrapy_resilience.journal.reader import Entry, Filters, Reader
-from scrapy_resilience.journal.schema import JournalError, explained, open_for_writing
+from scrapy_resilience.journal.schema import JOURNAL, JournalError
 from scrapy_resilience.journal.values import Unreplayable
 from scrapy_resilience.masking import printable
 from scrapy_resilience.replay.components import Replay, enabled_pipelines
@@ -48,7 +48,7 @@ def alone(journal: Path, *, needed: bool) -> Iterator[None]:
     """Two replays at once would send everything twice, as would one that cannot write."""
     lock = FileLock(lock_file(journal, "replay"), mode=0o600, timeout=0)
     if needed:
-        with explained(journal), contextlib.closing(open_for_writing(journal)):
+        with JOURNAL.explained(journal), contextlib.closing(JOURNAL.open_for_writing(journal)):
             try:
                 lock.acquire()
             except Timeout:

@@ -139,9 +139,14 @@ def test_old_resolved_entries_are_pruned_and_unresolved_ones_stay(project, flaky
     assert project.sql("links", "SELECT * FROM done") == []
 
 
-@pytest.mark.parametrize("value", [None, "", "None"])
+@pytest.mark.parametrize("value", [None, "", "None", 0, "0", False, "false", "False", "off"])
 def test_it_can_be_turned_off(value):
     assert journal_folder(Settings({"RESILIENCE_JOURNAL": value})) is None
+
+
+@pytest.mark.parametrize("value", [1, "1", True, "true", "True"])
+def test_turning_it_on_names_no_folder(value):
+    assert journal_folder(Settings({"RESILIENCE_JOURNAL": value})) == journal_folder(Settings())
 
 
 def test_the_default_folder_needs_no_scrapy_cfg(monkeypatch):

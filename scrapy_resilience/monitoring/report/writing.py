@@ -10,6 +10,7 @@ from scrapy_resilience.journal.schema import JournalError
 from scrapy_resilience.masking import printable
 from scrapy_resilience.monitoring.report.findings import gather
 from scrapy_resilience.monitoring.report.page import render
+from scrapy_resilience.sqlite import StorageError
 
 
 def write_report(
@@ -20,7 +21,7 @@ def write_report(
         try:
             reader = Reader(path)
             readers += [reader] if reader.runs else []
-        except JournalError as error:  # One bad file must not hide the others.
+        except StorageError as error:  # One bad file must not hide the others.
             errors.append(str(error))
     if runs := select_runs(readers, spider, run):
         page = render(gather(readers, runs), name_journals=name_journals, warnings=errors)
