@@ -2,9 +2,16 @@ import pytest
 from hypothesis import settings
 
 from tests.harness import Site
+from tests.harness.network import Network
+from tests.harness.runner import kill_leftovers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "virtual_time: crawls and sites are in virtual time")
+    config.addinivalue_line("markers", "real_time: they are not, whatever the module's mark")
 
 
 @pytest.fixture(autouse=True)
@@ -16,15 +23,25 @@ def in_temporary_folder(tmp_path, monkeypatch):
         monkeypatch.delenv(name.upper(), raising=False)
 
 
+@pytest.fixture(autouse=True)
+def network(request, monkeypatch):
+    """The virtual network and its clock, or None in a test that runs in real time."""
+    marked = request.node.get_closest_marker
+    virtual = marked("virtual_time") and not marked("real_time")
+    monkeypatch.setattr(Network, "current", Network() if virtual else None)
+    yield Network.current
+    kill_leftovers()
+
+
 @pytest.fixture
-def serve():
-    """Start loopback sites, and stop them after the test."""
+def serve(network):
+    """Start sites, virtual or on loopback, for the length of the test."""
     sites = []
 
     def start(*args, **kwargs):
         sites.append(Site(*args, **kwargs))
         return sites[-1]
 
-    yield start
+    yield network.serve if network else start
     for site in sites:
         site.stop()

@@ -1,7 +1,6 @@
 """Ways for a loopback site to answer, and settings that keep the waits short."""
 
 import math
-import time
 
 from tests.harness import Reply
 
@@ -12,7 +11,7 @@ def limited(limiter, *, counters=True):
     """Answer by a model from tests/policy/limiters.py."""
 
     def answer(hit):
-        now = time.time()
+        now = hit.time
         allowed, limit, remaining, reset = limiter.admit(now, hit.path.split("/")[1])
         wait = math.ceil(reset - now - 1e-6)
         headers = {} if allowed else {"Retry-After": wait}

@@ -1,8 +1,12 @@
 from tests.harness.runner import Pages, crawl, scrapy_command, start_command, start_crawl
-from tests.harness.site import DROP, Reply, Site, free_port
+from tests.harness.site import Site, free_port
+from worlds.messages import DROP, HANG, REFUSE, UNRESOLVED, Reply
 
 __all__ = [
     "DROP",
+    "HANG",
+    "REFUSE",
+    "UNRESOLVED",
     "Pages",
     "Reply",
     "Site",

@@ -1,10 +1,9 @@
-"""Run real crawls and ``scrapy`` commands, each in a process of its own.
+"""Run crawls and ``scrapy`` commands, each in a process of its own, in real or virtual time.
 
-The processes fork from a server that has imported Scrapy already, which saves a second each.
 Spiders and components must be defined at module level, so that the child can import them.
 """
 
-import multiprocessing
+import contextlib
 import os
 import pickle
 import signal
@@ -19,12 +18,19 @@ import scrapy
 import scrapy.cmdline
 from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
 
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["tests.harness.preload"])
+from tests.harness import remote
+from tests.harness.network import Network
+from worlds import clock
+from worlds.forks import forks
+
+#: Real seconds after which a process counts as stuck. Nothing that works comes near it.
+STUCK = 180
+#: Virtual seconds after which a crawl counts as endless.
+ENDLESS = 6 * 3600
 
 QUIET = {"TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
 # Scrapy starts this many tasks for each response, which is a third of a small crawl's work.
-LIGHT = {"CONCURRENT_ITEMS": 4}
+LIGHT = {"CONCURRENT_ITEMS": 4, "LOG_VERSIONS": []}
 ADDON = {"ADDONS": {"scrapy_resilience.Addon": 100}}
 REACTORS = {
     "asyncio": {},
@@ -36,6 +42,7 @@ ON_AIOHTTP = os.environ.get("TEST_REACTOR") == "none" and bool(
     find_spec("scrapy.core.downloader.handlers._aiohttp")
 )
 SENDS_FOR_A_DROP = 2 if ON_AIOHTTP else 1
+RUNNING = []
 
 
 class Pages(scrapy.Spider):
@@ -65,6 +72,8 @@ class Result:
     log: str
     items: list = field(default_factory=list)
     stats: dict = field(default_factory=dict)
+    #: From the start of the process to its end.
+    seconds: float = 0
 
     @property
     def reason(self):
@@ -82,51 +91,130 @@ class Result:
 class Run:
     """A child that works in the current directory, which conftest.py makes a temporary one."""
 
-    def __init__(self, target, *args, stdin=""):
+    def __init__(self, target, *args, stdin="", virtual=None):
         self.folder = tempfile.TemporaryDirectory()
         self.files = Path(self.folder.name)
         for name, text in {"stdin": stdin, "stdout": "", "stderr": ""}.items():
             (self.files / name).write_text(text)
-        arguments = (self.files, dict(os.environ), target, args)
-        self.process = FORKS.Process(target=child, args=arguments, daemon=True)
+        arguments = (self.files, dict(os.environ), virtual, target, args)
+        self.process = processes().Process(target=child, args=arguments, daemon=True)
         self.process.start()
+        self.began = self.now
+        RUNNING.append(self.process)
+
+    @property
+    def now(self):
+        return time.time()
 
     @property
     def log(self):
         return (self.files / "stderr").read_text(errors="replace")
 
-    def until(self, condition, timeout=60):
-        deadline = time.monotonic() + timeout
-        while not condition():
-            running = self.process.is_alive() and time.monotonic() < deadline
-            assert running or condition(), self.log[-5000:]
-            time.sleep(0.02)
+    def until(self, condition, timeout=None):
+        """Let it run until the function is true, or the text is in the log."""
+        holds = (lambda: condition in self.log) if isinstance(condition, str) else condition
+        self.proceed(holds, timeout)
+        assert holds(), f"not so after {self.now - self.began:.0f} s:\n{self.log[-5000:]}"
         return self
+
+    def proceed(self, condition, timeout):
+        """Return when the condition holds, the child has ended, or the time is up."""
+        deadline = self.now + (timeout or STUCK)
+        while not (condition and condition()) and self.process.is_alive() and self.now < deadline:
+            self.process.join(0.02)
 
     def interrupt(self, signum=signal.SIGINT):
         os.kill(self.process.pid, signum)
         return self
 
-    def wait(self, timeout=60):
-        self.process.join(timeout)
+    def wait(self, timeout=None):
+        self.proceed(None, timeout)
+        seconds = self.now - self.began
         if self.process.is_alive():
             self.process.kill()
-            raise AssertionError(f"still running after {timeout} s:\n{self.log[-5000:]}")
+            raise AssertionError(f"still running after {seconds:.0f} s:\n{self.log[-5000:]}")
         with self.folder:
             found = self.files / "result"
             crawled = pickle.loads(found.read_bytes()) if found.exists() else ()
             out = (self.files / "stdout").read_text(errors="replace")
             print(self.log[-20000:])  # pytest shows it if the test fails
-            return Result(self.process.exitcode, out, self.log, *crawled)
+            return Result(self.process.exitcode, out, self.log, *crawled, seconds=seconds)
 
 
-def child(files, environment, target, args):
+class VirtualRun(Run):
+    """It runs only within ``until``, ``after`` and ``wait``, whose seconds are virtual."""
+
+    def __init__(self, target, *args, stdin=""):
+        self.network, self.hits, self.reply = Network.current, [], None
+        self.pipe, far_end = processes().Pipe()
+        with far_end:
+            super().__init__(target, *args, stdin=stdin, virtual=(far_end, self.now))
+        self.listen()
+
+    @property
+    def now(self):
+        return self.network.now
+
+    def after(self, seconds):
+        """Let it run for this long."""
+        self.proceed(None, seconds)
+        assert self.process.is_alive(), f"ended after {self.now - self.began:.0f} s:\n{self.log}"
+        return self
+
+    def proceed(self, condition, timeout):
+        deadline = self.now + (timeout or ENDLESS)
+        while not (condition and condition()) and not self.pipe.closed and self.now < deadline:
+            with contextlib.suppress(ConnectionError):  # it was killed
+                self.pipe.send(remote.Order(self.reply, deadline, watch_log=bool(condition)))
+            self.listen()
+
+    def listen(self):
+        assert self.pipe.poll(STUCK), f"stuck outside the event loop:\n{self.log[-5000:]}"
+        try:
+            event, self.network.now, detail = self.pipe.recv()
+        except (EOFError, ConnectionError):
+            self.pipe.close()
+            self.process.join(STUCK)
+            assert self.process.exitcode != -signal.SIGXCPU, f"it spins:\n{self.log[-5000:]}"
+            return
+        self.reply = None
+        if event == "hit":
+            self.reply = len(self.hits), self.network.deliver(detail)
+            self.hits.append(detail)
+        elif event == "hung up":
+            self.hits[detail].cancelled = self.now
+
+
+def processes():
+    return forks("tests.harness.preload")
+
+
+def start(target, *args, stdin=""):
+    """Call ``target(files, *args)`` in a child, in the kind of time that the test has."""
+    return (VirtualRun if Network.current else Run)(target, *args, stdin=stdin)
+
+
+def kill_leftovers():
+    while RUNNING:
+        if (process := RUNNING.pop()).is_alive():
+            process.kill()
+
+
+def child(files, environment, virtual, target, args):
     os.environ.clear()
     os.environ.update(environment)
     for number, name in enumerate(["stdin", "stdout", "stderr"]):
         os.dup2(os.open(files / name, os.O_RDWR), number)
     sys.stdin = os.fdopen(0, closefd=False)
-    target(files, *args)
+    if not virtual:
+        clock.run_real()
+        target(files, *args)
+        return
+    link = remote.connect(*virtual)
+    try:
+        target(files, *args)
+    finally:
+        link.tell("end")
 
 
 def run_crawl(files, spider, settings, arguments):
@@ -151,7 +239,7 @@ def run_command(files, argv):
 def start_crawl(spider=Pages, settings=None, **arguments):
     """Start a crawl with the add-on; ``settings={"ADDONS": {}}`` gives plain Scrapy."""
     reactor = REACTORS[os.environ.get("TEST_REACTOR", "asyncio")]
-    return Run(
+    return start(
         run_crawl, spider, {**QUIET, **LIGHT, **ADDON, **reactor, **(settings or {})}, arguments
     )
 
@@ -162,7 +250,7 @@ def crawl(spider=Pages, settings=None, **arguments):
 
 def start_command(*argv, stdin=""):
     quiet = [f"-s{name}={value}" for name, value in QUIET.items()]
-    return Run(run_command, [*map(str, argv), *quiet], stdin=stdin)
+    return start(run_command, [*map(str, argv), *quiet], stdin=stdin)
 
 
 def scrapy_command(*argv, stdin=""):

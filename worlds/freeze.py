@@ -1,0 +1,5 @@
+"""Preloaded last. Forked processes would otherwise walk, and so copy, all that was imported."""
+
+import gc
+
+gc.freeze()
