@@ -24,7 +24,7 @@ from scrapy.settings import Settings
 from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_resilience.journal.display import history_lines
-from scrapy_resilience.journal.encoder import Context, Encoder
+from scrapy_resilience.journal.encoder import Encoder, EncodingContext
 from scrapy_resilience.journal.identity import Identities, as_number
 from scrapy_resilience.journal.reader import Reader
 from scrapy_resilience.journal.records import PENDING, Cause, Ended, Failed, Stored
@@ -67,7 +67,7 @@ class Items(Spider):
 
 
 def tools():
-    context = Context(Settings(), Items(), Names())
+    context = EncodingContext(Settings(), Items(), Names())
     context.sources.add_start_request(request_for("first"))
     return context, Identities(context.names, context.sources, RequestFingerprinter())
 

@@ -45,6 +45,7 @@ from scrapy_resilience.masking.fields import (
     own_meta,
     request_fields,
 )
+from scrapy_resilience.masking.known import hidden
 from scrapy_resilience.masking.names import Level, Names, is_volatile_header
 from scrapy_resilience.masking.spans import Span, blank, disjoint, named_spans, value_spans
 from scrapy_resilience.masking.text import printable, scrub_fields
@@ -77,7 +78,7 @@ def _is_temporary(path: object) -> bool:
     return bool(re.fullmatch(r"tmp[a-z0-9_]{8}", name)) and folder == tempfile.gettempdir()
 
 
-class Context:
+class EncodingContext:
     """What is the same for all the requests of a crawl."""
 
     def __init__(self, settings: BaseSettings, spider: Spider, names: Names) -> None:
@@ -102,12 +103,12 @@ class Context:
 
 
 class Encoder:
-    def __init__(self, request: Request, context: Context) -> None:
+    def __init__(self, request: Request, context: EncodingContext) -> None:
         self._request, self._context, self._names = request, context, context.names
         self._origin = origin_of(request)
         self._own = request_fields(request, context.names)
         fields = [f for f in self._own + context.sources.distinctive() if isinstance(f.value, str)]
-        self._secrets = {field.value for field in fields if field.distinctive}
+        self._secrets = {field.value for field in fields if field.distinctive} | {*hidden()}
         self._values_left = MAX_VALUES
         #: Not a method, so that it can be kept without the request.
         self.shown = functools.partial(_shown, fields, context.names)

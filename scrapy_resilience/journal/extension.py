@@ -24,7 +24,7 @@ from scrapy_resilience.crawl.internals import is_interactive
 from scrapy_resilience.crawl.traffic import Traffic
 from scrapy_resilience.diagnosis import Diagnosis, Kind, Repeats
 from scrapy_resilience.journal.config import journal_file, journal_folder, masked_names
-from scrapy_resilience.journal.encoder import Context, Encoder
+from scrapy_resilience.journal.encoder import Encoder, EncodingContext
 from scrapy_resilience.journal.identity import Identities, as_number
 from scrapy_resilience.journal.records import (
     PENDING,
@@ -68,7 +68,7 @@ COUNTS = {
 
 
 class Journal:
-    context: Context
+    context: EncodingContext
     identities: Identities
     _writer: Writer
 
@@ -106,7 +106,7 @@ class Journal:
     def _opened(self, spider: Spider) -> None:
         crawler = self._crawler
         assert crawler.request_fingerprinter
-        self.context = Context(crawler.settings, spider, self._names)
+        self.context = EncodingContext(crawler.settings, spider, self._names)
         sources = self.context.sources
         self.identities = Identities(self._names, sources, crawler.request_fingerprinter)
         path = self.replaying or journal_file(self._folder, spider.name)

@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote
 
 from itemadapter import ItemAdapter, is_item
 
+from scrapy_resilience.masking.known import hidden
 from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, Names, is_plain, looks_secret
 from scrapy_resilience.masking.spans import PROXY_USERINFO, named_spans
 
@@ -177,20 +178,26 @@ def cookies_of(request: Request) -> list[dict[str, Any]]:
     return [dict(cookie) for cookie in request.cookies]
 
 
+def cookie_pairs(request: Request) -> list[tuple[str, str]]:
+    """Those, and the ones in its header."""
+    pairs = [(as_text(c.get("name")), as_text(c.get("value", ""))) for c in cookies_of(request)]
+    for line in request.headers.getlist("Cookie"):
+        pairs += re.findall(r'(?:^|;)\s*([^=;\s]+)="?([^;"]*)', as_text(line))
+    return pairs
+
+
 def _header_fields(request: Request, names: Names) -> Iterator[Field]:
-    cookies = [(as_text(c.get("name")), as_text(c.get("value", ""))) for c in cookies_of(request)]
     for raw_name, values in request.headers.items():
         name = as_text(raw_name).lower()
         for index, value in enumerate(map(as_text, values)):
             field = f"header:{name}" + (f".{index}" if index else "")
             if name == "cookie":
                 yield Field(field, value, Level.UNKNOWN)
-                cookies += re.findall(r'(?:^|;)\s*([^=;\s]+)="?([^;"]*)', value)
             elif level := header_level(name, value, names):
                 yield from _with_parts(Field(field, value, level))
             else:
                 yield from text_fields(f"{field}#", value, names)
-    for name, value in cookies:
+    for name, value in cookie_pairs(request):
         level = Level.SURE if names.level(name) else Level.UNKNOWN
         yield Field(f"cookie:{name}", value, level)
         if "%" in value:
@@ -211,6 +218,10 @@ def own_meta(request: Request) -> dict[str, Any]:
             lines = type(request.headers)(headers).items()
             meta["proxy_headers"] = {as_text(k): as_text(b", ".join(v)) for k, v in lines if v}
     return meta
+
+
+def hidden_fields() -> list[Field]:
+    return [Field("hidden", value, Level.SURE) for value in hidden()]
 
 
 def request_fields(request: Request, names: Names = DEFAULT_NAMES) -> list[Field]:

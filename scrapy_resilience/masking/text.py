@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from scrapy_resilience.masking.fields import Field, request_fields
+from scrapy_resilience.masking.fields import Field, hidden_fields, request_fields
 from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, Names
 from scrapy_resilience.masking.spans import Span, blank, named_spans, value_spans
 
@@ -40,7 +40,7 @@ def scrub(text: str, request: Request) -> str:
 
 def scrub_fields(text: str, fields: Iterable[Field], names: Names = DEFAULT_NAMES) -> str:
     spans = [span for span in named_spans(text, names) if span.secret]
-    for field in fields:
+    for field in (*fields, *hidden_fields()):
         if not isinstance(field.value, str):
             continue
         if field.distinctive:

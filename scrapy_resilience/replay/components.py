@@ -33,7 +33,7 @@ from scrapy_resilience.journal.reader import Entry
 from scrapy_resilience.journal.records import Resolved, Sending
 from scrapy_resilience.journal.schema import JournalError
 from scrapy_resilience.journal.values import Unreplayable
-from scrapy_resilience.replay.credentials import Credentials, explain, unmet
+from scrapy_resilience.replay.credentials import FreshCredentials, explain, unmet
 from scrapy_resilience.replay.decoder import parse
 from scrapy_resilience.replay.plan import Plan
 from scrapy_resilience.signals import Outcome
@@ -168,7 +168,7 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         assert self.crawler.spider
-        credentials = Credentials(self.crawler.spider, masked_names(self.crawler.settings))
+        credentials = FreshCredentials(self.crawler.spider, masked_names(self.crawler.settings))
         try:
             if self._plan.wants_credentials:
                 await self._read_start(start, credentials)
@@ -189,7 +189,7 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
         count: Any = self.crawler.stats.get_value if self.crawler.stats else None
         return int(count("scheduler/enqueued", 0) - count("scheduler/dequeued", 0))
 
-    async def _read_start(self, start: AsyncIterator[Any], credentials: Credentials) -> None:
+    async def _read_start(self, start: AsyncIterator[Any], credentials: FreshCredentials) -> None:
         deadline = time.monotonic() + START_SECONDS
 
         async def read() -> None:
@@ -228,7 +228,7 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             timer.cancel()
         learn()
 
-    async def _rebuild(self, entry: Entry, credentials: Credentials) -> Request:
+    async def _rebuild(self, entry: Entry, credentials: FreshCredentials) -> Request:
         stored = parse(self._plan.reader.request(entry))
         request, needs = await credentials.rebuild(entry, stored)
         request.meta[SINCE_KEY] = entry.since

@@ -72,7 +72,7 @@ def explain(need: list[str]) -> str:
     )
 
 
-class Credentials:
+class FreshCredentials:
     def __init__(self, spider: Spider, names: Names) -> None:
         self._spider, self._names = spider, names
         self._by_origin: dict[tuple[str, str | None], Fields] = defaultdict(dict)

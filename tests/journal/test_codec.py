@@ -21,7 +21,7 @@ from scrapy.settings import Settings
 from scrapy.spiders import CrawlSpider, Rule
 from scrapy.utils.request import RequestFingerprinter
 
-from scrapy_resilience.journal.encoder import Context, Encoder
+from scrapy_resilience.journal.encoder import Encoder, EncodingContext
 from scrapy_resilience.journal.identity import Identities
 from scrapy_resilience.journal.rules import describe_rule, restore_rule
 from scrapy_resilience.journal.values import Unreplayable
@@ -76,7 +76,7 @@ class Shop(scrapy.Spider):
 
 
 SPIDER = Shop()
-CONTEXT = Context(SPIDER.settings, SPIDER, Names())
+CONTEXT = EncodingContext(SPIDER.settings, SPIDER, Names())
 
 
 def encode(request):

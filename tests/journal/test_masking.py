@@ -8,7 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scrapy import Request
 
-from scrapy_resilience.masking import mask_url, printable, scrub
+from scrapy_resilience.masking import (
+    credential_of,
+    has_login,
+    hide,
+    known,
+    mask_url,
+    printable,
+    scrub,
+)
 
 SECRET = "Zq8/x+V3 &w9Lm"
 URL = "https://api.example/v1"
@@ -126,3 +134,87 @@ def test_printable_keeps_scripts_and_drops_escapes():
 def test_no_text_raises(text):
     request = Request(URL, body=text.encode(errors="surrogateescape"), meta={"password": text})
     assert printable(scrub(text, request) + mask_url(text)).isprintable()
+
+
+KEY, OTHER_KEY = "4f9c1b7e2a8d4c03b6e5", "Qm7xT2kLp9Zr4VbN8sWd"
+SIGV4 = "AWS4-HMAC-SHA256 Credential={key}/2026010{n}/eu/s3/aws4_request, Signature=ab{n}"
+OAUTH1 = 'OAuth oauth_consumer_key="app", oauth_nonce="{n}", oauth_token="{key}"'
+
+
+def carrying(place, template, key, n):
+    text = template.format(key=key, n=n)
+    return Request(text) if place == "url" else Request(f"{URL}/{n}", headers={place: text})
+
+
+@pytest.mark.parametrize(
+    ("place", "template"),
+    [
+        *((name, "{key}") for name in ("X-Api-Key", "PRIVATE-TOKEN", "Ocp-Apim-Subscription-Key")),
+        *(("Authorization", t) for t in ("Bearer {key}", "AWS {key}:s{n}", SIGV4, OAUTH1)),
+        ("Authorization", 'Digest username="{key}", nonce="{n}", response="f{n}"'),
+        *(("url", URL + "?p={n}&" + name + "={key}") for name in ("key", "appid", "token")),
+        ("url", URL + "?api_key={key}&signature=9f8e7d6c5b4{n}&pageToken=9f8e7d6c5b4{n}"),
+        ("url", URL + "?X-Amz-Credential={key}%2F2026010{n}%2Feu&X-Amz-Signature=9f8e7d6c{n}"),
+        ("url", "https://me:{key}@api.example/{n}"),
+    ],
+)
+def test_requests_have_the_same_credential_if_they_have_the_same_key(place, template):
+    first, again, other = (
+        credential_of(carrying(place, template, key, n))
+        for n, key in enumerate([KEY, KEY, OTHER_KEY])
+    )
+    assert "" != first == again != other
+
+
+@pytest.mark.parametrize(
+    ("place", "template"),
+    [
+        *((name, "{key}") for name in ("X-CSRF-Token", "Idempotency-Key", "X-Signature", "X-Id")),
+        ("Proxy-Authorization", "Basic {key}"),
+        ("Cookie", "access_token={key}"),
+        ("Authorization", "Bearer null"),
+        *(("url", f"{URL}?{name}={{key}}") for name in ("next_token", "sig", "sid", "_csrf")),
+        ("url", URL + "?key=created_at&token=eyJwYWdlIjoyfQ&client_id=42&to=a@b.example"),
+        ("url", URL + "/a.pdf?token={key}&expires=1790000000"),
+    ],
+)
+def test_what_is_no_api_credential(place, template):
+    assert credential_of(carrying(place, template, KEY, 0)) == ""
+
+
+def test_a_password_is_the_same_wherever_scrapy_has_moved_it():
+    header = {"Authorization": "Basic " + base64.b64encode(b"me:p@ss").decode()}
+    meta = {"http_user": "me", "http_pass": "p@ss"}
+    requests = [Request("https://me:p%40ss@api.example/"), Request(URL, meta=meta)]
+    requests += [Request(URL, headers=header), Request(URL, headers=header, meta=meta)]
+    assert {credential_of(request) for request in requests} == {"me:p@ss"}
+
+
+@pytest.mark.parametrize(
+    ("cookies", "expected"),
+    [
+        ("PHPSESSID=a1; JSESSIONID=b2; _ga=GA1.2; OptanonConsent=x; csrftoken=c3", False),
+        ("logged_in=no; guest_token=a1; aws-waf-token=b2; author=me; ajs_user_id=c3", False),
+        *(
+            (f"_ga=1; {name}=a1b2", True)
+            for name in (".ASPXAUTH", "wordpress_logged_in_9f", "remember_web", "user_session")
+        ),
+    ],
+)
+def test_a_login_is_told_from_a_visit(cookies, expected):
+    given = dict(pair.split("=") for pair in cookies.split("; "))
+    assert has_login(Request(URL, headers={"Cookie": cookies})) is expected
+    assert has_login(Request(URL, cookies=given)) is expected
+    assert has_login(Request(f"{URL}?api_key={KEY}", cookies=given))
+
+
+@pytest.fixture
+def nothing_hidden(monkeypatch):
+    monkeypatch.setattr(known, "_secrets", {})
+
+
+def test_a_hidden_key_is_masked_where_no_request_carries_it(nothing_hidden):
+    hide(SECRET)
+    hide("")
+    assert scrub(f"bad key {SECRET}.", Request(URL)) == "bad key ***."
+    assert mask_url(f"{URL}/{quote(SECRET, safe='')}/a") == f"{URL}/***/a"

@@ -1,0 +1,19 @@
+"""The secrets that this process was told of, wherever they turn up."""
+
+from __future__ import annotations
+
+_secrets: dict[str, None] = {}
+
+
+def hide(value: str) -> None:
+    """Keep this value out of all that is masked from now on, whichever request it came with."""
+    if value := value.strip():
+        _secrets[value] = None
+
+
+def is_hidden(value: str) -> bool:
+    return value in _secrets
+
+
+def hidden() -> list[str]:
+    return list(_secrets)
