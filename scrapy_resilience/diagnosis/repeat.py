@@ -2,60 +2,61 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from urllib.parse import parse_qsl
 
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
+from scrapy_resilience.diagnosis.identity import has_credential, has_password
+from scrapy_resilience.diagnosis.intent import Intent, intent_of, operations_of, shows_action
 from scrapy_resilience.diagnosis.model import REFUSALS, UNPROCESSED_STATUSES, Diagnosis
+from scrapy_resilience.diagnosis.submissions import Submission
+from scrapy_resilience.diagnosis.values import host_of
+from scrapy_resilience.diagnosis.vendors import plain
 
-#: A larger body is not looked into, so it is not known to be a read.
-MAX_REQUEST_BYTES = 256 * 1024
+#: Of the routes that write, and of the hosts with a login, the latest are remembered.
+MAX_REMEMBERED = 4096
 
 _KEY_HEADERS = ("Idempotency-Key", "X-Idempotency-Key")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_SEARCH_WORDS = frozenset({"search", "msearch"})
-#: Searches by another name: Elasticsearch, Algolia, Notion, ArcGIS and Google's custom methods.
-#: Any other "/query" may take SQL, or be a contact form.
-_QUERY_PATH = re.compile(
-    r"(?:/_count|/_mget|/indexes/[^/]+/quer(?:y|ies)|/(?:databases|data_sources)/[\w-]+/query"
-    r"|/(?:Map|Feature)Server/\d+/query|:runQuery|:batchGet)$"
-)
-_RESULTS_SEGMENT = re.compile(r"results?|list|page|scroll|v?\d+", re.I)
-_WRITE_WORDS = frozenset(
-    {"add", "alert", "alerts", "clear", "create", "delete", "edit", "import", "index", "log"}
-    | {"new", "reindex", "remove", "save", "saved", "set", "subscribe", "track", "update"}
-    | {"config", "history", "replace", "settings"}
-)
+_WRITE_STATUSES = (201, 303)
+_LOGIN_HINT = re.compile(r"log[_-]?[io]n|sign[_-]?in|auth|session")
+_ID_SEGMENT = re.compile(r"/(?!v\d+(?:/|$))[^/]*\d[^/]*")
 
-_GRAPHQL_TOKEN = re.compile(
-    r'#[^\r\n]*|"""(?:\\"""|.)*?(?:"""|\Z)|"(?:\\.|[^"\\])*"?|\w+|[{}()]', re.S
+#: The parameters of signed, expiring and single-use links, in lower case and without separators.
+_FLEETING_PARAMETER = re.compile(
+    r"\w*(?:signature|hmac|nonce)|sig|sign|(?:xamz|xgoog|xoss|url|link)?expires?(?:at)?|expiry|exp"
+    r"|validuntil|validto|keypairid|hdnts|hdnea|hdntl|authkey|wssecret|txsecret|tempauth|oe"
+    r"|otp|ott|ticket|(?:onetime|download|reset|confirmation|verification|login|magic)token"
 )
-_GRAPHQL_READS = frozenset({"query", "fragment", "{"})
-
-
-_MAX_WRITE_ROUTES = 1024
-_ACTION = re.compile(r"\b(?:add|delete|remove|log_?(?:out|off)|sign_?out|unsubscribe|vote)\b", re.I)
-_SIGNED = re.compile(r"[?&](?:[\w-]*(?:signature|expires|nonce)|sig|hdnts|__token__)=", re.I)
+#: Akamai's token, wherever in the URL it is, and Cloudinary's signature.
+_FLEETING_TEXT = re.compile(r"exp(?:=|%3D)\d{10}(?:~|%7E)|/s--[\w-]{8,32}--/|[?&]__token__=", re.I)
 
 
 class Repeats:
-    """Decides, for one crawl, which requests may be sent again."""
+    """Decides, for one crawl, which requests may be sent again.
+
+    A POST without a credential is repeated unless something shows that it writes. One with a
+    credential has to show that it reads. With ``strict``, any POST has to be plainly a search.
+    """
 
     def __init__(self, methods: Collection[str], *, strict: bool = False) -> None:
         self._methods = methods
         self._strict = strict
-        self._write_routes: dict[str, None] = {}
+        self._write_routes: dict[Hashable, None] = {}
+        self._logged_in_hosts: dict[Hashable, None] = {}
 
     def observe(self, request: Request, status: int) -> None:
-        """Learn from the answer to a POST: a 201 or a 303 shows that its route writes."""
-        if status in (201, 303):
-            self._write_routes[request.url.partition("?")[0]] = None
-            if len(self._write_routes) > _MAX_WRITE_ROUTES:
-                del self._write_routes[next(iter(self._write_routes))]
+        """Learn from an answered POST which routes write, and where the cookies are a login's."""
+        may_be_login = status in (302, 303) or _LOGIN_HINT.search(request.url.lower())
+        if status >= 400 or not (may_be_login or status in _WRITE_STATUSES):
+            return
+        submission = Submission(request)
+        if status in _WRITE_STATUSES:
+            _remember(self._write_routes, _route(request, submission))
+        if may_be_login and has_password(submission):
+            _remember(self._logged_in_hosts, host_of(request.url))
 
     def is_safe(self, request: Request, diagnosis: Diagnosis) -> bool:
         """Say whether ``request``, which ended as ``diagnosis``, may be sent once more."""
@@ -67,27 +68,41 @@ class Repeats:
         return (
             diagnosis.repeatable
             or request.method in self._methods
-            or any(request.headers.get(name) for name in _KEY_HEADERS)
-            or (
-                request.method == "POST"
-                and request.url.partition("?")[0] not in self._write_routes
-                and _is_read(request)
-            )
+            or has_idempotency_key(request)
+            or (request.method == "POST" and self._is_safe_post(request))
         )
+
+    def _is_safe_post(self, request: Request) -> bool:
+        submission = Submission(request)
+        intent = intent_of(submission)
+        # These two often answer 303, and NestJS answers 201 to every POST.
+        if intent is Intent.SEARCH or (intent is Intent.LOGIN and not self._strict):
+            return True
+        if self._strict or intent is Intent.WRITE:
+            return False
+        if _route(request, submission) in self._write_routes:
+            return False
+        logged_in = b"Cookie" in request.headers and host_of(request.url) in self._logged_in_hosts
+        return intent is Intent.READ or not (logged_in or has_credential(request, submission))
+
+
+def has_idempotency_key(request: Request) -> bool:
+    return any(request.headers.get(name) for name in _KEY_HEADERS)
 
 
 def is_harmless(request: Request) -> bool:
-    """Whether nothing is done by sending ``request`` when nobody asked for it."""
+    """Whether nothing is done by sending ``request`` when the spider did not ask for it."""
     declared = request.meta.get("resilience_idempotent")
     if request.method not in ("GET", "HEAD") or not (declared is None or declared):
         return False
-    url = urlparse_cached(request)
-    return not _ACTION.search(f"{url.path}?{url.query}")
+    return not shows_action(Submission(request))
 
 
 def is_lasting(url: str) -> bool:
     """Whether the URL will work later too: it is not signed, expiring or for a single use."""
-    return not _SIGNED.search(url)
+    query = url.partition("#")[0].partition("?")[2]
+    names = (plain(name) for name, _ in parse_qsl(query))
+    return not (_FLEETING_TEXT.search(url) or any(map(_FLEETING_PARAMETER.fullmatch, names)))
 
 
 def _was_not_processed(diagnosis: Diagnosis) -> bool:
@@ -101,57 +116,13 @@ def _was_not_processed(diagnosis: Diagnosis) -> bool:
     )
 
 
-def _is_read(request: Request) -> bool:
-    if len(request.body) > MAX_REQUEST_BYTES:
-        return False
-    path = urlparse_cached(request).path.rstrip("/")
-    body = request.body.decode(request.encoding, "replace")
-    # An ASP.NET postback may press any of the page's buttons, whatever the page is called.
-    if "__VIEWSTATE" in body:
-        return False
-    content_type = request.headers.get("Content-Type") or b""
-    may_be_bare = b"graphql" in content_type.lower() or "graphql" in path.lower()
-    operations = [_operations(document) for document in _documents(body, may_be_bare)]
-    if any("mutation" in found for found in operations):
-        return False
-    if operations and all(found - {"fragment"} and found <= _GRAPHQL_READS for found in operations):
-        return True
-    return bool(_QUERY_PATH.search(path)) or _is_search(path.split("/"))
+def _remember(known: dict[Hashable, None], key: Hashable) -> None:
+    known[key] = known.pop(key, None)
+    if len(known) > MAX_REMEMBERED:
+        del known[next(iter(known))]
 
 
-def _is_search(segments: list[str]) -> bool:
-    if len(segments) > 1 and _RESULTS_SEGMENT.fullmatch(segments[-1]):
-        segments = segments[:-1]
-    words = {word.lower() for word in _WORD.findall(segments[-1])}
-    context = {word.lower() for word in _WORD.findall(" ".join(segments[-2:]))}
-    return bool(words & _SEARCH_WORDS) and not context & _WRITE_WORDS
-
-
-def _documents(body: str, may_be_bare: bool) -> list[object]:
-    """The ``query`` of each GraphQL call: in JSON, in a form, or the body itself."""
-    try:
-        parsed = json.loads(body)
-    except (ValueError, RecursionError):
-        in_form: list[object] = [value for name, value in parse_qsl(body) if name == "query"]
-        return in_form or ([body] if may_be_bare else [])
-    batch = parsed if isinstance(parsed, list) else [parsed]
-    return [call.get("query") if isinstance(call, dict) else None for call in batch]
-
-
-def _operations(document: object) -> set[str]:
-    """The first token of each top-level definition. Empty if this is no GraphQL document."""
-    if not isinstance(document, str):
-        return set()
-    found: set[str] = set()
-    depth, in_definition, previous = 0, False, ""
-    for token in _GRAPHQL_TOKEN.findall(document):
-        if token.startswith("#"):
-            continue
-        if previous == "{" and depth == 1 and not token.isidentifier():
-            return found - _GRAPHQL_READS  # JSON, where GraphQL would have a field's name.
-        if not in_definition:
-            found.add(token)
-        depth += (token in "{(") - (token in "})")
-        in_definition = not (token == "}" and depth == 0)
-        previous = token
-    return found - _GRAPHQL_READS if in_definition else found
+def _route(request: Request, submission: Submission) -> int:
+    """The same for requests that differ only in their IDs and data. A hash, to bound its size."""
+    path = _ID_SEGMENT.sub("/*", submission.path)
+    return hash((urlparse_cached(request).netloc, path, frozenset(operations_of(submission))))

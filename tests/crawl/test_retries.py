@@ -72,7 +72,7 @@ def test_a_handled_status_reaches_the_callback_and_is_no_failure(serve):
 
 def test_a_write_of_unknown_outcome_is_sent_once(serve):
     site = serve(lambda hit: by_status(hit) if hit.attempt == 1 else None)
-    post = {"method": "POST", "body": "{}"}
+    post = {"method": "POST", "body": "action=create"}
     urls = [{"url": site.url + path, **post} for path in ("/500", "/drop", "/503", "/429")]
     urls += [
         {"url": f"{site.url}/500/key", "headers": {"Idempotency-Key": "1"}, **post},
@@ -130,7 +130,7 @@ def test_a_retry_subclass_keeps_its_own_rule_and_does_not_multiply_attempts(serv
     site = serve(answer)
     stock = "scrapy.downloadermiddlewares.retry.RetryMiddleware"
     settings = {**QUICK, "DOWNLOADER_MIDDLEWARES": {stock: None, OwnRetries: 550}}
-    urls = [f"{site.url}/500", f"{site.url}/page", {"url": f"{site.url}/500w", "method": "POST"}]
+    urls = [f"{site.url}/500", f"{site.url}/page", {"url": f"{site.url}/500w", "method": "PATCH"}]
     result = crawl(urls=urls, settings=settings)
     assert (site.counts["/500"], site.counts["/500w"]) == (3, 1)
     assert result.urls == [f"{site.url}/page"]

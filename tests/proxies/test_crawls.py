@@ -224,9 +224,9 @@ def test_a_pool_that_hangs_for_a_while_loses_nothing(start):
 
 def test_a_write_moves_only_if_it_never_left(start):
     dropping, good, url = start(Site, lambda hit: DROP), start(Site), start(Site).url
-    write = {"url": f"{url}/orders", "method": "POST", "body": "one"}
+    write = {"url": f"{url}/orders", "method": "POST", "body": "add=1"}
     result = crawl(settings=pool(dead_proxy(), good, RETRY_ENABLED=False), urls=[write])
-    assert (result.urls, [hit.body for hit in good.hits]) == ([write["url"]], [b"one"])
+    assert (result.urls, [hit.body for hit in good.hits]) == ([write["url"]], [b"add=1"])
     result = crawl(settings=pool(dropping, good), urls=[write | {"url": f"{url}/again"}])
     assert (dropping.counts[f"{url}/again"], good.counts[f"{url}/again"]) == (1, 0)
     assert stat(result, "lost/unknown") == 1
