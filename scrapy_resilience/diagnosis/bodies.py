@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
 
-from scrapy_resilience.diagnosis import documents
+from scrapy_resilience.diagnosis import documents, trailers
 from scrapy_resilience.diagnosis.model import RateLimit
 from scrapy_resilience.diagnosis.values import (
     MAX_CODE_LENGTH,
@@ -22,12 +22,13 @@ from scrapy_resilience.diagnosis.vendors import plain
 
 # Member names are in the spelling of plain(), and in order of preference.
 _ENVELOPES = ("error", "errors", "fault", "detail", "extensions", "innererror", "body", "meta")
-_ATTACHMENTS = ("details", "parameters", "metadata", "violations", "data", "cost", "throttlestatus")
+_ATTACHMENTS = ("details", "parameters", "metadata", "violations", "data")
 _CODES = ("code", "errorcode", "errcode", "errorname", "errortype", "error", "reason", "faultcode")
 _CATEGORIES = ("type", "status", "category", "errortag")
 _MESSAGES = (
     *("detail", "message", "errordescription", "errormessage", "description", "info", "msg"),
     *("errmsg", "errorsummary", "faultstring", "text", "error", "errors", "title", "reason"),
+    *("errormsg", "details"),
 )
 _PERIODS = ("policyname", "period", "quotaid", "quotalimit", "violatedpolicies")
 _WAITS = {
@@ -68,12 +69,18 @@ class ErrorBody:
         self._aws_type = root.get("__type")
         self._page_code = next(filter(None, page_code.groups())) if page_code else None
 
-    def codes(self) -> list[str]:
+    @property
+    def is_web_page(self) -> bool:
+        return not isinstance(self.document, dict) and self._text.lstrip().startswith("<")
+
+    def codes(self, own_member: str = "") -> list[str]:
         """The vendor's code first, then wider categories and reasons."""
         found = [
+            self.member(own_member) if own_member else None,
             self._page_code,
             bare_code(self._aws_type) if isinstance(self._aws_type, str) else None,
             *(part.get(name) for part in self._envelopes for name in _CODES),
+            *_values(self._parts, ("errorcode",)),
             *(value for value in _values(self._envelopes, _CATEGORIES) if _is_category(value)),
             # PayPal's code. In lower case it is the name of a field that failed validation.
             *(name for name in _values(self._envelopes, ("name",)) if not str(name).islower()),
@@ -129,11 +136,13 @@ class ErrorBody:
                 if (seconds := clock.until(value, unit)[0]) is not None:
                     return seconds
         # Shopify's GraphQL states the points that are missing and how fast they come back.
-        cost, left, rate = (
-            count(self.member(name))
-            for name in ("requestedquerycost", "currentlyavailable", "restorerate")
-        )
-        return duration((cost - left) / rate) if cost and left is not None and rate else None
+        bucket = self.point_bucket()
+        if bucket and bucket.cost and bucket.refill_rate:
+            return duration((bucket.cost - (bucket.remaining or 0)) / bucket.refill_rate)
+        return None
+
+    def point_bucket(self) -> RateLimit | None:
+        return trailers.point_bucket(self.member("cost"))
 
     def window(self, clock: Clock) -> RateLimit | None:
         for part in self._parts:

@@ -13,14 +13,15 @@ from scrapy_resilience.diagnosis.headers import ResponseHeaders
 #: A successful page is searched for markers only up to this size, or if its title is known.
 MAX_UNTITLED_BYTES = 8 * 1024
 _TITLE_BYTES = 1024
-#: A challenge has a sentence or two to read. A page with more is content.
-_MAX_VISIBLE_CHARACTERS = 500
 
 _HEADERS = (
     ("cf-mitigated", ("challenge", "block"), "cloudflare"),
     ("x-amzn-waf-action", ("challenge", "captcha", "block"), "aws_waf"),
     ("x-vercel-mitigated", ("challenge", "deny"), "vercel"),
+    ("sg-captcha", ("challenge",), "siteground"),
 )
+#: Statuses that are in no standard, and that one site or host turns crawlers away with.
+_STATUSES = {430: "shopify", 999: "linkedin"}
 
 
 class _Page(NamedTuple):
@@ -29,6 +30,8 @@ class _Page(NamedTuple):
     markers: tuple[bytes, ...]
     #: The first marker is text for the reader, so it may be visible.
     spoken: bool = False
+    #: A challenge has a sentence or two to read. A page with more characters is content.
+    max_text: int = 500
 
 
 _PAGES = (
@@ -46,6 +49,17 @@ _PAGES = (
     _Page("akamai", (b">Access Denied</", b"Reference&#32;&#35;18&#46;")),
     _Page("akamai", (b"Reference #18.", b">Access Denied</"), spoken=True),
     _Page("vercel", (b">Vercel Security Checkpoint</title>",)),
+    # It explains itself at length, and the site may add its imprint.
+    _Page("anubis", (b'<script id="anubis_challenge"',), max_text=4000),
+    _Page("anubis", (b'<script id="anubis_version"', b"/anubis/static/img/"), max_text=4000),
+    _Page("fastly", (b"/_fs-ch-", b">Client Challenge</title>")),
+    _Page("imperva", (b"Incapsula incident ID", b"/_Incapsula_Resource?"), spoken=True),
+    _Page(
+        "imperva", (b"/_Incapsula_Resource?", b'<META NAME="robots" CONTENT="noindex,nofollow">')
+    ),
+    _Page("perimeterx", (b"px-captcha", b">Access to this page has been denied"), max_text=1500),
+    _Page("perimeterx", (b"px-captcha", b">Robot or human?</title>")),
+    _Page("siteground", (b";/.well-known/sgcaptcha/",)),
 )
 #: Markers that count on an error status only. Mostly the answers to API calls.
 _ERROR_PAGES = (
@@ -56,6 +70,7 @@ _ERROR_PAGES = (
     _Page("akamai", (b'"cpr_chlge"',)),
     _Page("imperva", (b"Incapsula incident ID",)),
     _Page("perimeterx", (b"px-captcha", b"_pxAppId")),
+    _Page("perimeterx", (b'"blockScript"', b'"appId"')),
 )
 #: A piece of each of _PAGES that may come without a known title. Long ones are found faster.
 _HINTS = (
@@ -64,17 +79,23 @@ _HINTS = (
     b"window.gokuProps",
     b"sec-if-cpt-container",
     b"/_sec/",
+    b'<script id="anubis_',
+    b"/_fs-ch-",
+    b"/_Incapsula_Resource?",
+    b"/.well-known/sgcaptcha/",
 )
 _MARKUP = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")
 _TITLE = re.compile(
     rb"<(?:title|TITLE)>\s*(?:Just a moment|Attention Required|Access Denied|Human Verification"
-    rb"|Vercel Security Checkpoint|Challenge Validation)"
+    rb"|Vercel Security Checkpoint|Challenge Validation|Client Challenge|Robot or human"
+    rb"|Access to this page has been denied|[^<]*</title>\s*<link [^<]*/\.within\.website/)"
 )
 _ADDRESS = re.compile(
     r"(?:https?:)?//(?:[\w-]+\.)*"
     r"(?:(?P<datadome>captcha-delivery\.com)|(?P<aws_waf>(?:token|captcha)\.awswaf\.com))(?:[:/?]|$)"
     r"|(?:(?:https?:)?//[^/?#]*)?/(?:(?P<cloudflare>cdn-cgi/(?:challenge-platform/|l/chk_))"
-    r"|(?P<akamai>_sec/(?:cp_challenge|verify))|(?P<vercel>\.well-known/vercel/security/))"
+    r"|(?P<akamai>_sec/(?:cp_challenge|verify))|(?P<vercel>\.well-known/vercel/security/)"
+    r"|(?P<anubis>\.within\.website/\?redir=)|(?P<siteground>\.well-known/sgcaptcha/))"
 )
 _VISIBLE_TEXT = "//body//text()[not(ancestor::script|ancestor::style|ancestor::noscript)]"
 
@@ -94,8 +115,10 @@ def challenge_at(address: str | None) -> str | None:
 
 
 def challenge_in_error(body: bytes, headers: ResponseHeaders, status: int) -> str | None:
-    # Akamai's edge names itself only on answers of its own, never on the origin's.
-    if status == 403 and headers.get("server") == "AkamaiGHost":
+    if status in _STATUSES:
+        return _STATUSES[status]
+    # Akamai's edge names itself only on answers of its own. A site may word one as a rate limit.
+    if status == 403 and headers.get("server") == "AkamaiGHost" and b"Rate Threshold" not in body:
         return "akamai"
     if status in (404, 410) or len(body) > 4 * MAX_BODY_BYTES:
         return None
@@ -120,7 +143,7 @@ def challenge_in_page(body: bytes, headers: ResponseHeaders, url: str) -> str | 
     selector = Selector(text=decode(body, content_type), type="html")
     visible = " ".join(" ".join(selector.xpath(_VISIBLE_TEXT).getall()).split())
     is_quoted = not page.spoken and page.markers[0].decode() in visible
-    has_content = len(visible) > _MAX_VISIBLE_CHARACTERS or selector.xpath("//article|//nav")
+    has_content = len(visible) > page.max_text or selector.xpath("//article|//nav")
     return None if is_quoted or has_content else page.vendor
 
 

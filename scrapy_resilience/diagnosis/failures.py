@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from scrapy.http import Response
+
 from scrapy_resilience.diagnosis import vendors
 from scrapy_resilience.diagnosis.bodies import ErrorBody, bare_code
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
@@ -16,6 +18,7 @@ from scrapy_resilience.diagnosis.model import (
     Kind,
     RateLimit,
 )
+from scrapy_resilience.diagnosis.repeat import has_idempotency_key
 from scrapy_resilience.diagnosis.values import (
     DAY,
     HOUR,
@@ -25,7 +28,14 @@ from scrapy_resilience.diagnosis.values import (
     host_of,
     one_line,
 )
-from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, kind_of_status, plain, vendor_at
+from scrapy_resilience.diagnosis.vendors import (
+    Meaning,
+    Vendor,
+    kind_of_status,
+    plain,
+    vendor_at,
+    vendor_of_error,
+)
 from scrapy_resilience.diagnosis.windows import WindowReader, binding, combine
 
 #: Statuses that limiters refuse with. A 404 that took the last of a budget is still a 404.
@@ -34,7 +44,7 @@ _REFUSAL_STATUSES = frozenset({403, 420, 429, 503, 509})
 _LIMIT_STATUSES = _REFUSAL_STATUSES | {400, 401, 402, 418}
 
 _SAYS_LIMITED = re.compile(
-    r"rate[ -]?limit (?:\w+ ){0,2}(?:exceeded|reached|hit)|rate exceeded"
+    r"rate[ -]?(?:limit|threshold) (?:\w+ ){0,2}(?:exceeded|reached|hit)|rate exceeded"
     r"|too many requests(?! in (?:\w+ )?batch)|developer over rate"
     r"|(?:exceeded|reached|hit|over) (?:\w+ ){0,3}rate[ -]?limit|request was throttled"
     r"|(?:being|been|are) (?:rate[ -]?limited|throttled)|over qps",
@@ -74,33 +84,49 @@ _SAYS_WAIT = re.compile(
     r"(?![a-z]) ?){1,3})",
     re.I,
 )
+_SAYS_WHEN = re.compile(r"regain access on (\d{4}-\d\d-\d\d) at (\d\d:\d\d) UTC")
+#: A reader's allowance, which bars some pages of a site and leaves the others open.
+_SAYS_PAYWALL = re.compile(r"\b(?:articles?|stor(?:y|ies)|reading|paywall)\b", re.I)
+_SAYS_API = re.compile(r"\b(?:api|requests?|calls?|quota|rate)\b", re.I)
 _CLAUSE_END = re.compile(r"[.!;|] |upgrade", re.I)
 _LONG_POLICY = re.compile(r"day|daily|week|month|year", re.I)
 _SHORT_POLICY = re.compile(r"second|minute|hour", re.I)
 _TYPE_SEPARATOR = re.compile(r"[/#:]")
 
 
+def _is_spent(window: RateLimit) -> bool:
+    """Whether the window has too little left for a request that was refused."""
+    left = window.remaining
+    return left == 0 or (left is not None and left < (window.cost or 0))
+
+
 class Failure:
     """The evidence in one failed response."""
 
     def __init__(
-        self, status: int, headers: ResponseHeaders, body: ErrorBody, clock: Clock, url: str
+        self, response: Response, headers: ResponseHeaders, body: ErrorBody, clock: Clock
     ) -> None:
-        self._status = status
+        self._status = response.status
+        self._request = response.request
         self._headers = headers
         self._body = body
         self._clock = clock
         self._problem_type: str = body.problem.get("type", "") if body.problem else ""
-        self._vendor = self._find_vendor(url)
+        self._vendor = self._find_vendor(response.url)
         self._codes = self._find_codes()
         self._messages = body.messages()
         self._prose = " | ".join(self._messages[:8])
-        self._windows = self._read_windows(headers, refused=status == 429)
+        is_about_readers = body.is_web_page or _SAYS_PAYWALL.search(self._prose)
+        #: What may speak of a quota, which ends the crawl of a whole host.
+        self._quota_prose = (
+            "" if is_about_readers and not _SAYS_API.search(self._prose) else self._prose
+        )
+        self._windows = self._read_windows(headers, refused=response.status == 429)
         self._wait = self._stated_wait()
 
     def diagnose(self, known: Meaning | None = None, challenger: str | None = None) -> Diagnosis:
         """``known`` is the meaning, where the caller recognised the response already."""
-        meaning = known or self._by_code() or self._by_signs()
+        meaning = known or self._by_phrase() or self._by_code() or self._by_signs()
         explicit = meaning is not None
         meaning = meaning or Meaning(kind_of_status(self._status))
         if advised := self._by_advice(meaning):
@@ -140,12 +166,13 @@ class Failure:
         if self._body.from_cloudflare:
             return vendors.CLOUDFLARE
         vendor = vendor_at(host_of(self._problem_type[:256]))
-        return vendor_at(host_of(url)) if vendor is vendors.UNKNOWN else vendor
+        return vendor_of_error(url, self._body.member) if vendor is vendors.UNKNOWN else vendor
 
     def _find_codes(self) -> list[str]:
         stated = self._headers.get("code") or self._headers.get("mediawiki_error") or ""
         code = one_line(bare_code(stated), MAX_CODE_LENGTH)
-        return [code, *self._body.codes()] if code else self._body.codes()
+        in_body = self._body.codes(self._vendor.code_member)
+        return [code, *in_body] if code else in_body
 
     def _request_id(self) -> str | None:
         return (
@@ -157,7 +184,8 @@ class Failure:
         )
 
     def _read_windows(self, headers: ResponseHeaders, *, refused: bool) -> list[RateLimit]:
-        return WindowReader(headers, self._clock, self._vendor, refused=refused).read()
+        reader = WindowReader(headers, self._clock, self._vendor, refused=refused)
+        return [*reader.read(), *filter(None, (reader.used_weight(), self._body.point_bucket()))]
 
     def _stated_wait(self) -> float | None:
         header, body = self._headers.retry_after(self._clock), self._body.retry_after(self._clock)
@@ -167,6 +195,8 @@ class Failure:
         return header
 
     def _spoken_wait(self) -> float | None:
+        if match := _SAYS_WHEN.search(self._prose):
+            return self._clock.until(f"{match[1]}T{match[2]}")[0]
         match = _SAYS_WAIT.search(self._prose)
         return duration(match[1]) if match else None
 
@@ -178,6 +208,13 @@ class Failure:
             and abs((window.reset_in or 0) - (self._wait or 0)) <= 2
             for window in self._windows
         )
+
+    def _by_phrase(self) -> Meaning | None:
+        prose = self._prose.lower()
+        for statuses, text, meaning in vendors.PHRASES:
+            if self._status in statuses and text in prose:
+                return meaning
+        return None
 
     def _by_code(self) -> Meaning | None:
         if self._problem_type in vendors.PROBLEM_TYPES:
@@ -209,16 +246,20 @@ class Failure:
     def _by_signs(self) -> Meaning | None:
         """Tell a refusal that has no known code by its headers or its message."""
         status = self._status
+        if status == 409 and self._request and has_idempotency_key(self._request):
+            # The first copy is still being processed, unless a code names another conflict.
+            return None if self._codes else vendors.RETRYABLE
         if status not in _LIMIT_STATUSES:
             return vendors.LIMITED if self._headers.get("refused") else None
         if _SAYS_SECONDARY_LIMIT.search(self._prose):
             return vendors.LIMITED_FOR_A_MINUTE
-        if status == 402 and _SAYS_NO_CREDIT.search(self._prose):
+        if status == 402 and _SAYS_NO_CREDIT.search(self._quota_prose):
             return vendors.QUOTA
         spent = any(window.remaining == 0 for window in self._windows)
         refills = spent or self._wait or _SHORT_POLICY.search(self._prose)
         if not refills and (
-            _SAYS_CREDITS_SPENT.search(self._prose) or (status == 401 and self._says_long_period())
+            _SAYS_CREDITS_SPENT.search(self._quota_prose)
+            or (status == 401 and self._says_long_period())
         ):
             return vendors.QUOTA
         says_limited = _SAYS_LIMITED.search(self._prose) or (
@@ -228,7 +269,7 @@ class Failure:
         if (
             self._headers.get("refused")
             or (spent and status in _REFUSAL_STATUSES)
-            or (status == 403 and self._wait and not self._wait_echoes_reset())
+            or (status in (403, 418) and self._wait and not self._wait_echoes_reset())
             or (status == 509 and self._headers.has(b"X-Amzn-Requestid"))
             or (says_limited and status not in (401, 429))
         ):
@@ -267,7 +308,7 @@ class Failure:
     ) -> Kind:
         """A budget of a day or more is a quota. That gives a host up, so it takes evidence."""
         policies = [*self._body.periods(), self._headers.get("period") or ""]
-        spent = [w for w in windows if w.remaining == 0 or (w.name and w.name in policies)]
+        spent = [w for w in windows if _is_spent(w) or (w.name and w.name in policies)]
         if any(max(window.window or 0, window.reset_in or 0) >= DAY for window in spent):
             return Kind.QUOTA
         if any(map(_LONG_POLICY.search, policies)):
@@ -284,5 +325,5 @@ class Failure:
     def _says_long_period(self) -> bool:
         return any(
             _SAYS_LONG_PERIOD.search(clause) and _SAYS_SPENT.search(clause)
-            for clause in _CLAUSE_END.split(self._prose)
+            for clause in _CLAUSE_END.split(self._quota_prose)
         )

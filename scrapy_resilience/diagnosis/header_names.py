@@ -21,6 +21,7 @@ _NAMED = {
     "age": "age",
     "date": "date",
     "content-type": "content_type",
+    "content-length": "content_length",
     "location": "location",
     "server": "server",
     "stripe-should-retry": "should_retry",
@@ -35,10 +36,20 @@ _NAMED = {
     "x-amzn-waf-action": "x-amzn-waf-action",
     "x-vercel-mitigated": "x-vercel-mitigated",
     "x-dd-b": "x-dd-b",
+    "sg-captcha": "sg-captcha",
+    "x-mbx-used-weight-1m": "used_weight",
 }
-_CHALLENGE_ROLES = ("cf-mitigated", "x-amzn-waf-action", "x-vercel-mitigated", "x-dd-b")
+_CHALLENGE_ROLES = (
+    "cf-mitigated",
+    "x-amzn-waf-action",
+    "x-vercel-mitigated",
+    "x-dd-b",
+    "sg-captcha",
+)
 #: Headers of the form ``used/limit``, and the length of their window.
 RATIOS = {"x-shopify-shop-api-call-limit": None, "sforce-limit-info": DAY}
+#: Waits whose name doesn't show their unit.
+_WAIT_UNITS = {"x-amz-retry-after": 0.001}
 
 _REQUEST_ID = re.compile(r"(?<!client-)req(?:uest)?-?id$")
 _TRACE_ID = re.compile(
@@ -49,8 +60,21 @@ _BUDGET = re.compile(
     r"rate-?limit(?:ing|s)?|throttl(?:e|ing)|quota"
     r"|(?<=day)limit|(?<=min)limit|(?<=-)limit(?=-24hour)"
 )
-#: Limits that are announced but not enforced, or that are not on a rate.
-_IGNORED = re.compile(r"(?:^|-)beta-|concurren|nearlimit|requested|storage|disk")
+#: Limits that are announced but not enforced, or that are not on a rate. A reserve that is drawn on
+#: after the budget, which may well be empty. The budget once more, in money.
+_IGNORED = re.compile(
+    r"(?:^|-)beta-|concurren|nearlimit|requested(?!-tokens)|storage|disk"
+    r"|prepaid|one-?time|overage|-usd\b"
+)
+#: What one request costs, as the label and the only field of a family.
+_COST_FAMILIES = frozenset(
+    {
+        (("cost",), "bare"),
+        (("credits",), "used"),
+        (("credits", "required"), "bare"),
+        (("requested", "tokens"), "bare"),
+    }
+)
 #: Spellings of several words, and field names run together with their window's.
 _RESPELT = (
     (re.compile(r"resets?-?(?:after|in)\b"), "resetafter"),
@@ -126,6 +150,8 @@ def _classify(header: bytes) -> _Role | None:
         return _Role(_NAMED[name])
     if name in RATIOS:
         return _Role("ratio")
+    if name == "x-request-cost":
+        return _Role("bare", None, ("x", "ratelimit"), ("cost",))
     if _IGNORED.search(name):
         return None
     if _REQUEST_ID.search(name):
@@ -133,7 +159,7 @@ def _classify(header: bytes) -> _Role | None:
     if _TRACE_ID.search(name):
         return _Role("trace_id")
     if match := _RETRY_AFTER.search(name):
-        return _Role("wait", UNITS[match[1]] if match[1] in _TIME_UNITS else None)
+        return _Role("wait", UNITS[match[1]] if match[1] in _TIME_UNITS else _WAIT_UNITS.get(name))
     if match := _BUDGET.search(name):
         return _budget_role(name[: match.start()], match[0], name[match.end() :])
     return None
@@ -202,6 +228,10 @@ def _layout(names: tuple[bytes, ...]) -> Layout:
         counters = families.get((stem, ("requests",)))
         if counters and not label and family.fields.keys() <= _TIME_FIELDS:
             counters.fields = family.fields | counters.fields
+            del families[stem, label]
+        elif (label, *family.fields) in _COST_FAMILIES:
+            if budget := families.get((stem, ())):
+                (budget.fields["cost"],) = family.fields.values()
             del families[stem, label]
     layout.families = sorted(families.values(), key=lambda family: family.name)
     layout.may_be_challenge = any(role in layout.named for role in _CHALLENGE_ROLES)

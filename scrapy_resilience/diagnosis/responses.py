@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from scrapy.http import Response
 
-from scrapy_resilience.diagnosis import challenges, successes, vendors
+from scrapy_resilience.diagnosis import challenges, successes, trailers, unfinished, vendors
 from scrapy_resilience.diagnosis.bodies import ErrorBody
 from scrapy_resilience.diagnosis.documents import MAX_BODY_BYTES, body_of, decode
 from scrapy_resilience.diagnosis.failures import Failure
@@ -19,10 +19,9 @@ from scrapy_resilience.diagnosis.model import (
     UNPROCESSED_STATUSES,
     Diagnosis,
     Kind,
-    RateLimit,
 )
 from scrapy_resilience.diagnosis.values import Clock, host_of
-from scrapy_resilience.diagnosis.vendors import Meaning, kind_of_status, plain, vendor_at
+from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, kind_of_status, plain, vendor_at
 from scrapy_resilience.diagnosis.windows import WindowReader, binding
 
 logger = logging.getLogger(__name__)
@@ -48,26 +47,21 @@ def _by_status(status: int) -> Diagnosis:
 
 
 def _diagnose(response: Response, now: float | None) -> Diagnosis:
-    status = response.status
-    headers = ResponseHeaders(response.headers)
-    if challenger := _challenger(response, headers):
+    headers, body = ResponseHeaders(response.headers), body_of(response)
+    if challenger := _challenger(response, body, headers):
         diagnosis = _failure(response, headers, now, vendors.BLOCKED, challenger)
-    elif status >= 400:
+    elif response.status >= 400:
         diagnosis = _failure(response, headers, now)
     else:
-        envelope = successes.error_envelope(response, headers)
-        if meaning := _disguised_failure(response, headers, envelope):
-            diagnosis = _failure(response, headers, now, meaning)
-        else:
-            diagnosis = _success(response, headers, now, envelope)
+        diagnosis = _below_400(response, body, headers, now)
     if "cached" in response.flags or headers.has_age():
         wait = None if diagnosis.kind is Kind.OK else diagnosis.retry_after
         return replace(diagnosis, cached=True, windows=(), rate_limit=None, retry_after=wait)
     return diagnosis
 
 
-def _challenger(response: Response, headers: ResponseHeaders) -> str | None:
-    status, body = response.status, body_of(response)
+def _challenger(response: Response, body: bytes, headers: ResponseHeaders) -> str | None:
+    status = response.status
     if headers.layout.may_be_challenge and (
         vendor := challenges.challenge_in_headers(headers, status, body)
     ):
@@ -79,14 +73,28 @@ def _challenger(response: Response, headers: ResponseHeaders) -> str | None:
     return challenges.challenge_in_error(body, headers, status)
 
 
-def _disguised_failure(
-    response: Response, headers: ResponseHeaders, envelope: ErrorBody | None
-) -> Meaning | None:
+def _below_400(
+    response: Response, body: bytes, headers: ResponseHeaders, now: float | None
+) -> Diagnosis:
+    if response.status == 202 and unfinished.is_pending(response, headers):
+        return _unfinished(response, headers, now, "empty_202", "The result is not ready")
+    if response.status < 300 and unfinished.is_cut_json(response, body, headers):
+        return _unfinished(response, headers, now, "truncated_json", "The body was cut short")
+    vendor = vendor_at(host_of(response.url))
+    envelope = successes.error_envelope(response, body, headers, vendor)
+    meaning = None
     if "mediawiki_error" in headers.layout.named:
-        return vendors.MEDIAWIKI.codes.get(plain(headers.get("mediawiki_error") or ""))
+        meaning = vendors.MEDIAWIKI.codes.get(plain(headers.get("mediawiki_error") or ""))
+    elif envelope:
+        meaning = successes.meaning_of_envelope(envelope, headers, vendor, response.url)
+    if meaning:
+        return _failure(response, headers, now, meaning)
+    diagnosis = _success(response.status, body, headers, now, vendor)
     if envelope is None:
-        return None
-    return successes.meaning_of_envelope(envelope, headers, vendor_at(host_of(response.url)))
+        return diagnosis
+    # Still a success, but the user's rules may know better.
+    code, detail = next(iter(envelope.codes()), None), next(iter(envelope.messages()), None)
+    return replace(diagnosis, code=code, detail=detail)
 
 
 def _clock(headers: ResponseHeaders, now: float | None) -> Clock:
@@ -103,38 +111,46 @@ def _failure(
     raw, content_type = body_of(response), headers.get("content_type")
     text = decode(raw, content_type) if len(raw) <= MAX_BODY_BYTES else ""
     body = ErrorBody(text, content_type, response.status)
-    failure = Failure(response.status, headers, body, _clock(headers, now), response.url)
-    return failure.diagnose(meaning, challenger)
+    return Failure(response, headers, body, _clock(headers, now)).diagnose(meaning, challenger)
+
+
+def _unfinished(
+    response: Response, headers: ResponseHeaders, now: float | None, code: str, detail: str
+) -> Diagnosis:
+    return replace(_failure(response, headers, now, vendors.TRANSIENT), code=code, detail=detail)
 
 
 def _success(
-    response: Response, headers: ResponseHeaders, now: float | None, envelope: ErrorBody | None
+    status: int, body: bytes, headers: ResponseHeaders, now: float | None, vendor: Vendor
 ) -> Diagnosis:
     layout = headers.layout
     request_id = headers.identifier("request_id") or headers.identifier("trace_id")
-    has_trailer = successes.may_have_trailing_budget(body_of(response))
-    windows: list[RateLimit] = []
-    wait = bucket = None
-    if layout.families or layout.ratios or layout.waits or has_trailer:
-        clock, vendor = _clock(headers, now), vendor_at(host_of(response.url))
-        windows = WindowReader(headers, clock, vendor, refused=False).read()
-        wait = headers.retry_after(clock) if layout.waits else None
-        bucket = headers.identifier("bucket")
-        if has_trailer:
-            quota, backoff = successes.trailing_budget(response.body, vendor)
-            windows += [quota] if quota else []
-            wait = wait if backoff is None else backoff
-    elif request_id is None and envelope is None:
-        return _by_status(response.status)
+    tail = body[-trailers.TRAILER_BYTES :]
+    has_trailer = trailers.may_have_budget(tail)
+    has_weight = "used_weight" in layout.named
+    if not (layout.families or layout.ratios or layout.waits or has_trailer or has_weight):
+        if request_id is None:
+            return _by_status(status)
+        return Diagnosis(kind=Kind.OK, status=status, request_id=request_id)
+    clock = _clock(headers, now)
+    reader = WindowReader(headers, clock, vendor, refused=False)
+    windows = reader.read()
+    wait = headers.retry_after(clock) if layout.waits else None
+    if has_trailer:
+        is_stack_exchange = vendor is vendors.STACK_EXCHANGE
+        budget, backoff = trailers.trailing_budget(tail, is_stack_exchange=is_stack_exchange)
+        windows += [budget] if budget else []
+        wait = wait if backoff is None else backoff
+    rate_limit = binding(windows)
+    # Its size is only assumed, so it paces the crawl but is not reported as the server's limit.
+    if has_weight and (weight := reader.used_weight()):
+        windows.append(weight)
     return Diagnosis(
         kind=Kind.OK,
-        status=response.status,
-        # Still a success, but the user's rules may know better.
-        code=next(iter(envelope.codes()), None) if envelope else None,
-        detail=next(iter(envelope.messages()), None) if envelope else None,
+        status=status,
         request_id=request_id,
         retry_after=wait,
-        rate_limit=binding(windows),
+        rate_limit=rate_limit,
         windows=tuple(windows),
-        bucket=bucket,
+        bucket=headers.identifier("bucket"),
     )

@@ -1,15 +1,15 @@
-"""What statuses, error codes and particular vendors mean. Tables only."""
+"""What statuses, error codes and particular vendors mean. Tables, and their look-ups."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
 from scrapy_resilience.diagnosis.model import Kind
-from scrapy_resilience.diagnosis.values import HOUR, in_domain
+from scrapy_resilience.diagnosis.values import DAY, HOUR, host_of, in_domain
 
 
 class Meaning(NamedTuple):
@@ -73,9 +73,12 @@ COMMON_CODES = _table(
             credits_exhausted dailyLimitExceeded daily_quota_exceeded daily_limit_reached
             monthly_limit_exceeded monthly_quota_exceeded monthly_limit_reached OVER_DAILY_LIMIT
             usage-capped UsageCapExceeded usage_limit_reached billing_hard_limit_reached
-            CreditsDepleted
+            CreditsDepleted enforced_spend_limit_reached
         """,
-        RETRYABLE: "overloaded_error lock_timeout PriorRequestNotComplete RequestTimeout",
+        RETRYABLE: """
+            overloaded_error lock_timeout PriorRequestNotComplete RequestTimeout
+            TransactionInProgress IDPCommunicationError idempotency_key_in_use
+        """,
         AUTH: """
             invalid_grant invalid_client invalid_token unauthorized_client invalid_api_key
             API_KEY_INVALID keyInvalid keyExpired authentication_error UNAUTHENTICATED
@@ -97,16 +100,57 @@ PROBLEM_TYPES = {
 }
 
 
+class Phrase(NamedTuple):
+    """A vendor's own wording, which says more than the code or the status that it comes with."""
+
+    statuses: tuple[int, ...]
+    text: str
+    meaning: Meaning
+
+
+PHRASES = (
+    # Amazon's Selling Partner API, whose "QuotaExceeded" is a bucket that refills by the second.
+    Phrase((429,), "exceeded your quota for the requested resource", LIMITED),
+    # OpenAI and those that copy it: the request is larger than the whole budget.
+    Phrase((413, 429), "request too large for", PERMANENT),
+    Phrase((400,), "you have reached your specified", QUOTA),  # Anthropic's spend limit.
+    Phrase((429,), "plan upgrade required", PERMANENT),  # OpenAlex, for a paid filter.
+    Phrase((403,), "requires moderation", PERMANENT),  # OpenRouter, about the input.
+    Phrase((508,), "resource limit is reached", RETRYABLE),  # CloudLinux, on shared hosts.
+    Phrase((409,), "outstanding for this idempotency-key", RETRYABLE),  # The IETF's draft.
+)
+#: The errors of a GraphQL answer that has no data, by their code or the start of their message.
+GRAPHQL_CODES = _table(
+    {
+        LIMITED: "rate_limited rate_limit rate_limit_exceeded graphql_rate_limit throttled",
+        PERMANENT: "MAX_COST_EXCEEDED",
+    }
+)
+GRAPHQL_MESSAGES = {
+    "Throttled": LIMITED,
+    "Something went wrong while executing your query": TRANSIENT,  # GitHub
+    "Internal error. Looks like something went wrong on our end": TRANSIENT,  # Shopify
+}
+
+
 @dataclass(frozen=True, slots=True)
 class Vendor:
     #: Known by one of these domains, or by a problem type on one of them.
     domains: tuple[str, ...] = ()
+    #: Known on any host by this member of its errors, in the spelling of plain().
+    signature: str = ""
+    #: Known on any host by this part of a path.
+    path: str = ""
+    #: The member that holds its code, if that is none of the usual ones.
+    code_member: str = ""
     codes: Mapping[str, Meaning] = field(default_factory=dict)
     statuses: Mapping[int, Meaning] = field(default_factory=dict)
     #: The length of a window whose headers don't state it.
     window: float | None = None
     #: Seconds per unit of a bare number in a reset or an interval.
     time_unit: float = 1.0
+    #: The size of a budget of which the headers state only the part that is used.
+    weight_limit: float = 6000
     #: An error envelope in a 200 is a failure if its code is in ``codes``.
     fails_with_200: bool = False
 
@@ -116,7 +160,17 @@ CLOUDFLARE = Vendor(
     codes=_table({LIMITED: "1015", BLOCKED: "1005 1006 1007 1008 1009 1010 1012 1020 1106"})
 )
 MEDIAWIKI = Vendor(
-    codes=_table({LIMITED: "maxlag ratelimited", RETRYABLE: "readonly"}), fails_with_200=True
+    codes=_table(
+        {
+            LIMITED: "maxlag ratelimited",
+            RETRYABLE: "readonly cirrussearch-too-busy-error cirrussearch-regex-too-busy-error",
+            TRANSIENT: """
+                internal_api_error_DBConnectionError internal_api_error_DBQueryError
+                internal_api_error_DBQueryTimeoutError
+            """,
+        }
+    ),
+    fails_with_200=True,
 )
 SLACK = Vendor(
     domains=("slack.com",),
@@ -140,6 +194,7 @@ STACK_EXCHANGE = Vendor(
         }
     ),
 )
+_BINANCE = _table({LIMITED: "-1003 -1015", RETRYABLE: "-1008", TRANSIENT: "-1001 -1006 -1007"})
 _VENDORS = (
     Vendor(
         domains=("anyhunt.app",),
@@ -164,7 +219,67 @@ _VENDORS = (
     ),
     Vendor(domains=("api.unsplash.com",), window=HOUR),
     Vendor(domains=("imagekit.io",), time_unit=0.001),
-    Vendor(domains=("openrouter.ai",), statuses={402: QUOTA}),
+    Vendor(domains=("api.openalex.org",), window=DAY),
+    Vendor(
+        domains=("openrouter.ai",),
+        # Once a model has begun, the status is sent as the code of a 200.
+        codes=_table({QUOTA: "402", LIMITED: "429", TRANSIENT: "408 500 502 503 504"}),
+        statuses={402: QUOTA},
+        fails_with_200=True,
+    ),
+    Vendor(
+        domains=tuple(f"sellingpartnerapi-{region}.amazon.com" for region in ("na", "eu", "fe")),
+        codes=_table({LIMITED: "QuotaExceeded"}),
+    ),
+    Vendor(domains=("amazonaws.com",), codes=_table({LIMITED: "LimitExceededException"})),
+    Vendor(domains=("fapi.binance.com", "dapi.binance.com"), codes=_BINANCE, weight_limit=2400),
+    Vendor(domains=("binance.com", "binance.us", "binance.vision"), codes=_BINANCE),
+    Vendor(
+        path="/rest/services/",  # ArcGIS, which most of its users host themselves.
+        codes=_table({LIMITED: "429", AUTH: "498 499", TRANSIENT: "502 503 504"}),
+        fails_with_200=True,
+    ),
+    Vendor(
+        domains=("restapi.amap.com",),
+        signature="infocode",
+        code_member="infocode",
+        codes=_table(
+            {
+                LIMITED: "10004 10014 10015 10019 10020 10021",
+                QUOTA: "10003 10044 40000",
+                AUTH: "10001",
+                RETRYABLE: "10016",
+            }
+        ),
+        fails_with_200=True,
+    ),
+    Vendor(
+        domains=("api.map.baidu.com",),
+        code_member="status",
+        # Not 1, "internal error", which is also its answer for an address that it doesn't know.
+        codes=_table({LIMITED: "401 402", QUOTA: "4 301 302", AUTH: "3 5 101 102 210 211 240"}),
+        fails_with_200=True,
+    ),
+    Vendor(
+        domains=("api.vk.com", "api.vk.ru"),
+        signature="requestparams",
+        codes=_table(
+            {LIMITED: "6 9 32", QUOTA: "29", AUTH: "5 27 28", TRANSIENT: "1 10", BLOCKED: "14"}
+        ),
+        fails_with_200=True,
+    ),
+    Vendor(
+        domains=("api.weixin.qq.com",),
+        codes=_table(
+            {
+                LIMITED_FOR_A_MINUTE: "45011",
+                QUOTA: "45009",
+                AUTH: "40001 40014 42001",
+                TRANSIENT: "-1",
+            }
+        ),
+        fails_with_200=True,
+    ),
     Vendor(
         domains=("salesforce.com", "force.com"), codes=_table({QUOTA: "REQUEST_LIMIT_EXCEEDED"})
     ),
@@ -174,12 +289,24 @@ _VENDORS = (
     ),
     Vendor(
         domains=("graph.facebook.com", "graph.instagram.com"),
-        codes=_table({LIMITED: "4 17 32 613", AUTH: "102 190"}),
+        signature="fbtraceid",
+        codes=_table(
+            {
+                LIMITED: "4 17 32 613 80000 80001 80002 80003 80004 80005 80006 80008 80009 80014",
+                AUTH: "102 190",
+                TRANSIENT: "2",
+            }
+        ),
     ),
     Vendor(
         domains=("maps.googleapis.com",),
         codes=_table(
-            {LIMITED: "OVER_QUERY_LIMIT", QUOTA: "OVER_DAILY_LIMIT", AUTH: "REQUEST_DENIED"}
+            {
+                LIMITED: "OVER_QUERY_LIMIT",
+                QUOTA: "OVER_DAILY_LIMIT",
+                AUTH: "REQUEST_DENIED",
+                TRANSIENT: "UNKNOWN_ERROR",
+            }
         ),
         fails_with_200=True,
     ),
@@ -194,5 +321,15 @@ POINT_BUCKETS = frozenset({"graphql"})
 def vendor_at(host: str) -> Vendor:
     for vendor in _VENDORS:
         if any(in_domain(host, domain) for domain in vendor.domains):
+            return vendor
+    return UNKNOWN
+
+
+def vendor_of_error(url: str, member: Callable[[str], object]) -> Vendor:
+    """The vendor by its domain, or else by its path or by a member of the error."""
+    if (known := vendor_at(host_of(url))).domains:
+        return known
+    for vendor in _VENDORS:
+        if (vendor.path and vendor.path in url) or (vendor.signature and member(vendor.signature)):
             return vendor
     return UNKNOWN

@@ -62,6 +62,14 @@ class WindowReader:
             windows += read_ratios(self._headers.text(header), name, RATIOS[name])
         return merge(windows) if len(windows) > 1 else windows
 
+    def used_weight(self) -> RateLimit | None:
+        """Binance's budget for the minute on the clock. Its size is not in the response."""
+        used, limit = count(self._headers.get("used_weight")), self._vendor.weight_limit
+        if used is None or (used > limit and not self._refused):
+            return None
+        reset_in = MINUTE - self._clock.server_time() % MINUTE
+        return RateLimit(limit, max(limit - used, 0.0), reset_in, MINUTE, "weight", True, False)
+
     def _is_usable(self, window: RateLimit) -> bool:
         if window.limit is None and window.remaining is None:
             return self._refused and window.reset_in is not None
@@ -118,8 +126,10 @@ class WindowReader:
         if limit is not None and limit < 0:
             limit = None
         remaining, other_length = self._remaining(row, limit)
-        length = length or other_length or self._length(family, row, limit)
-        counts_requests = family.counts_requests
+        own_length, refill_rate = self._timing(family, row, limit)
+        length = length or other_length or own_length
+        cost = count(row["cost"]) if "cost" in row else None
+        counts_requests = family.counts_requests and cost in (None, 1)
         if policies and (policy := _policy_with(limit, policies)):
             length = length or policy.window
             counts_requests = counts_requests and policy.counts_requests
@@ -130,7 +140,9 @@ class WindowReader:
                 name = _policy_name(policy, family)
         length = length or self._vendor.window
         reset_in, on_clock = self._reset(family, row, length)
-        return RateLimit(limit, remaining, reset_in, length, name, on_clock, counts_requests)
+        return RateLimit(
+            limit, remaining, reset_in, length, name, on_clock, counts_requests, cost, refill_rate
+        )
 
     def _remaining(
         self, row: dict[str, str], limit: float | None
@@ -146,15 +158,19 @@ class WindowReader:
             return None, length
         return max(limit - used, 0.0), length
 
-    def _length(self, family: Family, row: dict[str, str], limit: float | None) -> float | None:
+    def _timing(
+        self, family: Family, row: dict[str, str], limit: float | None
+    ) -> tuple[float | None, float | None]:
+        """The window's length, and the rate at which it refills."""
         length = family.window
         if stated := row.get("window"):
             unit = family.fields["window"].unit or self._vendor.time_unit
             length = duration(stated, unit) or period(stated.strip().lower()) or length
         if limit and "refill" in row and (refill := count(row["refill"])):
             # A token bucket, whose interval is that of one refill and not of the whole limit.
-            return duration(limit / refill * (length or 1.0))
-        return length
+            rate = refill / (length or 1.0)
+            return duration(limit / rate), count(rate)
+        return length, None
 
     def _reset(
         self, family: Family, row: dict[str, str], length: float | None

@@ -12,7 +12,7 @@ NOW = 1_780_000_000
 URL = "https://api.example.com/v1/things"
 
 
-def response(status=200, headers=(), body=b"", url=URL, flags=None):
+def response(status=200, headers=(), body=b"", url=URL, **options):
     pairs = headers.items() if isinstance(headers, dict) else headers
     headers = Headers([(name, v if isinstance(v, bytes) else str(v)) for name, v in pairs])
     if isinstance(body, (dict, list)):
@@ -20,7 +20,7 @@ def response(status=200, headers=(), body=b"", url=URL, flags=None):
     if isinstance(body, str):
         body = body.encode()
     cls = responsetypes.from_args(headers=headers, url=url, body=body)
-    return cls(url, status=status, headers=headers, body=body, flags=flags)
+    return cls(url, status=status, headers=headers, body=body, **options)
 
 
 def read(*args, now=NOW, **kwargs):

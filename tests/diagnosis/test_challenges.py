@@ -33,6 +33,22 @@ CHALLENGES = [
         "Reference&#32;&#35;18&#46;1a&#46;2b</BODY></HTML>",
     ),
     ("vercel", page("Vercel Security Checkpoint", "<p>We're verifying your browser</p>")),
+    (
+        "anubis",
+        page(
+            "Dein Browser wird geprüft!",
+            f"<p>{'Why you see this. ' * 80}</p><script>{'x' * 20_000}</script>",
+            '<link rel="stylesheet" href="/.within.website/x/xess/xess.css">'
+            '<script id="anubis_challenge" type="application/json">{}</script>',
+        ),
+    ),
+    ("fastly", page("Client Challenge", '<script src="/_fs-ch-1T1w/script.js"></script>')),
+    (
+        "imperva",
+        '<html><head><META NAME="robots" CONTENT="noindex,nofollow">'
+        '<script src="/_Incapsula_Resource?SWJIYLWA=1"></script><body></body></html>',
+    ),
+    ("perimeterx", page("Access to this page has been denied", '<div id="px-captcha"></div>')),
 ]
 
 
@@ -66,6 +82,7 @@ def test_challenge_header(status, vendor, headers):
         ("https://example.com/_sec/cp_challenge/a.htm", "akamai"),
         ("https://a.captcha.awswaf.com/", "aws_waf"),
         ("/.well-known/vercel/security/challenge", "vercel"),
+        ("https://anubis.example.com/.within.website/?redir=a", "anubis"),
         ("/blog/captcha-delivery.com", None),
         ("/login?next=//geo.captcha-delivery.com/", None),
         ("https://captcha-delivery.com.example.org/", None),
@@ -106,6 +123,10 @@ PROTECTED = [
     page(head='<script src="https://challenges.cloudflare.com/turnstile/v0/api.js"></script>'),
     page(head='<script src="https://a.b.token.awswaf.com/challenge.js"></script>'),
     page(head='<script src="https://js.datadome.co/tags.js"></script>'),
+    page(head='<script src="/_fs-ch-1T1w/assets/script.js"></script>'),
+    page(head='<script src="/_Incapsula_Resource?SWJIYLWA=1"></script>'),
+    page(head="<script>window._pxAppId='PX1'</script>"),
+    page(body='<pre>&lt;script id="anubis_challenge"&gt;</pre>'),
     page(head='<link rel="preconnect" href="https://ct.captcha-delivery.com/">'),
     page(head='<meta content="script-src https://geo.captcha-delivery.com/">'),
 ]

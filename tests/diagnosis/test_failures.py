@@ -9,7 +9,7 @@ from tests.diagnosis.build import NOW, counters, http_date, read
     [
         ("ok", [200, 202, 204, 301, 304]),
         ("auth", [401, 403, 407]),
-        ("permanent", [400, 402, 404, 409, 410, 422, 451, 501, 526, 999]),
+        ("permanent", [400, 402, 404, 409, 410, 422, 451, 501, 526, 998]),
         ("rate_limited", [429]),
         ("transient", [*set(RETRY_HTTP_CODES) - {429}, 520, 529]),
     ],

@@ -47,6 +47,10 @@ BODIES = {
 }
 
 
+def amounts_of(window):
+    return window.limit, window.remaining, window.cost, window.refill_rate
+
+
 def check_is_tame(found):
     assert pickle.loads(pickle.dumps(found)) == copy.deepcopy(found) == found
     json.dumps(found.problem, allow_nan=False, ensure_ascii=False).encode()
@@ -55,7 +59,7 @@ def check_is_tame(found):
     assert len({window.name for window in found.windows}) == len(found.windows) <= 17
     for seconds in (found.retry_after, *(s for w in found.windows for s in (w.reset_in, w.window))):
         assert seconds is None or 0 <= seconds <= MAX_SECONDS
-    for amount in (n for window in found.windows for n in (window.limit, window.remaining)):
+    for amount in (n for window in found.windows for n in amounts_of(window)):
         assert amount is None or 0 <= amount < math.inf
 
 

@@ -1,0 +1,59 @@
+"""Successful statuses whose data has not arrived, or not all of it."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from scrapy.http import Response
+
+from scrapy_resilience.diagnosis.documents import decode
+from scrapy_resilience.diagnosis.headers import ResponseHeaders
+
+_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*(?:"|\Z)|\[\s*(?:[\[{"\d-]|\Z))')
+#: What is left of a value that was cut, such as "tru" or half of an escape.
+_STUMP = re.compile(r"[\w.+\\-]{0,6}\s*\Z")
+
+
+def is_pending(response: Response, headers: ResponseHeaders) -> bool:
+    """Whether a 202 says only "ask again". With a ``Location`` it says where to ask instead."""
+    body = getattr(response, "body", None)
+    is_empty = body is not None and len(body) < 16 and body.strip() in (b"", b"{}", b"[]")
+    return is_empty and _was_a_get(response) and "location" not in headers.layout.named
+
+
+def is_cut_json(response: Response, body: bytes, headers: ResponseHeaders) -> bool:
+    """Whether a body of no stated length is JSON up to its end, and stops in the middle."""
+    if "partial" in response.flags:
+        # Scrapy flags every body that ended with its connection, whole or not.
+        seems_whole = body.count(b"{") + body.count(b"[") == body.count(b"}") + body.count(b"]")
+    elif response.protocol and "content_length" not in headers.layout.named:
+        # In chunks, or from a handler without the flag. Too common to read more than its end.
+        seems_whole = body[-16:].rstrip().endswith((b"}", b"]"))
+    else:
+        return False
+    if (body and seems_whole) or response.status == 206 or "dataloss" in response.flags:
+        return False
+    content_type = headers.get("content_type") or ""
+    if not body:
+        was_cut = "partial" in response.flags and hasattr(response, "body")
+        return (
+            was_cut and response.status == 200 and "json" in content_type and _was_a_get(response)
+        )
+    return bool(_JSON_START.match(body)) and _stops_early(decode(body, content_type))
+
+
+def _stops_early(text: str) -> bool:
+    try:
+        json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Unterminated string"):
+            return True
+        return error.msg != "Extra data" and _STUMP.match(text, error.pos) is not None
+    except (ValueError, RecursionError):
+        pass
+    return False
+
+
+def _was_a_get(response: Response) -> bool:
+    return response.request is not None and response.request.method == "GET"
