@@ -11,8 +11,8 @@ import math
 from statistics import median
 from typing import Any
 
-from tests.policy.limiters import Fixed
 from tests.policy.simulation import simulate
+from worlds.limiters import Fixed
 
 HOUR, MONTH = 3600, 30 * 86400
 CONCURRENCY = 8

@@ -20,7 +20,7 @@ from typing import Any
 from tests.crawl.servers import limited, spell, wait_for
 from tests.crawl.spiders import AllAtOnce
 from tests.harness import DROP, Reply, Site, free_port, start_crawl
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
 
 GOOD, LATENCY = 300, 0.02
 QUOTA = Reply(429, {"status": 429, "title": "Spent", "code": "QUOTA_EXCEEDED"})

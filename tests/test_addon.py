@@ -11,7 +11,7 @@ from scrapy_resilience import Addon
 from scrapy_resilience.settings import SettingError, parse_limits
 from tests.crawl.servers import QUICK, limited
 from tests.harness import crawl
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
 
 ROOT = Path(__file__).parent.parent
 STOCK_RETRIES = "scrapy.downloadermiddlewares.retry.RetryMiddleware"

@@ -106,7 +106,9 @@ class ModelHandler:
             reply = await self.answer(hit, download.patience)
             return await download.receive(reply, self.one_way())
         except defer.CancelledError as cancellation:
-            raise _cancelled(str(cancellation)) from cancellation
+            # Twisted reports a request that is cancelled on the wire as a broken connection.
+            failure = _FAILURES[DROP.status][0] if hit else _cancelled
+            raise failure("The download was cancelled.") from cancellation
         finally:
             if hit and not download.complete:
                 hit.cancelled = time.time()

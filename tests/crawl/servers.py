@@ -1,14 +1,15 @@
-"""Ways for a loopback site to answer, and settings that keep the waits short."""
+"""Ways for a site to answer."""
 
 import math
 
 from tests.harness import Reply
 
+#: Only for tests that must wait in real time.
 QUICK = {"RESILIENCE_BACKOFF_START": 0.05, "RESILIENCE_BREAKER_PAUSE": 0.1}
 
 
 def limited(limiter, *, counters=True):
-    """Answer by a model from tests/policy/limiters.py."""
+    """Answer by a model from worlds/limiters.py."""
 
     def answer(hit):
         now = hit.time

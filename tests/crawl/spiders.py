@@ -16,10 +16,20 @@ class Chain(Pages):
 
 
 class AllAtOnce(Pages):
-    """Has its whole queue before the first download, however busy the machine is."""
+    """Has its whole queue before the first download."""
 
     async def start(self):
         async for request in super().start():
             self.crawler.engine.crawl(request)
         return
         yield
+
+
+class Files(Pages):
+    custom_settings = {
+        "ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1},
+        "FILES_STORE": "files",
+    }
+
+    def parse(self, response):
+        yield {"file_urls": self.files}

@@ -6,23 +6,25 @@ import json
 import pytest
 import scrapy
 
-from tests.crawl.servers import QUICK, limited, wait_for
+from tests.crawl.servers import limited, wait_for
+from tests.crawl.spiders import Files
 from tests.harness import Pages, Reply, crawl, start_crawl
-from tests.harness.runner import ON_AIOHTTP
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
 
-CACHE = {**QUICK, "HTTPCACHE_ENABLED": True}
+pytestmark = pytest.mark.virtual_time
+
+CACHE = {"HTTPCACHE_ENABLED": True}
 
 
 def test_a_redirect_is_paced_by_the_host_it_leads_to(serve):
-    target = serve(limited(Fixed(5, 1)), host="127.0.0.2")
+    target = serve(limited(Fixed(5, 60)), host="127.0.0.2")
     source = serve(lambda hit: Reply(302, headers={"Location": target.url + hit.path}))
     assert crawl(urls=source.urls(15)).urls == sorted(target.urls(15))
     assert len(target.hits) == len(source.hits) == 15
 
 
 def test_redirects_spend_the_budget_they_show(serve):
-    answer = limited(Fixed(6, 1))
+    answer = limited(Fixed(6, 60))
 
     def redirecting(hit):
         reply = answer(hit)
@@ -42,13 +44,13 @@ def test_the_redirect_of_a_retried_request_is_still_filtered(serve):
         return None
 
     site = serve(answer)
-    assert crawl(urls=site.urls(3), settings=QUICK).urls == [f"{site.url}/same"]
+    assert crawl(urls=site.urls(3)).urls == [f"{site.url}/same"]
 
 
 def test_a_refused_robots_txt_is_fetched_again_and_obeyed(serve):
     def answer(hit):
         if hit.path == "/robots.txt":
-            return wait_for(1) if hit.attempt == 1 else Reply(body="User-agent: *\nDisallow: /no")
+            return wait_for(60) if hit.attempt == 1 else Reply(body="User-agent: *\nDisallow: /no")
         return None
 
     site = serve(answer)
@@ -61,7 +63,7 @@ def test_a_refused_robots_txt_is_fetched_again_and_obeyed(serve):
 @pytest.mark.parametrize("status", [404, 429, 500])
 def test_a_robots_txt_that_always_fails_costs_no_page(serve, status):
     site = serve(lambda hit: status if hit.path == "/robots.txt" else None)
-    result = crawl(urls=site.urls(10), settings={**QUICK, "ROBOTSTXT_OBEY": True})
+    result = crawl(urls=site.urls(10), settings={"ROBOTSTXT_OBEY": True})
     assert result.urls == site.urls(10)
     assert "resilience/lost" not in result.stats
 
@@ -71,24 +73,14 @@ def test_a_waiting_robots_txt_holds_up_neither_other_hosts_nor_a_stop(serve):
     healthy = serve()
     urls = [url for site in waiting for url in site.urls(3)] + healthy.urls(30)
     run = start_crawl(urls=urls, settings={"ROBOTSTXT_OBEY": True})
-    result = run.until(lambda: len(healthy.hits) == 31).interrupt().wait(timeout=20)
+    result = run.until(lambda: len(healthy.hits) == 31, timeout=20).interrupt().wait(timeout=3)
     assert {hit.path for site in waiting for hit in site.hits} == {"/robots.txt"}
     assert result.stats["resilience/lost/unsent"] == 60
 
 
-class Files(Pages):
-    custom_settings = {
-        "ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1},
-        "FILES_STORE": "files",
-    }
-
-    def parse(self, response):
-        yield {"file_urls": self.files}
-
-
 @pytest.mark.parametrize("counters", [True, False])
 def test_media_downloads_are_paced_and_retried(serve, counters):
-    pages, media = serve(), serve(limited(Fixed(15, 1), counters=counters), host="127.0.0.2")
+    pages, media = serve(), serve(limited(Fixed(15, 60), counters=counters), host="127.0.0.2")
     result = crawl(Files, urls=pages.urls(1), files=media.urls(40))
     assert len(result.items[0]["files"]) == 40
     assert len(media.answered(429)) <= (0 if counters else 12)
@@ -97,7 +89,7 @@ def test_media_downloads_are_paced_and_retried(serve, counters):
 def test_waiting_media_ends_at_a_stop_and_is_recorded(serve):
     pages, media = serve(), serve(limited(Fixed(2, 600)), host="127.0.0.2")
     run = start_crawl(Files, urls=pages.urls(1), files=media.urls(30))
-    result = run.until(lambda: " waits " in run.log).interrupt().wait(timeout=20)
+    result = run.until(" waits ").interrupt().wait(timeout=3)
     assert len(media.hits) == 2
     assert result.stats["resilience/lost/unsent"] == 28
 
@@ -142,29 +134,27 @@ def test_revalidation_spends_budget_and_serves_the_stored_page(serve):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"DOWNLOAD_DELAY": 0.2},
-        {"AUTOTHROTTLE_ENABLED": True, "AUTOTHROTTLE_START_DELAY": 0.2, "DOWNLOAD_DELAY": 0.2},
+        {"DOWNLOAD_DELAY": 2},
+        {"AUTOTHROTTLE_ENABLED": True, "DOWNLOAD_DELAY": 2},
     ],
 )
 def test_delays_remain_and_no_request_sits_in_the_downloader_through_a_refusal(serve, settings):
-    site = serve(lambda hit: wait_for(2) if hit.index == 4 else None)
+    site = serve(lambda hit: wait_for(120) if hit.index == 4 else None)
     assert len(crawl(urls=site.urls(8), settings=settings).urls) == 8
-    assert site.hits[4].time - site.hits[0].time > 0.35
-    assert sum(0 < hit.time - site.hits[4].time < 2 for hit in site.hits) <= 1
+    assert site.hits[4].time - site.hits[0].time > 4
+    assert sum(0 < hit.time - site.hits[4].time < 120 for hit in site.hits) <= 1
 
 
 @pytest.mark.parametrize(("slots", "most"), [(1, 3), (4, 12)])
 def test_concurrency_is_used_and_not_exceeded(serve, slots, most):
-    site = serve(lambda hit: Reply(delay=0.5))
+    site = serve(lambda hit: Reply(delay=5))
     urls = [
         {"url": url, "meta": {"download_slot": str(n % slots)}}
         for n, url in enumerate(site.urls(8 * most // 2))
     ]
     crawl(urls=urls, settings={"CONCURRENT_REQUESTS_PER_DOMAIN": 3})
     times = [hit.time for hit in site.hits]
-    assert max(sum(start <= t < start + 0.5 for t in times) for start in times) == (
-        3 if ON_AIOHTTP else most
-    )
+    assert max(sum(start <= t < start + 5 for t in times) for start in times) == most
 
 
 class Lazy(Pages):
@@ -178,13 +168,13 @@ class Lazy(Pages):
 
 def test_a_lazy_start_stays_lazy_while_the_scope_waits(serve):
     site = serve(limited(Fixed(5, 600)))
-    result = crawl(Lazy, {"CLOSESPIDER_TIMEOUT": 2}, urls=site.urls(2000))
+    result = crawl(Lazy, {"CLOSESPIDER_TIMEOUT": 120}, urls=site.urls(2000))
     assert result.stats["started"] < 50
     assert result.reason == "closespider_timeout"
 
 
 def test_a_lazy_start_is_read_to_its_end(serve):
-    site = serve(limited(Fixed(60, 1)))
+    site = serve(limited(Fixed(60, 60)))
     assert len(crawl(Lazy, urls=site.urls(150)).urls) == 150
 
 

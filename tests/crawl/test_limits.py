@@ -1,22 +1,24 @@
 """Rate limits, seen from the server and the spider."""
 
 import itertools
+import math
 
 import pytest
 
-from tests.crawl.servers import QUICK, limited, lines, spell, wait_for
+from tests.crawl.servers import limited, lines, spell, wait_for
 from tests.harness import Reply, crawl, start_crawl
-from tests.harness.runner import REACTORS
-from tests.policy.limiters import Fixed, PerRoute
+from worlds.limiters import Fixed, PerRoute
+
+pytestmark = pytest.mark.virtual_time
 
 
-@pytest.mark.parametrize("reactor", REACTORS)
-def test_counters_are_followed_without_a_refusal(serve, monkeypatch, reactor):
-    monkeypatch.setenv("TEST_REACTOR", reactor)
-    site = serve(limited(Fixed(5, 2)))
+@pytest.mark.parametrize("window", [60, 3600])
+def test_counters_are_followed_without_a_refusal(serve, window):
+    site = serve(limited(Fixed(5, window)))
     result = crawl(urls=site.urls(15))
     assert result.urls == sorted(site.urls(15))
     assert len(site.hits) == 15
+    assert result.seconds < 2 * window + 10
     assert len(lines(result, "INFO", "its rate limit is used up")) == 2
     assert len(lines(result, "INFO", "resumes after")) == 2
     assert "15 of 15 requests succeeded (100%)" in result.log
@@ -25,17 +27,17 @@ def test_counters_are_followed_without_a_refusal(serve, monkeypatch, reactor):
 
 def test_retry_after_holds_the_whole_scope_and_one_request_goes_first(serve):
     def answer(hit):
-        return wait_for(2) if hit.index == 0 else Reply(delay=0.2)
+        return wait_for(600) if hit.index == 0 else Reply(delay=0.2)
 
     site = serve(answer)
     result = crawl(urls=site.urls(6), settings={"RETRY_TIMES": 0, "CONCURRENT_REQUESTS": 1})
     assert result.urls == sorted(site.urls(6))
-    assert site.hits[1].time - site.hits[0].time >= 2
+    assert 600 <= site.hits[1].at < 660
     assert result.stats["retry/count"] == result.stats["resilience/recovered"] == 1
 
 
 def test_a_count_with_no_reset_recovers_by_itself(serve):
-    limiter = Fixed(4, 2)
+    limiter = Fixed(4, 60)
 
     def answer(hit):
         allowed, limit, remaining, _ = limiter.admit(hit.time, "")
@@ -44,7 +46,7 @@ def test_a_count_with_no_reset_recovers_by_itself(serve):
 
     site = serve(answer)
     assert crawl(urls=site.urls(12)).urls == sorted(site.urls(12))
-    assert len(site.answered(403)) <= 2
+    assert len(site.answered(403)) <= 16  # the length of the window has to be found by trying
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_a_count_with_no_reset_recovers_by_itself(serve):
 def test_a_waiting_host_does_not_hold_up_its_neighbour(serve, settings):
     waiting, healthy = serve(limited(Fixed(2, 600))), serve(host="127.0.0.2")
     run = start_crawl(urls=waiting.urls(60) + healthy.urls(100), settings=settings)
-    result = run.until(lambda: len(healthy.hits) == 100).interrupt().wait(timeout=20)
+    result = run.until(lambda: len(healthy.hits) == 100, timeout=20).interrupt().wait(timeout=3)
     assert len(waiting.hits) == 2
     assert result.reason == "shutdown"
     assert ("SCHEDULER_PRIORITY_QUEUE is set" in result.log) == bool(settings)
@@ -64,7 +66,7 @@ def test_a_closed_route_does_not_block_the_others(serve, mixed):
     site = serve(limited(PerRoute(search=Fixed(3, 600), core=Fixed(100, 600))))
     routes = site.urls(30, "search"), site.urls(30, "core")
     urls = list(itertools.chain(*(zip(*routes, strict=True) if mixed else routes)))
-    start_crawl(urls=urls).until(lambda: len(site.hits) == 33).interrupt().wait()
+    start_crawl(urls=urls).until(lambda: len(site.hits) == 33, timeout=20).interrupt().wait()
     assert not site.answered(429)
 
 
@@ -86,26 +88,26 @@ def test_each_chosen_scope_has_its_own_budget_and_its_name_is_not_leaked(serve):
 
 def test_known_limits_are_kept_without_any_header(serve):
     site = serve()
-    crawl(urls=site.urls(9), settings={"RESILIENCE_LIMITS": {"127.0.0.1": "4/second"}})
+    crawl(urls=site.urls(9), settings={"RESILIENCE_LIMITS": {"127.0.0.1": "4/minute"}})
     times = [hit.time for hit in site.hits]
     assert len(times) == 9
-    assert min(later - earlier for earlier, later in zip(times, times[4:], strict=False)) > 0.95
+    assert min(later - earlier for earlier, later in zip(times, times[4:], strict=False)) > 59.9
 
 
 def test_the_reserve_is_left_to_others(serve):
     site = serve(limited(Fixed(10, 600)))
     run = start_crawl(urls=site.urls(20), settings={"RESILIENCE_RESERVE": 0.3})
-    run.until(lambda: " waits " in run.log).interrupt().wait()
+    run.until(" waits ").interrupt().wait()
     assert len(site.hits) == 7
 
 
 def test_a_short_spell_of_refusals_loses_nothing(serve):
-    site = serve(spell(20, 1.5, 429))
+    site = serve(spell(20, 30, 429))
     assert crawl(urls=site.urls(120)).urls == sorted(site.urls(120))
-    assert len(site.answered(429)) < 16
+    assert len(site.answered(429)) < 20
 
 
-@pytest.mark.parametrize("refusal", [Reply(429), wait_for(1)])
+@pytest.mark.parametrize("refusal", [Reply(429), wait_for(30)])
 @pytest.mark.parametrize("method", ["GET", "POST"])
 def test_a_url_that_is_always_refused_fails_alone(serve, refusal, method):
     site = serve(lambda hit: refusal if hit.path == "/page/3" else None)
@@ -116,12 +118,13 @@ def test_a_url_that_is_always_refused_fails_alone(serve, refusal, method):
 
 
 def test_endless_refusals_close_the_spider(serve):
-    site = serve(spell(10, 600, 429))
-    result = crawl(urls=site.urls(50), settings={"RESILIENCE_GIVE_UP_AFTER": 2})
+    site = serve(spell(10, math.inf, 429))
+    result = crawl(urls=site.urls(50))
     assert result.reason == "circuit_open"
     assert len(result.urls) == 10
     assert len(result.failed) == result.stats["resilience/lost"] == 40
-    assert len(site.answered(429)) < 20
+    assert 900 <= result.seconds < 1100
+    assert len(site.answered(429)) < 40
     assert len(lines(result, "ERROR")) == 1
 
 
@@ -134,7 +137,7 @@ def test_endless_refusals_close_the_spider(serve):
     ],
 )
 def test_a_spent_quota_closes_the_spider_at_once(serve, reply):
-    site = serve(spell(5, 600, reply))
+    site = serve(spell(5, 86400, reply))
     result = crawl(urls=site.urls(50), settings={"CONCURRENT_REQUESTS": 1})
     assert result.reason == "quota_exhausted"
     assert len(site.hits) == 6 + ("Retry-After" in reply.headers)  # which a control confirms
@@ -144,7 +147,7 @@ def test_a_spent_quota_closes_the_spider_at_once(serve, reply):
 
 def test_a_quota_that_resets_soon_is_waited_for(serve):
     body = {"status": 429, "title": "Spent", "code": "QUOTA_EXCEEDED"}
-    site = serve(spell(3, 1, Reply(429, body, {"Retry-After": 1})))
+    site = serve(spell(3, 1800, Reply(429, body, {"Retry-After": 1800})))
     assert len(crawl(urls=site.urls(10)).urls) == 10
 
 
@@ -159,4 +162,5 @@ def test_an_absurd_wait_does_not_stall_the_crawl(serve, value):
     names = ("Retry-After", "X-RateLimit-Reset", "X-RateLimit-Remaining", "X-RateLimit-Limit")
     headers = dict.fromkeys(names, value)
     site = serve(lambda hit: Reply(429 if hit.index == 2 else 200, headers=headers))
-    assert len(crawl(urls=site.urls(10), settings=QUICK).urls) == 10
+    result = crawl(urls=site.urls(10))
+    assert (len(result.urls), result.seconds < 30) == (10, True)

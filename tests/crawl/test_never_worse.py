@@ -5,13 +5,13 @@ import scrapy
 from scrapy.downloadermiddlewares.retry import get_retry_request
 from scrapy.exceptions import DontCloseSpider
 from scrapy.http import Response
-from scrapy.utils.asyncio import call_later
 
-from scrapy_resilience.crawl.internals import sleep
-from scrapy_resilience.crawl.traffic import Traffic
-from tests.crawl.servers import QUICK, wait_for
-from tests.crawl.test_components import Files
-from tests.harness import Pages, Reply, crawl, free_port
+from tests.crawl.servers import wait_for
+from tests.crawl.spiders import Files
+from tests.harness import REFUSE, Pages, Reply, crawl
+from worlds.handler import sleep
+
+pytestmark = pytest.mark.virtual_time
 
 
 class Middleware:
@@ -23,7 +23,7 @@ class Middleware:
 
 
 def with_middleware(cls, **settings):
-    return {**QUICK, "DOWNLOADER_MIDDLEWARES": {cls: 650}, **settings}
+    return {"DOWNLOADER_MIDDLEWARES": {cls: 650}, **settings}
 
 
 class LogsInAgain(Middleware):
@@ -89,7 +89,7 @@ class TriesOnceMore(Pages):
 
 def test_an_errback_can_send_a_retried_request_again(serve):
     site = serve(lambda hit: 500 if hit.attempt <= 3 else None)
-    result = crawl(TriesOnceMore, QUICK, urls=site.urls(1))
+    result = crawl(TriesOnceMore, urls=site.urls(1))
     assert (result.urls, result.stats["resilience/lost"]) == (site.urls(1), 0)
 
 
@@ -100,14 +100,14 @@ def forbids_bad(hit):
 def test_a_long_run_of_forbidden_posts_costs_no_good_one(serve):
     site = serve(forbids_bad)
     urls = site.urls(10) + site.urls(130, "bad") + site.urls(20, "more")
-    result = crawl(urls=[{"url": url, "method": "POST"} for url in urls], settings=QUICK)
+    result = crawl(urls=[{"url": url, "method": "POST"} for url in urls])
     assert (len(result.urls), result.reason) == (30, "finished")
 
 
 def test_a_long_run_of_forbidden_files_costs_no_good_one(serve):
     pages, media = serve(), serve(forbids_bad, host="127.0.0.2")
     files = media.urls(10) + media.urls(130, "bad") + media.urls(20, "more")
-    result = crawl(Files, QUICK, urls=pages.urls(1), files=files)
+    result = crawl(Files, urls=pages.urls(1), files=files)
     assert len(result.items[0]["files"]) == 30
 
 
@@ -115,12 +115,12 @@ def test_a_long_run_of_forbidden_files_costs_no_good_one(serve):
 def test_links_that_work_only_once_are_no_outage(serve, status):
     site = serve(lambda hit: status if "bad" in hit.path else 403 if hit.attempt > 1 else None)
     urls = site.urls(10) + site.urls(30, "bad") + site.urls(10, "more")
-    assert len(crawl(urls=urls, settings=QUICK).urls) == 20
+    assert len(crawl(urls=urls).urls) == 20
 
 
 def test_broken_first_pages_and_a_broken_robots_txt_cost_no_good_page(serve):
     site = serve(lambda hit: None if "page" in hit.path else 500)
-    assert len(crawl(urls=site.urls(40, "bad") + site.urls(20), settings=QUICK).urls) == 20
+    assert len(crawl(urls=site.urls(40, "bad") + site.urls(20)).urls) == 20
 
 
 @pytest.mark.parametrize("path", ["/page/20", "/robots.txt"])
@@ -133,7 +133,7 @@ def test_one_urls_wait_of_a_day_does_not_give_up_the_host(serve, path):
 
 def test_endless_refusals_that_the_spider_handles_reach_it(serve):
     site = serve(lambda hit: 429)
-    result = crawl(urls=site.urls(20), settings={**QUICK, "HTTPERROR_ALLOW_ALL": True})
+    result = crawl(urls=site.urls(20), settings={"HTTPERROR_ALLOW_ALL": True})
     assert (len(result.urls), result.reason) == (20, "finished")
 
 
@@ -151,27 +151,21 @@ class FedWhenIdle(Pages):
 
 
 def test_a_dead_host_does_not_close_a_spider_that_waits_for_more(serve):
-    dead = [f"http://127.0.0.1:{port}/{n}" for port in [free_port()] for n in range(8)]
-    result = crawl(FedWhenIdle, QUICK, urls=dead, batches=[[], serve().urls(5)])
+    dead = serve(lambda hit: REFUSE).urls(8)
+    result = crawl(FedWhenIdle, urls=dead, batches=[[], serve().urls(5)])
     assert (len(result.urls), result.reason) == (5, "finished")
 
 
 def test_a_refusal_is_checked_once_the_crawl_is_no_longer_held(serve):
-    site = serve(lambda hit: Reply(429) if hit.path == "/page/5" else None)
-    result = crawl(HoldsAtThirdRefusal, QUICK, urls=site.urls(10))
-    assert (len(result.urls), len(result.failed)) == (9, 1)
+    """The only proxy fails, which holds the whole crawl, as a page meets its third refusal."""
 
+    def answer(hit):
+        refusals = site.answered(429)
+        if len(refusals) >= 3 and hit.time < refusals[2].time + 120:
+            return Reply(407, headers={"Proxy-Authenticate": "Basic"})
+        return 429 if hit.path == "/page/5" else None
 
-class HoldsAtThirdRefusal(Pages):
-    async def start(self):
-        self.refusals = 0
-        self.crawler.signals.connect(self.downloaded, scrapy.signals.response_downloaded)
-        async for request in super().start():
-            yield request
-
-    def downloaded(self, response):
-        self.refusals += response.status == 429
-        if response.status == 429 and self.refusals == 3:
-            traffic = Traffic.of(self.crawler)
-            traffic.hold("test")
-            call_later(0.3, traffic.release, "test")
+    site = serve(answer)
+    result = crawl(urls=site.urls(10), settings={"RESILIENCE_PROXIES": ["http://proxy.test:3128"]})
+    assert (len(result.urls), result.failed) == (9, [f"{site.url}/page/5"])
+    assert result.stats["resilience/proxies/outages"] == 1

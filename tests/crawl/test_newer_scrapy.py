@@ -7,22 +7,25 @@ from pathlib import Path
 import pytest
 import scrapy
 
-from tests.crawl.servers import QUICK, limited, spell, wait_for
+from tests.crawl.servers import limited, spell, wait_for
 from tests.crawl.spiders import AllAtOnce
-from tests.harness import Pages, Reply, crawl, start_crawl
-from tests.policy.limiters import Fixed
+from tests.harness import HANG, Pages, Reply, crawl, start_crawl
+from worlds.limiters import Fixed
 
-pytestmark = pytest.mark.skipif(scrapy.version_info < (2, 20), reason="needs Scrapy 2.20")
+pytestmark = [
+    pytest.mark.virtual_time,
+    pytest.mark.skipif(scrapy.version_info < (2, 20), reason="needs Scrapy 2.20"),
+]
 
 
 def test_bodies_written_to_files_are_paced_and_no_control_request_overwrites_one(serve):
-    counted = limited(Fixed(5, 1))
+    counted = limited(Fixed(5, 60))
     site = serve(
         lambda hit: 500 if "bad" in hit.path else 404 if "robots" in hit.path else counted(hit)
     )
     urls = site.urls(12) + site.urls(8, "bad")
     requests = [{"url": url, "meta": {"body_file": f"{n}.bin"}} for n, url in enumerate(urls)]
-    result = crawl(urls=requests, settings=QUICK)
+    result = crawl(urls=requests)
     assert result.urls == sorted(site.urls(12))
     assert site.answered(404) and not site.answered(429)
     assert {file.read_bytes() for file in Path().glob("*.bin")} == {b"ok"}
@@ -36,21 +39,21 @@ def test_a_delayed_request_does_not_hold_up_its_host(serve, queue):
     delayed = {"url": f"{site.url}/late", "meta": {"delay": 600}}
     settings = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, **queue}
     run = start_crawl(urls=[delayed, *site.urls(5)], settings=settings)
-    run.until(lambda: len(site.hits) == 5).interrupt().wait()
+    run.until(lambda: len(site.hits) == 5, timeout=5).interrupt().wait()
     assert "/late" not in site.counts
 
 
 class Awaits(Pages):
     async def parse(self, response):
         for n in range(3):
-            inner = await scrapy.Request(f"{response.url}/{n}", meta={"delay": 0.1})
+            inner = await scrapy.Request(f"{response.url}/{n}", meta={"delay": 5})
             yield {"url": inner.url, "status": inner.status}
 
 
 def test_awaited_requests_are_paced_and_retried(serve):
-    counted = limited(Fixed(6, 1))
+    counted = limited(Fixed(6, 60))
     site = serve(lambda hit: 500 if hit.path == "/page/1/1" and hit.attempt == 1 else counted(hit))
-    result = crawl(Awaits, QUICK, urls=site.urls(3))
+    result = crawl(Awaits, urls=site.urls(3))
     assert [item["status"] for item in result.items] == [200] * 9
     assert not site.answered(429)
 
@@ -61,7 +64,7 @@ def test_awaited_requests_are_paced_and_retried(serve):
 def test_a_body_that_another_middleware_rejects_is_retried(serve, broken):
     site = serve(lambda hit: Reply(body=b'{"cut": ', headers=broken) if hit.attempt == 1 else None)
     settings = {"JSONVALIDATION_ENABLED": True, "DOWNLOADER_MIDDLEWARE_RESPONSE_EXCEPTIONS": True}
-    result = crawl(urls=site.urls(3), settings=QUICK | settings)
+    result = crawl(urls=site.urls(3), settings=settings)
     assert (result.urls, len(site.hits)) == (site.urls(3), 6)
     assert result.stats["resilience/delivered"] == 3
 
@@ -119,14 +122,15 @@ def test_no_response_is_kept_alive_to_count_against_the_size_limit(serve, monkey
         for group in zip(*(site.urls(4, name) for name in replies), strict=True)
         for url in group
     ]
-    assert crawl(Measures, QUICK, urls=urls).stats["held"] <= len(body)
+    assert crawl(Measures, urls=urls).stats["held"] <= len(body)
 
 
 def test_a_fast_stop_records_the_downloads_that_it_drops(serve):
-    site = serve(lambda hit: Reply(delay=100))
+    site = serve(lambda hit: HANG)
     run = start_crawl(urls=[*site.urls(2), {"url": f"{site.url}/orders", "method": "POST"}])
     run.until(lambda: len(site.hits) == 3).interrupt()
-    result = run.until(lambda: "Closing spider" in run.log).interrupt().wait()
+    result = run.until("Closing spider").interrupt().wait(timeout=3)
+    assert all(hit.cancelled for hit in site.hits)
     assert [result.stats[f"resilience/lost/{how}"] for how in ("cancelled", "unknown")] == [2, 1]
     assert "Traceback" not in result.log
 
@@ -145,6 +149,6 @@ def test_a_spiders_own_request_for_robots_txt_can_be_retried(serve):
         return Reply(body=f"<urlset><url><loc>{site.url}/page</loc></url></urlset>")
 
     site = serve(answer)
-    settings = {**QUICK, "ROBOTSTXT_OBEY": True}
+    settings = {"ROBOTSTXT_OBEY": True}
     result = crawl(Sitemaps, settings, sitemap_urls=[f"{site.url}/robots.txt"])
     assert result.urls == [f"{site.url}/page"]

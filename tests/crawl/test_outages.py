@@ -1,22 +1,23 @@
 """Outages, broken pages and dead hosts."""
 
-import itertools
+import math
 import random
-import threading
-import time
 
 import pytest
 
-from tests.crawl.servers import QUICK, lines, spell
+from tests.crawl.servers import lines, spell
 from tests.crawl.spiders import Chain
-from tests.harness import DROP, Reply, crawl, free_port, start_crawl
-from tests.harness.runner import SENDS_FOR_A_DROP
+from tests.harness import DROP, HANG, REFUSE, Reply, crawl
+
+pytestmark = pytest.mark.virtual_time
 
 
-@pytest.mark.parametrize("failure", [503, 500, DROP], ids=["503", "500", "drop"])
+@pytest.mark.parametrize(
+    "failure", [503, 500, DROP, REFUSE, HANG], ids=["503", "500", "drop", "refuse", "hang"]
+)
 def test_an_outage_loses_nothing_and_few_requests_go_into_it(serve, failure):
-    site = serve(spell(50, 3, failure))
-    result = crawl(urls=site.urls(150), settings=QUICK)
+    site = serve(spell(50, 600, failure))
+    result = crawl(urls=site.urls(150))
     assert result.urls == sorted(site.urls(150))
     assert len(site.hits) - len(site.answered(200)) < 40
     assert result.stats["resilience/breaker/opened"] == result.stats["resilience/breaker/closed"]
@@ -26,13 +27,13 @@ def test_an_outage_loses_nothing_and_few_requests_go_into_it(serve, failure):
 
 @pytest.mark.parametrize("status", [500, 503])
 def test_a_crawl_of_one_page_at_a_time_survives_an_outage(serve, status):
-    site = serve(spell(5, 2, status))
-    assert crawl(Chain, urls=site.urls(10), settings=QUICK).urls == sorted(site.urls(10))
+    site = serve(spell(5, 300, status))
+    assert crawl(Chain, urls=site.urls(10)).urls == sorted(site.urls(10))
 
 
 def test_an_outage_at_the_start_is_waited_out(serve):
-    site = serve(spell(0, 1, 502))
-    assert len(crawl(urls=site.urls(30), settings=QUICK).urls) == 30
+    site = serve(spell(0, 20, 502))
+    assert len(crawl(urls=site.urls(30)).urls) == 30
 
 
 @pytest.mark.parametrize("status", [500, 503, 401])
@@ -40,7 +41,7 @@ def test_an_outage_at_the_start_is_waited_out(serve):
 def test_a_run_of_broken_pages_costs_no_good_one(serve, status, first):
     site = serve(lambda hit: status if "bad" in hit.path else 404 if "robots" in hit.path else 200)
     good, bad = site.urls(80), site.urls(60, "bad")
-    result = crawl(urls=good[:first] + bad + good[first:], settings=QUICK)
+    result = crawl(urls=good[:first] + bad + good[first:])
     assert (result.urls, result.failed, result.reason) == (sorted(good), sorted(bad), "finished")
     assert len(site.answered(status)) <= (60 if status == 401 else 200)
 
@@ -48,25 +49,25 @@ def test_a_run_of_broken_pages_costs_no_good_one(serve, status, first):
 def test_stray_failures_are_retried_without_slowing_down(serve):
     dice = random.Random(1)
     site = serve(lambda hit: 503 if hit.attempt == 1 and dice.random() < 0.1 else None)
-    result = crawl(urls=site.urls(200), settings=QUICK)
+    result = crawl(urls=site.urls(200))
     assert len(result.urls) == 200
     assert "resilience/waits" not in result.stats
 
 
 def test_dead_hosts_cost_no_good_page_and_do_not_close_the_spider(serve):
-    site, port = serve(), free_port()
-    dead = [f"http://127.0.1.{n}:{port}/{page}" for n in range(1, 41) for page in range(n % 8)]
-    result = crawl(urls=dead[:70] + site.urls(50) + dead[70:], settings=QUICK)
+    site = serve()
+    dead = [f"http://127.0.1.{n}/{page}" for n in range(1, 41) for page in range(n % 8)]
+    result = crawl(urls=dead[:70] + site.urls(50) + dead[70:])
     assert (len(result.urls), result.failed, result.reason) == (50, sorted(dead), "finished")
 
 
 @pytest.mark.parametrize("after", [0, 20])
 def test_a_revoked_key_closes_the_spider(serve, after):
-    site = serve(spell(after, 600, 401))
-    result = crawl(urls=site.urls(300), settings={**QUICK, "RESILIENCE_GIVE_UP_AFTER": 1})
+    site = serve(spell(after, math.inf, 401))
+    result = crawl(urls=site.urls(300))
     assert result.reason == "circuit_open"
     assert len(result.failed) == result.stats["resilience/lost"] == 300 - after
-    assert len(site.answered(401)) < (30 if after else 130)
+    assert len(site.answered(401)) < (50 if after else 130)
     assert len(lines(result, "ERROR", "Giving up on")) == 1
 
 
@@ -76,28 +77,25 @@ def test_a_wrong_key_on_a_small_job_is_not_reported_as_finished(serve):
 
 
 def test_when_no_host_answers_the_whole_crawl_waits(serve):
-    arrivals, back = itertools.count(), threading.Event()
+    arrivals = []
 
     def answer(hit):
-        return None if next(arrivals) < 30 or back.is_set() else DROP
+        arrivals.append(hit.time)
+        return DROP if len(arrivals) > 30 and hit.time < arrivals[30] + 600 else None
 
-    port = free_port()
-    sites = [serve(answer, host=f"127.0.2.{n}", port=port) for n in range(1, 41)]
+    sites = [serve(answer, host=f"127.0.2.{n}") for n in range(1, 41)]
     urls = [url for site in sites for url in site.urls(2)]
-    run = start_crawl(urls=urls, settings=QUICK)
-    run.until(lambda: "No host can be reached" in run.log)
-    time.sleep(1)  # longer than all of a request's retries would take
-    back.set()
-    result = run.wait()
+    result = crawl(urls=urls)
+    assert "No host can be reached" in result.log
     assert result.urls == sorted(urls)
-    assert next(arrivals) < len(urls) + 100 * SENDS_FOR_A_DROP
+    assert len(arrivals) < len(urls) + 100
 
 
 def test_control_requests_are_plain_gets_whose_answers_go_nowhere(serve):
     site = serve(lambda hit: 404 if hit.method == "GET" else 500)
     meta = {"resilience_idempotent": True}
     urls = [{"url": url, "method": "POST", "meta": meta} for url in site.urls(10)]
-    result = crawl(urls=urls, settings=QUICK)
+    result = crawl(urls=urls)
     assert {hit.path for hit in site.hits if hit.method == "GET"} == {"/robots.txt"}
     assert len(result.items) == result.stats["resilience/lost"] == 10
 
@@ -108,8 +106,7 @@ def test_a_challenge_reaches_the_errback_and_not_the_callback(serve):
         "/page/1": Reply(302, "", {"Location": "https://geo.captcha-delivery.com/captcha/?c=1"}),
     }
     site = serve(lambda hit: challenges.get(hit.path))
-    # Should the redirect be followed after all, the offsite filter keeps it on loopback.
-    result = crawl(urls=site.urls(3), allowed_domains=["127.0.0.1"])
+    result = crawl(urls=site.urls(3))
     assert result.urls == [f"{site.url}/page/2"]
     failures = [(item["error"], item["kind"]) for item in result.items if "failed" in item]
     assert failures == [("Blocked", "blocked")] * 2

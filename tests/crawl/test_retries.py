@@ -6,10 +6,11 @@ import json
 import pytest
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 
-from tests.crawl.servers import QUICK, lines
+from tests.crawl.servers import lines
 from tests.crawl.spiders import Chain
-from tests.harness import DROP, Pages, Reply, crawl
-from tests.harness.runner import SENDS_FOR_A_DROP
+from tests.harness import DROP, HANG, Pages, Reply, crawl
+
+pytestmark = pytest.mark.virtual_time
 
 
 def by_status(hit):
@@ -31,20 +32,15 @@ def by_status(hit):
 )
 def test_settings_decide_the_attempts(serve, settings, attempts):
     sites = {path: serve(by_status) for path in attempts}
-    result = crawl(
-        urls=[site.url + path for path, site in sites.items()], settings=QUICK | settings
-    )
-    sends = {path: n * (SENDS_FOR_A_DROP if path == "/drop" else 1) for path, n in attempts.items()}
-    assert {path: site.counts[path] for path, site in sites.items()} == sends
+    result = crawl(urls=[site.url + path for path, site in sites.items()], settings=settings)
+    assert {path: site.counts[path] for path, site in sites.items()} == attempts
     assert len(result.failed) == len(attempts)
 
 
 def test_meta_decides_the_attempts_and_scrapys_stats_count_them(serve):
     site = serve(by_status)
     metas = {"/500a": {"dont_retry": True}, "/500b": {"max_retry_times": 1}}
-    result = crawl(
-        urls=[{"url": site.url + p, "meta": m} for p, m in metas.items()], settings=QUICK
-    )
+    result = crawl(urls=[{"url": site.url + p, "meta": m} for p, m in metas.items()])
     assert site.counts == {"/500a": 1, "/500b": 2}
     assert result.stats["retry/reason_count/500 Internal Server Error"] == 1
     assert result.stats["retry/max_reached"] == 1
@@ -53,18 +49,18 @@ def test_meta_decides_the_attempts_and_scrapys_stats_count_them(serve):
 
 
 def test_retries_back_off_and_honour_retry_after(serve):
-    replies = [Reply(500), Reply(500), Reply(500, headers={"Retry-After": 2})]
+    replies = [Reply(500), Reply(500), Reply(500, headers={"Retry-After": 120})]
     site = serve(lambda hit: replies.pop(0) if replies else None)
-    settings = {"RESILIENCE_BACKOFF_START": 0.3, "RETRY_TIMES": 3}
+    settings = {"RETRY_TIMES": 3}
     assert crawl(urls=site.urls(1), settings=settings).urls
     first, second, third, fourth = (hit.time for hit in site.hits)
-    assert (second - first > 0.22, third - second > 0.45, fourth - third >= 2) == (True,) * 3
+    assert (second - first > 0.75, third - second > 1.5, fourth - third >= 120) == (True,) * 3
 
 
 def test_a_handled_status_reaches_the_callback_and_is_no_failure(serve):
     site = serve(lambda hit: 404 if "gone" in hit.path else 500)
     urls = site.urls(10, "gone") + site.urls(10, "broken")
-    result = crawl(urls=urls, settings=QUICK, handle_httpstatus_list=[404, 500])
+    result = crawl(urls=urls, handle_httpstatus_list=[404, 500])
     assert result.urls == sorted(urls)
     assert len(site.hits) == 10 + 10 * 3
     assert not {"resilience/lost", "resilience/breaker/controls"} & set(result.stats)
@@ -78,7 +74,7 @@ def test_a_write_of_unknown_outcome_is_sent_once(serve):
         {"url": f"{site.url}/500/key", "headers": {"Idempotency-Key": "1"}, **post},
         {"url": f"{site.url}/500/meta", "meta": {"resilience_idempotent": True}, **post},
     ]
-    result = crawl(urls=urls, settings={**QUICK, "RESILIENCE_BREAKER_FAILURES": 50})
+    result = crawl(urls=urls, settings={"RESILIENCE_BREAKER_FAILURES": 50})
     assert result.failed == [f"{site.url}/500", f"{site.url}/drop"]
     assert site.counts["/500"] == site.counts["/drop"] == 1
     assert result.stats["resilience/lost/unknown"] == 2
@@ -110,7 +106,7 @@ def test_the_spider_finds_the_diagnosis_of_a_compressed_body_with_rules_applied(
 
 def test_copied_meta_does_not_carry_attempts_to_the_next_page(serve):
     site = serve(lambda hit: 500 if hit.attempt < 3 else None)
-    result = crawl(Chain, {**QUICK, "JOBDIR": "job"}, urls=site.urls(4))
+    result = crawl(Chain, {"JOBDIR": "job"}, urls=site.urls(4))
     assert result.urls == site.urls(4)
     assert result.stats["resilience/recovered"] == 4
     assert "scheduler/unserializable" not in result.stats
@@ -129,7 +125,7 @@ def test_a_retry_subclass_keeps_its_own_rule_and_does_not_multiply_attempts(serv
 
     site = serve(answer)
     stock = "scrapy.downloadermiddlewares.retry.RetryMiddleware"
-    settings = {**QUICK, "DOWNLOADER_MIDDLEWARES": {stock: None, OwnRetries: 550}}
+    settings = {"DOWNLOADER_MIDDLEWARES": {stock: None, OwnRetries: 550}}
     urls = [f"{site.url}/500", f"{site.url}/page", {"url": f"{site.url}/500w", "method": "PATCH"}]
     result = crawl(urls=urls, settings=settings)
     assert (site.counts["/500"], site.counts["/500w"]) == (3, 1)
@@ -140,19 +136,19 @@ def test_a_retry_subclass_keeps_its_own_rule_and_does_not_multiply_attempts(serv
 def test_the_time_budget_ends_a_request_but_ignores_told_waits(serve):
     def answer(hit):
         if hit.path == "/slow":
-            return Reply(delay=30)
-        return Reply(503, headers={"Retry-After": 2}) if hit.attempt == 1 else None
+            return HANG
+        return Reply(503, headers={"Retry-After": 120}) if hit.attempt == 1 else None
 
     slow, told = serve(answer), serve(answer)
-    settings = {**QUICK, "RESILIENCE_TIME_BUDGET": 1.5, "RETRY_TIMES": 9}
+    settings = {"RESILIENCE_TIME_BUDGET": 90, "RETRY_TIMES": 9}
     result = crawl(urls=[f"{slow.url}/slow", f"{told.url}/told"], settings=settings)
     assert (result.urls, result.failed) == ([f"{told.url}/told"], [f"{slow.url}/slow"])
     assert len(slow.hits) == result.stats["resilience/lost/timed_out"] == 1
 
 
 def test_cancelled_timed_out_and_failed_requests_are_told_apart(serve):
-    replies = {"/big": Reply(body="x" * 500), "/slow": Reply(delay=5), "/gone": Reply(404)}
+    replies = {"/big": Reply(body="x" * 500), "/slow": HANG, "/gone": Reply(404)}
     site = serve(lambda hit: replies[hit.path])
     urls = [{"url": site.url + path, "meta": {"download_maxsize": 100}} for path in replies]
-    stats = crawl(urls=urls, settings={"DOWNLOAD_TIMEOUT": 1.5, "RETRY_TIMES": 0}).stats
+    stats = crawl(urls=urls, settings={"RETRY_TIMES": 0}).stats
     assert [stats[f"resilience/lost/{o}"] for o in ("cancelled", "timed_out", "failed")] == [1] * 3

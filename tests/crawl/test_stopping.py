@@ -3,17 +3,19 @@
 import pytest
 import scrapy
 
-from tests.crawl.servers import QUICK, limited, spell, wait_for
+from tests.crawl.servers import limited, spell, wait_for
 from tests.crawl.spiders import AllAtOnce
 from tests.harness import Pages, Reply, crawl, start_crawl
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
+
+pytestmark = pytest.mark.virtual_time
 
 JOB = {"JOBDIR": "job"}
 PLAIN = {"ADDONS": {}}
 
 
 def stop_when(run, text):
-    return run.until(lambda: text in run.log).interrupt().wait(timeout=20)
+    return run.until(text).interrupt().wait(timeout=3)
 
 
 @pytest.mark.parametrize(
@@ -26,18 +28,17 @@ def stop_when(run, text):
     ids=["wait", "breaker", "backoff"],
 )
 @pytest.mark.parametrize("resume_with", [{}, PLAIN], ids=["addon", "plain"])
-def test_a_stopped_job_loses_and_doubles_nothing(serve, tmp_path, trouble, sign, resume_with):
+def test_a_stopped_job_loses_and_doubles_nothing(serve, network, trouble, sign, resume_with):
     site = serve(spell(10, 600, trouble))
     first = stop_when(start_crawl(urls=site.urls(40), settings=JOB), sign)
-    site.answer = lambda hit: None
-    (tmp_path / "job/resilience.json").unlink(missing_ok=True)  # the server's ten minutes
+    network.sleep(600)
     second = crawl(urls=site.urls(40), settings=JOB | resume_with)
     assert sorted(first.urls + second.urls) == sorted(site.urls(40))
     assert "resilience/lost" not in first.stats
 
 
 def test_a_resumed_job_still_honours_the_servers_wait(serve):
-    site = serve(limited(Fixed(5, 5)))
+    site = serve(limited(Fixed(5, 1800)))
     first = stop_when(start_crawl(urls=site.urls(10), settings=JOB), " waits ")
     second = crawl(urls=site.urls(10), settings=JOB)
     assert (len(first.urls), len(second.urls), len(site.hits)) == (5, 5, 10)
@@ -45,7 +46,7 @@ def test_a_resumed_job_still_honours_the_servers_wait(serve):
 
 @pytest.mark.parametrize("queue", ["DownloaderAwarePriorityQueue", "ScrapyPriorityQueue"])
 def test_a_job_begun_without_the_addon_resumes_with_it(serve, queue):
-    sites = serve(lambda hit: Reply(delay=0.1)), serve(lambda hit: Reply(delay=0.1))
+    sites = serve(lambda hit: Reply(delay=1)), serve(lambda hit: Reply(delay=1))
     urls = sites[0].urls(40) + sites[1].urls(40)
     settings = {"CLOSESPIDER_ITEMCOUNT": 10, "SCHEDULER_PRIORITY_QUEUE": f"scrapy.pqueues.{queue}"}
     first = crawl(urls=urls, settings=JOB | PLAIN | settings)
@@ -54,15 +55,15 @@ def test_a_job_begun_without_the_addon_resumes_with_it(serve, queue):
     assert sorted(first.urls + second.urls) == sorted(urls)
 
 
-def test_the_requests_of_a_given_up_scope_stay_in_the_job(serve):
-    site = serve(spell(5, 600, wait_for(86400)))
+def test_the_requests_of_a_given_up_scope_stay_in_the_job(serve, network):
+    site = serve(spell(5, 86400, wait_for(86400)))
     first = crawl(urls=site.urls(30), settings=JOB)
     assert (first.reason, first.failed, first.stats["resilience/kept"]) == (
         "quota_exhausted",
         [],
         25,
     )
-    site.answer = lambda hit: None
+    network.sleep(86400)
     assert sorted(first.urls + crawl(urls=site.urls(30), settings=JOB).urls) == sorted(
         site.urls(30)
     )
@@ -96,7 +97,7 @@ def test_a_retry_that_cannot_be_stored_in_the_job_is_recorded(serve):
 
 def test_a_retry_that_cannot_be_stored_in_the_job_is_still_sent(serve):
     site = serve(lambda hit: 500 if hit.attempt == 1 else None)
-    crawl(Unstorable, JOB | QUICK, urls=site.urls(1))
+    crawl(Unstorable, JOB, urls=site.urls(1))
     assert [hit.status for hit in site.hits] == [500, 200]
 
 
@@ -112,6 +113,6 @@ class Stubborn(Pages):
 @pytest.mark.parametrize("copies", [True, False])
 def test_an_errback_that_yields_the_request_again_cannot_keep_the_crawl_open(serve, copies):
     site = serve(lambda hit: wait_for(86400))
-    result = crawl(Stubborn, QUICK, urls=site.urls(10), copies=copies)
+    result = crawl(Stubborn, urls=site.urls(10), copies=copies)
     assert result.reason == "quota_exhausted"
     assert set(result.failed) == set(site.urls(10))

@@ -9,7 +9,7 @@ from scrapy_resilience.crawl import guard
 from scrapy_resilience.crawl.internals import sleep
 from tests.crawl.servers import limited, lines, wait_for
 from tests.harness import Pages, crawl, start_crawl
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
 
 
 def shared_queue(server, queue="PriorityQueue"):

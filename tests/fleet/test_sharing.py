@@ -11,7 +11,7 @@ from tests.crawl.servers import QUICK, limited, lines, spell, wait_for
 from tests.fleet.conftest import PASSWORD
 from tests.harness import Pages, Reply, crawl, free_port, scrapy_command, start_crawl
 from tests.harness.runner import REACTORS
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
 
 
 def start_workers(site, count, each, settings):

@@ -11,8 +11,8 @@ from scrapy_resilience.policy.breaker import Breaker, BreakerRules
 from scrapy_resilience.policy.pacer import Pacer
 from scrapy_resilience.policy.scope import Scope
 from scrapy_resilience.policy.window import Window
-from tests.policy.limiters import Fixed, Moving
 from tests.policy.simulation import simulate
+from worlds.limiters import Fixed, Moving
 
 NOW, DAY = 1_780_000_000.0, 86400
 INSTANT = Pace(concurrency=1e9)

@@ -20,7 +20,7 @@ from tests.crawl.servers import limited, wait_for
 from tests.harness import Pages, crawl, free_port, start_crawl
 from tests.harness.runner import ADDON, QUIET, Run
 from tests.monitoring.support import QUICK, ROOT, problem, program
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
 
 SHIPPED = ROOT / "monitoring"
 

@@ -13,7 +13,7 @@ from scrapy_resilience.settings import Config
 from tests.crawl.servers import limited, lines, spell
 from tests.harness import Reply, crawl
 from tests.monitoring.support import QUICK, daily_quota
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
 
 OFTEN = {**QUICK, "LOGSTATS_INTERVAL": 0.25}
 

@@ -16,7 +16,7 @@ from tests.crawl.servers import limited, spell, wait_for
 from tests.harness import Site, crawl, scrapy_command, start_crawl
 from tests.monitoring.browser import open_page
 from tests.monitoring.support import QUICK, problem
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
 
 KEY = "k3y0123456789abcdef"
 MARKUP = '</script><img src=x onerror="document.title=1"><!--'

@@ -8,7 +8,7 @@ import scrapy
 from tests.crawl.servers import QUICK, limited, spell, wait_for
 from tests.harness import DROP, Pages, Reply, crawl, start_crawl
 from tests.neighbours.support import CHALLENGE, html, pages, require, require_package
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
 
 HANDLER = "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"
 OFFLINE = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]

@@ -5,8 +5,8 @@ import pytest
 from tests.crawl.servers import QUICK, limited, lines, spell, wait_for
 from tests.harness import crawl
 from tests.neighbours.support import require, require_package
-from tests.policy.limiters import Fixed
 from tests.proxies.servers import EXIT_ADDRESS, Target, Tinyproxy, dead_proxy, find_tinyproxy
+from worlds.limiters import Fixed
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from tests.crawl.servers import QUICK, limited, spell, wait_for
 from tests.harness import crawl
 from tests.neighbours.support import require_package
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
 
 SETTINGS = {
     **QUICK,

@@ -15,7 +15,7 @@ from tests.crawl.servers import QUICK, limited, spell, wait_for
 from tests.harness import Pages, crawl, scrapy_command
 from tests.harness.runner import ADDON, QUIET, REACTORS, Run
 from tests.neighbours.support import html
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
 
 
 class Links(CrawlSpider):

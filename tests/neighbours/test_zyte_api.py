@@ -10,7 +10,7 @@ import pytest
 from tests.crawl.servers import QUICK, limited, lines, spell
 from tests.harness import Reply, crawl
 from tests.neighbours.support import require_package
-from tests.policy.limiters import Fixed
+from worlds.limiters import Fixed
 
 
 def __getattr__(name):

@@ -11,7 +11,8 @@ from scrapy_resilience import Diagnosis, Kind, RateLimit
 from scrapy_resilience.policy.pacer import Pacer
 from scrapy_resilience.policy.routes import route_of
 from scrapy_resilience.policy.window import Window
-from tests.policy.limiters import (
+from tests.policy.simulation import simulate
+from worlds.limiters import (
     Bucket,
     Fixed,
     Moving,
@@ -22,7 +23,6 @@ from tests.policy.limiters import (
     Stray,
     TickingBucket,
 )
-from tests.policy.simulation import simulate
 
 TWO_ROUTES = {"routes": ("/a", "/b")}
 
