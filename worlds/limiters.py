@@ -1,138 +1,168 @@
-"""Models of rate limiters. ``admit(now, route)`` gives (allowed, limit, remaining, reset time)."""
+"""Models of rate limiters. They take the time as an argument, so any clock can drive them."""
+
+from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
+from random import Random
+from typing import NamedTuple, Protocol
+
+
+class Verdict(NamedTuple):
+    allowed: bool
+    limit: int
+    remaining: int
+    #: The moment that the limiter gives as its reset.
+    reset: float
+
+
+class Limiter(Protocol):
+    def admit(self, now: float, route: str, cost: int = 1) -> Verdict: ...
+
+
+class KnownLimiter(Limiter, Protocol):
+    def ideal(self, count: float, start: float) -> float:
+        """The least time in which ``count`` requests can pass, from the moment ``start``."""
 
 
 class Fixed:
     """A window that opens with its first request, or on the clock. It may punish an excess."""
 
-    def __init__(self, limit, length, *, aligned=False, penalty=0):
+    def __init__(
+        self, limit: int, length: float, *, aligned: bool = False, penalty: float = 0
+    ) -> None:
         self.limit, self.length, self.aligned, self.penalty = limit, length, aligned, penalty
-        self.end = self.used = 0
+        self.end, self.used, self.punished = 0.0, 0, False
 
-    def admit(self, now, route):
+    def admit(self, now: float, route: str, cost: int = 1) -> Verdict:
         if now >= self.end:
             start = now - now % self.length if self.aligned else now
-            self.end, self.used = start + self.length, 0
-        self.used += 1
-        if self.penalty and self.used == self.limit + 1:
-            self.end = now + self.penalty
-        return self.used <= self.limit, self.limit, max(0, self.limit - self.used), self.end
+            self.end, self.used, self.punished = start + self.length, 0, False
+        if allowed := self.used + cost <= self.limit:
+            self.used += cost
+        elif self.penalty and not self.punished:
+            self.end, self.punished = now + self.penalty, True
+        return Verdict(allowed, self.limit, self.limit - self.used, self.end)
 
-    def ideal(self, count, start):
+    def ideal(self, count: float, start: float) -> float:
         early = start % self.length if self.aligned else 0
         return (math.ceil(count / self.limit) - 1) * self.length - early
 
 
 class Moving(Fixed):
-    def __init__(self, limit, length):
+    def __init__(self, limit: int, length: float) -> None:
         super().__init__(limit, length)
-        self.times = deque()
+        self.times: deque[float] = deque()
 
-    def admit(self, now, route):
+    def admit(self, now: float, route: str, cost: int = 1) -> Verdict:
         while self.times and self.times[0] <= now - self.length:
             self.times.popleft()
-        if allowed := len(self.times) < self.limit:
-            self.times.append(now)
-        return allowed, self.limit, self.limit - len(self.times), self.times[0] + self.length
+        if allowed := len(self.times) + cost <= self.limit:
+            self.times.extend([now] * cost)
+        left = self.limit - len(self.times)
+        return Verdict(allowed, self.limit, left, self.times[0] + self.length)
 
 
 class SlidingCounter:
     """Counts this window, and the last one by the share of it that is still in reach."""
 
-    def __init__(self, limit, length):
-        self.limit, self.length, self.counts = limit, length, defaultdict(int)
+    def __init__(self, limit: int, length: float) -> None:
+        self.limit, self.length = limit, length
+        self.counts: dict[float, int] = defaultdict(int)
 
-    def admit(self, now, route):
+    def admit(self, now: float, route: str, cost: int = 1) -> Verdict:
         index, into = divmod(now, self.length)
         last, left = self.counts[index - 1], self.length - into
         used = math.floor(last * left / self.length + self.counts[index])
-        if allowed := used < self.limit:
-            self.counts[index] += 1
+        if allowed := used + cost <= self.limit:
+            self.counts[index] += cost
         reset = now + (left % (self.length / last) if last else left)
-        return allowed, self.limit, max(0, self.limit - used - allowed), reset
+        return Verdict(allowed, self.limit, max(0, self.limit - used - cost * allowed), reset)
 
-    def ideal(self, count, start):
+    def ideal(self, count: float, start: float) -> float:
         return self.length - start % self.length + (count - self.limit) * self.length / self.limit
 
 
 class Bucket:
-    def __init__(self, size, rate, *, reset="full"):
+    """A token bucket. Its reset is when it will be ``"full"``, or else when it gains a token."""
+
+    def __init__(self, size: int, rate: float, *, reset: str = "full") -> None:
         self.size, self.rate, self.reset = size, rate, reset
-        self.tokens, self.last = size, 0
+        self.tokens, self.last = float(size), 0.0
 
-    def admit(self, now, route):
+    def admit(self, now: float, route: str, cost: int = 1) -> Verdict:
         self.tokens, self.last = min(self.size, self.tokens + (now - self.last) * self.rate), now
-        if allowed := self.tokens >= 1:
-            self.tokens -= 1
+        if allowed := self.tokens >= cost:
+            self.tokens -= cost
         missing = self.size - self.tokens if self.reset == "full" else 1 - self.tokens % 1
-        return allowed, self.size, math.floor(self.tokens), now + missing / self.rate
+        return Verdict(allowed, self.size, math.floor(self.tokens), now + missing / self.rate)
 
-    def retry_at(self, now):
-        return now + (1 - self.tokens) / self.rate
+    def retry_at(self, now: float, cost: int = 1) -> float:
+        return now + (cost - self.tokens) / self.rate
 
-    def ideal(self, count, start):
+    def ideal(self, count: float, start: float) -> float:
         return (count - self.size) / self.rate
 
 
 class TickingBucket(Bucket):
     """Refills only at each whole second."""
 
-    def admit(self, now, route):
-        *verdict, full_at = super().admit(math.floor(now), route)
-        return *verdict, full_at + now % 1
+    def admit(self, now: float, route: str, cost: int = 1) -> Verdict:
+        verdict = super().admit(math.floor(now), route, cost)
+        return verdict._replace(reset=verdict.reset + now % 1)
 
-    def retry_at(self, now):
+    def retry_at(self, now: float, cost: int = 1) -> float:
         return math.ceil(now)
 
-    def ideal(self, count, start):
+    def ideal(self, count: float, start: float) -> float:
         return math.ceil((count - self.size) / self.rate) - start % 1
 
 
 class Stacked:
     """Shows the short window, and the long one only when it refuses."""
 
-    def __init__(self, short, long):
+    def __init__(self, short: KnownLimiter, long: Fixed) -> None:
         self.short, self.long = short, long
 
-    def admit(self, now, route):
-        first = self.short.admit(now, route)
-        second = self.long.admit(now, route) if first[0] else first
-        return first if second[0] else second
+    def admit(self, now: float, route: str, cost: int = 1) -> Verdict:
+        first = self.short.admit(now, route, cost)
+        second = self.long.admit(now, route, cost) if first.allowed else first
+        return first if second.allowed else second
 
-    def ideal(self, count, start):
+    def ideal(self, count: float, start: float) -> float:
         rest = (count - 1) % self.long.limit + 1
         return self.long.ideal(count, start) + self.short.ideal(rest, start)
 
 
 class PerRoute:
-    def __init__(self, **limiters):
+    def __init__(self, **limiters: KnownLimiter) -> None:
         self.limiters = limiters
 
-    def admit(self, now, route):
-        return self.limiters[route.strip("/")].admit(now, route)
+    def admit(self, now: float, route: str, cost: int = 1) -> Verdict:
+        return self.limiters[route.strip("/")].admit(now, route, cost)
 
-    def ideal(self, count, start):
+    def ideal(self, count: float, start: float) -> float:
         return max(one.ideal(count / len(self.limiters), start) for one in self.limiters.values())
 
 
 class Spell:
     """No limit, but everything is refused for a while after ``after`` requests."""
 
-    def __init__(self, after, length):
-        self.left, self.length, self.end = after, length, 0
+    def __init__(self, after: int, length: float) -> None:
+        self.left, self.length, self.end = after, length, 0.0
 
-    def admit(self, now, route):
+    def admit(self, now: float, route: str, cost: int = 1) -> Verdict:
         self.left -= 1
         if self.left == -1:
             self.end = now + self.length
-        return now >= self.end, 0, 0, self.end
+        return Verdict(now >= self.end, 0, 0, self.end)
 
 
 class Stray:
-    def __init__(self, share, random):
+    """No limit, but a share of all requests is refused by chance."""
+
+    def __init__(self, share: float, random: Random) -> None:
         self.share, self.random = share, random
 
-    def admit(self, now, route):
-        return self.random.random() >= self.share, 0, 0, now + 1
+    def admit(self, now: float, route: str, cost: int = 1) -> Verdict:
+        return Verdict(self.random.random() >= self.share, 0, 0, now + 1)

@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass, field
 from email.message import Message
 from typing import Any
+from urllib.parse import urlsplit
 
 
 @dataclass
@@ -30,6 +31,15 @@ class Hit:
     status: int | None = None
     #: When the client hung up before the reply was complete, by a timeout or on purpose.
     cancelled: float | None = None
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.origin).hostname or ""
+
+    @property
+    def route(self) -> str:
+        """The first segment of the path."""
+        return self.path.split("/")[1]
 
     @property
     def number(self) -> int:
