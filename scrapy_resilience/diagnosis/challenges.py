@@ -13,6 +13,8 @@ from scrapy_resilience.diagnosis.headers import ResponseHeaders
 #: A successful page is searched for markers only up to this size, or if its title is known.
 MAX_UNTITLED_BYTES = 8 * 1024
 _TITLE_BYTES = 1024
+#: A challenge has fewer links, so most pages are spared the search after their menu.
+_MAX_LINKS = 12
 
 _HEADERS = (
     ("cf-mitigated", ("challenge", "block"), "cloudflare"),
@@ -84,7 +86,6 @@ _HINTS = (
     b"/_Incapsula_Resource?",
     b"/.well-known/sgcaptcha/",
 )
-_MARKUP = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")
 _TITLE = re.compile(
     rb"<(?:title|TITLE)>\s*(?:Just a moment|Attention Required|Access Denied|Human Verification"
     rb"|Vercel Security Checkpoint|Challenge Validation|Client Challenge|Robot or human"
@@ -127,13 +128,15 @@ def challenge_in_error(body: bytes, headers: ResponseHeaders, status: int) -> st
 
 
 def challenge_in_page(body: bytes, headers: ResponseHeaders, url: str) -> str | None:
-    """Who served this successful response, if it is a challenge with nothing else to read."""
-    if len(body) > MAX_BODY_BYTES or not _MARKUP.match(body):
+    """Who served this successful page, if it is a challenge with nothing else to read."""
+    if len(body) > MAX_BODY_BYTES:
         return None
     if vendor := challenge_at(url):
         return vendor
     if not _TITLE.search(body, 0, _TITLE_BYTES) and not (
-        len(body) <= MAX_UNTITLED_BYTES and any(map(body.__contains__, _HINTS))
+        len(body) <= MAX_UNTITLED_BYTES
+        and len(body.split(b"<a ", _MAX_LINKS)) <= _MAX_LINKS
+        and max(map(body.find, _HINTS)) >= 0
     ):
         return None
     page = _matching(body, _PAGES)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
@@ -15,6 +16,8 @@ from w3lib.encoding import html_to_unicode
 MAX_BODY_BYTES = 64 * 1024
 #: Deeper values are dropped, so that what is kept can be copied and pickled.
 MAX_DEPTH = 16
+
+MARKUP = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")
 
 _PROBLEM_NAMESPACE = "{urn:ietf:rfc:7807}"
 

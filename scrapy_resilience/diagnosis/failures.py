@@ -25,7 +25,6 @@ from scrapy_resilience.diagnosis.values import (
     MAX_CODE_LENGTH,
     Clock,
     duration,
-    host_of,
     one_line,
 )
 from scrapy_resilience.diagnosis.vendors import (
@@ -165,7 +164,7 @@ class Failure:
     def _find_vendor(self, url: str) -> Vendor:
         if self._body.from_cloudflare:
             return vendors.CLOUDFLARE
-        vendor = vendor_at(host_of(self._problem_type[:256]))
+        vendor = vendor_at(self._problem_type[:256])
         return vendor_of_error(url, self._body.member) if vendor is vendors.UNKNOWN else vendor
 
     def _find_codes(self) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -125,6 +125,16 @@ class Family:
     fields: dict[str, Header] = field(default_factory=dict)
 
 
+@dataclass(slots=True, eq=False)
+class Countdown:
+    """The headers of a response whose only budget is one plain counter."""
+
+    remaining: bytes
+    reset: bytes | None
+    #: All that describe the window, the reset among them, but for the two that count.
+    terms: tuple[bytes, ...]
+
+
 @dataclass(slots=True)
 class Layout:
     """Where to find what, in every response that has these header names."""
@@ -134,6 +144,11 @@ class Layout:
     ratios: list[bytes] = field(default_factory=list)
     waits: list[Header] = field(default_factory=list)
     may_be_challenge: bool = False
+    #: Some header states a window or a wait.
+    states_budget: bool = False
+    countdown: Countdown | None = None
+    #: The role that gives a success its ID.
+    id_role: str | None = None
 
 
 class _Role(NamedTuple):
@@ -201,8 +216,16 @@ _ROLES = _Roles()
 _MAX_SCANNED = 1000
 
 
-def layout_of(names: Iterable[bytes]) -> Layout:
+def layout_of(names: Collection[bytes]) -> Layout:
+    if len(names) <= MAX_HEADERS:
+        return _layout_of_few(tuple(names))
     return _layout(tuple(filter(_ROLES.__getitem__, islice(names, _MAX_SCANNED)))[:MAX_HEADERS])
+
+
+@lru_cache(maxsize=512)
+def _layout_of_few(names: tuple[bytes, ...]) -> Layout:
+    # A site sends the same names with each page. Many sites share those that mean something.
+    return _layout(tuple(filter(_ROLES.__getitem__, names)))
 
 
 @lru_cache(maxsize=512)
@@ -234,8 +257,22 @@ def _layout(names: tuple[bytes, ...]) -> Layout:
                 (budget.fields["cost"],) = family.fields.values()
             del families[stem, label]
     layout.families = sorted(families.values(), key=lambda family: family.name)
+    others = bool(layout.ratios or layout.waits or "used_weight" in layout.named)
+    layout.states_budget = others or bool(families)
+    if len(families) == 1 and not others:
+        layout.countdown = _countdown(layout.families[0], layout.named.get("bucket"))
+    layout.id_role = next(filter(layout.named.get, ("request_id", "trace_id")), None)
     layout.may_be_challenge = any(role in layout.named for role in _CHALLENGE_ROLES)
     return layout
+
+
+def _countdown(family: Family, bucket: bytes | None) -> Countdown | None:
+    names = {role: header.name for role, header in family.fields.items()}
+    if "remaining" not in names or names.keys() & {"bare", "reset_after", "reset_date"}:
+        return None
+    remaining = names.pop("remaining")
+    names.pop("used", None)
+    return Countdown(remaining, names.get("reset"), (*names.values(), *filter(None, [bucket])))
 
 
 def _rank(name: bytes) -> tuple[bool, int, bytes]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from scrapy_resilience.diagnosis.header_names import layout_of
 from scrapy_resilience.diagnosis.values import MAX_ID_LENGTH, Clock, count, one_line
@@ -14,6 +14,8 @@ MAX_VALUES = 16
 
 # Any comma but the one after the weekday of an HTTP date.
 _SEPARATOR = re.compile(r"(?<![A-Za-z]{3}),|,(?! ?\d\d?[ -][A-Za-z]{3})")
+# Past Headers.__getitem__, which normalises the name again and drops all lines but one.
+_lines: Callable[[dict[bytes, list[bytes]], bytes], list[bytes]] = dict.__getitem__
 
 
 def split(text: str) -> list[str]:
@@ -34,15 +36,22 @@ class ResponseHeaders:
 
     def text(self, name: bytes) -> str:
         """All the header's lines, joined by commas."""
-        # Past Headers.__getitem__, which normalises the name again and drops all lines but one.
-        lines = dict.__getitem__(self._raw, name)
+        lines = _lines(self._raw, name)
         joined = lines[0] if len(lines) == 1 else b",".join(lines[:MAX_VALUES])
         return joined[:MAX_VALUE_LENGTH].decode("latin-1")
+
+    def values(self, first: bytes, others: tuple[bytes, ...]) -> tuple[bytes, bytes]:
+        """The lines of one header, and those of the others, each joined by line breaks."""
+        raw = self._raw
+        lines: list[bytes] = []
+        for name in others:
+            lines += _lines(raw, name) or (b"",)
+        return b"\n".join(_lines(raw, first)), b"\n".join(lines)
 
     def get(self, role: str) -> str | None:
         """The first line of the header that plays this role."""
         name = self.layout.named.get(role)
-        lines = dict.__getitem__(self._raw, name) if name else None
+        lines = _lines(self._raw, name) if name else None
         return lines[0][:MAX_VALUE_LENGTH].decode("latin-1") if lines else None
 
     def has(self, name: bytes) -> bool:
@@ -52,9 +61,11 @@ class ResponseHeaders:
         text = self.get(role)
         return one_line(text, MAX_ID_LENGTH) if text else None
 
+    def clock(self, now: float | None) -> Clock:
+        return Clock(now, self.get("date"))
+
     def has_age(self) -> bool:
-        name = self.layout.named.get("age")
-        return name is not None and any(map(count, split(self.text(name))))
+        return any(map(count, split(self.text(self.layout.named["age"]))))
 
     def retry_after(self, clock: Clock) -> float | None:
         """The longest wait stated. ``retry-after-ms`` is the same wait, stated more exactly."""

@@ -41,19 +41,20 @@ def has_credential(request: Request, submission: Submission) -> bool:
 
 
 def has_password(submission: Submission) -> bool:
-    return any(
-        each.value and DEFAULT_NAMES.level(each.name) is Level.SURE
-        for each in submission.parameters
-    )
+    return any(each.value and _level(each.name) is Level.SURE for each in submission.parameters)
 
 
 def _is_credential(name: str, value: str) -> bool:
     if not value or _ANYONES.search(name):
         return False
-    level = DEFAULT_NAMES.level(name)
+    level = _level(name)
     if level is Level.SURE:
         return not is_plain(name, value)
     return level is Level.MAYBE and looks_secret(name, value)
+
+
+def _level(name: str) -> Level:
+    return DEFAULT_NAMES.level(name[-100:])  # It remembers the names that it is given.
 
 
 def _header(request: Request, name: bytes) -> str:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, TypeVar
+
+_R = TypeVar("_R", bound="_Record")
 
 
 class Kind(str, Enum):
@@ -21,8 +23,24 @@ class Kind(str, Enum):
         return self.value
 
 
-@dataclass(frozen=True, slots=True)
-class RateLimit:
+class _Record:
+    """The base of a frozen dataclass whose unset fields fall back on the class's defaults."""
+
+    @classmethod
+    def of(cls: type[_R], values: dict[str, Any]) -> _R:
+        """Build one on ``values``, several times faster than a frozen ``__init__`` does."""
+        record = object.__new__(cls)
+        object.__setattr__(record, "__dict__", values)
+        return record
+
+    def __setstate__(self, state: dict[str, Any] | list[Any]) -> None:
+        # A JOBDIR may hold one that was pickled as the list of its first fields.
+        names = type(self).__annotations__
+        vars(self).update(state if isinstance(state, dict) else zip(names, state, strict=False))
+
+
+@dataclass(frozen=True)
+class RateLimit(_Record):
     """One window of a server's budget."""
 
     limit: float | None = None
@@ -43,8 +61,8 @@ class RateLimit:
     refill_rate: float | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Diagnosis:
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis(_Record):
     kind: Kind
     #: None for a download exception.
     status: int | None = None
@@ -53,7 +71,7 @@ class Diagnosis:
     detail: str | None = None
     request_id: str | None = None
     retry_after: float | None = None
-    #: The binding one of ``windows``.
+    #: The binding one of ``windows``. On a success, of those whose size the server states.
     rate_limit: RateLimit | None = None
     windows: tuple[RateLimit, ...] = ()
     #: The server's name for this route's budget, such as GitHub's ``search``.

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import logging
-import time
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from scrapy.http import Response
 
 from scrapy_resilience.diagnosis import challenges, successes, trailers, unfinished, vendors
 from scrapy_resilience.diagnosis.bodies import ErrorBody
-from scrapy_resilience.diagnosis.documents import MAX_BODY_BYTES, body_of, decode
+from scrapy_resilience.diagnosis.countdown import read_countdown
+from scrapy_resilience.diagnosis.documents import MARKUP, MAX_BODY_BYTES, body_of, decode
 from scrapy_resilience.diagnosis.failures import Failure
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
 from scrapy_resilience.diagnosis.model import (
@@ -20,11 +21,13 @@ from scrapy_resilience.diagnosis.model import (
     Diagnosis,
     Kind,
 )
-from scrapy_resilience.diagnosis.values import Clock, host_of
+from scrapy_resilience.diagnosis.values import Clock
 from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, kind_of_status, plain, vendor_at
 from scrapy_resilience.diagnosis.windows import WindowReader, binding
 
 logger = logging.getLogger(__name__)
+
+_OK = Kind.OK  # Looking a member up on an Enum is slow before Python 3.12.
 
 
 def diagnose(response: Response, now: float | None = None) -> Diagnosis:
@@ -47,58 +50,55 @@ def _by_status(status: int) -> Diagnosis:
 
 
 def _diagnose(response: Response, now: float | None) -> Diagnosis:
-    headers, body = ResponseHeaders(response.headers), body_of(response)
-    if challenger := _challenger(response, body, headers):
+    headers, body, status = ResponseHeaders(response.headers), body_of(response), response.status
+    layout = headers.layout
+    if layout.may_be_challenge and (
+        challenger := challenges.challenge_in_headers(headers, status, body)
+    ):
         diagnosis = _failure(response, headers, now, vendors.BLOCKED, challenger)
-    elif response.status >= 400:
-        diagnosis = _failure(response, headers, now)
     else:
-        diagnosis = _below_400(response, body, headers, now)
-    if "cached" in response.flags or headers.has_age():
+        diagnosis = _by_body(response, body, headers, now)
+    if "cached" in response.flags or ("age" in layout.named and headers.has_age()):
         wait = None if diagnosis.kind is Kind.OK else diagnosis.retry_after
         return replace(diagnosis, cached=True, windows=(), rate_limit=None, retry_after=wait)
     return diagnosis
 
 
-def _challenger(response: Response, body: bytes, headers: ResponseHeaders) -> str | None:
-    status = response.status
-    if headers.layout.may_be_challenge and (
-        vendor := challenges.challenge_in_headers(headers, status, body)
-    ):
-        return vendor
-    if status < 300:
-        return challenges.challenge_in_page(body, headers, response.url)
-    if status < 400:
-        return challenges.challenge_at(headers.get("location"))
-    return challenges.challenge_in_error(body, headers, status)
-
-
-def _below_400(
+def _by_body(
     response: Response, body: bytes, headers: ResponseHeaders, now: float | None
 ) -> Diagnosis:
-    if response.status == 202 and unfinished.is_pending(response, headers):
-        return _unfinished(response, headers, now, "empty_202", "The result is not ready")
-    if response.status < 300 and unfinished.is_cut_json(response, body, headers):
-        return _unfinished(response, headers, now, "truncated_json", "The body was cut short")
-    vendor = vendor_at(host_of(response.url))
-    envelope = successes.error_envelope(response, body, headers, vendor)
-    meaning = None
-    if "mediawiki_error" in headers.layout.named:
-        meaning = vendors.MEDIAWIKI.codes.get(plain(headers.get("mediawiki_error") or ""))
-    elif envelope:
-        meaning = successes.meaning_of_envelope(envelope, headers, vendor, response.url)
-    if meaning:
+    """Every healthy response passes here, so each kind of body gets only the looks it needs."""
+    status, url = response.status, response.url
+    is_markup = MARKUP.match(body) is not None
+    if status >= 400:
+        challenger = challenges.challenge_in_error(body, headers, status)
+    elif status >= 300:
+        challenger = challenges.challenge_at(headers.get("location"))
+    else:
+        challenger = challenges.challenge_in_page(body, headers, url) if is_markup else None
+    if challenger or status >= 400:
+        return _failure(response, headers, now, vendors.BLOCKED if challenger else None, challenger)
+    if "mediawiki_error" in headers.layout.named and (
+        meaning := vendors.MEDIAWIKI.codes.get(plain(headers.get("mediawiki_error") or ""))
+    ):
         return _failure(response, headers, now, meaning)
-    diagnosis = _success(response.status, body, headers, now, vendor)
+    if is_markup:
+        return _success(status, headers, now, url)
+    if status == 202 and unfinished.is_pending(response, headers):
+        return _unfinished(response, headers, now, "empty_202", "The result is not ready")
+    if status < 300 and unfinished.is_cut_json(response, body, headers):
+        return _unfinished(response, headers, now, "truncated_json", "The body was cut short")
+    vendor = vendor_at(url)
+    envelope = successes.error_envelope(response, body, headers, vendor)
+    if envelope and (meaning := successes.meaning_of_envelope(envelope, headers, vendor, url)):
+        return _failure(response, headers, now, meaning)
+    trailer = body if trailers.may_have_budget(body) else None
+    diagnosis = _success(status, headers, now, url, vendor, trailer)
     if envelope is None:
         return diagnosis
     # Still a success, but the user's rules may know better.
     code, detail = next(iter(envelope.codes()), None), next(iter(envelope.messages()), None)
     return replace(diagnosis, code=code, detail=detail)
-
-
-def _clock(headers: ResponseHeaders, now: float | None) -> Clock:
-    return Clock(time.time() if now is None else now, headers.get("date"))
 
 
 def _failure(
@@ -111,7 +111,7 @@ def _failure(
     raw, content_type = body_of(response), headers.get("content_type")
     text = decode(raw, content_type) if len(raw) <= MAX_BODY_BYTES else ""
     body = ErrorBody(text, content_type, response.status)
-    return Failure(response, headers, body, _clock(headers, now)).diagnose(meaning, challenger)
+    return Failure(response, headers, body, headers.clock(now)).diagnose(meaning, challenger)
 
 
 def _unfinished(
@@ -121,36 +121,44 @@ def _unfinished(
 
 
 def _success(
-    status: int, body: bytes, headers: ResponseHeaders, now: float | None, vendor: Vendor
+    status: int,
+    headers: ResponseHeaders,
+    now: float | None,
+    url: str,
+    vendor: Vendor | None = None,
+    trailer: bytes | None = None,
 ) -> Diagnosis:
+    """``trailer`` is the body, if it may end in a budget."""
     layout = headers.layout
-    request_id = headers.identifier("request_id") or headers.identifier("trace_id")
-    tail = body[-trailers.TRAILER_BYTES :]
-    has_trailer = trailers.may_have_budget(tail)
-    has_weight = "used_weight" in layout.named
-    if not (layout.families or layout.ratios or layout.waits or has_trailer or has_weight):
-        if request_id is None:
-            return _by_status(status)
-        return Diagnosis(kind=Kind.OK, status=status, request_id=request_id)
-    clock = _clock(headers, now)
+    if not (layout.states_budget or layout.id_role or trailer):
+        return _by_status(status)
+    found: dict[str, Any] = {"kind": _OK, "status": status}
+    if layout.id_role:
+        found["request_id"] = headers.identifier(layout.id_role) or headers.identifier("trace_id")
+    if layout.states_budget or trailer:
+        vendor = vendor or vendor_at(url)
+        countdown = None if trailer else layout.countdown
+        if countdown and (window := read_countdown(countdown, headers, now, vendor)):
+            found["rate_limit"], found["windows"] = window, (window,)
+        else:
+            found |= _budget(headers, headers.clock(now), vendor, trailer)
+        if "bucket" in layout.named:
+            found["bucket"] = headers.identifier("bucket")
+    return Diagnosis.of(found)
+
+
+def _budget(
+    headers: ResponseHeaders, clock: Clock, vendor: Vendor, trailer: bytes | None
+) -> dict[str, Any]:
     reader = WindowReader(headers, clock, vendor, refused=False)
-    windows = reader.read()
-    wait = headers.retry_after(clock) if layout.waits else None
-    if has_trailer:
+    windows, wait = reader.read(), headers.retry_after(clock)
+    if trailer:
         is_stack_exchange = vendor is vendors.STACK_EXCHANGE
-        budget, backoff = trailers.trailing_budget(tail, is_stack_exchange=is_stack_exchange)
+        budget, backoff = trailers.trailing_budget(trailer, is_stack_exchange=is_stack_exchange)
         windows += [budget] if budget else []
         wait = wait if backoff is None else backoff
     rate_limit = binding(windows)
     # Its size is only assumed, so it paces the crawl but is not reported as the server's limit.
-    if has_weight and (weight := reader.used_weight()):
+    if weight := reader.used_weight():
         windows.append(weight)
-    return Diagnosis(
-        kind=Kind.OK,
-        status=status,
-        request_id=request_id,
-        retry_after=wait,
-        rate_limit=rate_limit,
-        windows=tuple(windows),
-        bucket=headers.identifier("bucket"),
-    )
+    return {"retry_after": wait, "rate_limit": rate_limit, "windows": tuple(windows)}

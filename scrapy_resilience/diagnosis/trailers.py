@@ -15,15 +15,18 @@ TRAILER_BYTES = 512
 _FIRST_MEMBER = re.compile(rb'"(?:extensions|has_more|backoff|quota_max|quota_remaining)"')
 
 
-def may_have_budget(tail: bytes) -> bool:
-    return b'"quota_remaining"' in tail or b'"throttleStatus"' in tail
+def may_have_budget(body: bytes) -> bool:
+    return (
+        body.find(b'"quota_remaining"', -TRAILER_BYTES) >= 0
+        or body.find(b'"throttleStatus"', -TRAILER_BYTES) >= 0
+    )
 
 
 def trailing_budget(
-    tail: bytes, *, is_stack_exchange: bool
+    body: bytes, *, is_stack_exchange: bool
 ) -> tuple[RateLimit | None, float | None]:
     """The window and the wait, from Shopify's ``extensions`` or Stack Exchange's quota."""
-    members = _last_members(tail)
+    members = _last_members(body[-TRAILER_BYTES:])
     if isinstance(extensions := members.get("extensions"), dict):
         return point_bucket(extensions.get("cost")), None
     limit, remaining = count(members.get("quota_max")), count(members.get("quota_remaining"))

@@ -27,7 +27,7 @@ def is_cut_json(response: Response, body: bytes, headers: ResponseHeaders) -> bo
     if "partial" in response.flags:
         # Scrapy flags every body that ended with its connection, whole or not.
         seems_whole = body.count(b"{") + body.count(b"[") == body.count(b"}") + body.count(b"]")
-    elif response.protocol and "content_length" not in headers.layout.named:
+    elif "content_length" not in headers.layout.named and response.protocol:
         # In chunks, or from a handler without the flag. Too common to read more than its end.
         seems_whole = body[-16:].rstrip().endswith((b"}", b"]"))
     else:

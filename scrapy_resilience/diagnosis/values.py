@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
@@ -120,7 +121,7 @@ def _timestamp(text: str) -> float | None:
         return None
 
 
-def _epoch(value: object) -> float | None:
+def epoch(value: object) -> float | None:
     """Epoch seconds of a date, or of an epoch in seconds, milli-, micro- or nanoseconds."""
     if not isinstance(value, (str, int, float)):
         return None
@@ -140,8 +141,8 @@ class Clock:
 
     __slots__ = ("_date", "_now")
 
-    def __init__(self, now: float, date: str | None = None) -> None:
-        self._now = now
+    def __init__(self, now: float | None, date: str | None = None) -> None:
+        self._now = time.time() if now is None else now
         self._date = date
 
     def server_time(self) -> float:
@@ -152,7 +153,7 @@ class Clock:
 
     def until(self, value: object, unit: float = 1.0) -> tuple[float | None, bool]:
         """Seconds until a time or a duration ends, and whether it was a whole clock second."""
-        moment = _epoch(value)
+        moment = epoch(value)
         if moment is None:
             return duration(value, unit), False
         seconds = moment - self.server_time()

@@ -133,7 +133,7 @@ GRAPHQL_MESSAGES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Vendor:
     #: Known by one of these domains, or by a problem type on one of them.
     domains: tuple[str, ...] = ()
@@ -317,8 +317,13 @@ _VENDORS = (
 POINT_BUCKETS = frozenset({"graphql"})
 
 
+def vendor_at(url: str) -> Vendor:
+    return _vendor_at(url[: url.find("/", 8) + 1] or url)
+
+
 @lru_cache(maxsize=1024)
-def vendor_at(host: str) -> Vendor:
+def _vendor_at(origin: str) -> Vendor:
+    host = host_of(origin)
     for vendor in _VENDORS:
         if any(in_domain(host, domain) for domain in vendor.domains):
             return vendor
@@ -327,7 +332,7 @@ def vendor_at(host: str) -> Vendor:
 
 def vendor_of_error(url: str, member: Callable[[str], object]) -> Vendor:
     """The vendor by its domain, or else by its path or by a member of the error."""
-    if (known := vendor_at(host_of(url))).domains:
+    if (known := vendor_at(url)).domains:
         return known
     for vendor in _VENDORS:
         if (vendor.path and vendor.path in url) or (vendor.signature and member(vendor.signature)):

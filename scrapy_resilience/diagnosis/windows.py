@@ -135,7 +135,7 @@ class WindowReader:
             counts_requests = counts_requests and policy.counts_requests
             if policy.limits_concurrency:
                 return RateLimit()
-            if len(policies) > 1 or policy.name:
+            if len(set(policies)) > 1 or policy.name:
                 # The fields follow whichever policy is nearest to its limit.
                 name = _policy_name(policy, family)
         length = length or self._vendor.window

@@ -1,6 +1,8 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from tests.diagnosis.build import NOW, counters, http_date, read
+from tests.diagnosis.build import NOW, URL, counters, http_date, read
 
 
 def lines(text):
@@ -266,3 +268,29 @@ def test_a_cache_teaches_nothing(headers, flags):
 def test_age_zero_is_fresh():
     found = read(200, {"Age": 0, **counters(10, 5)})
     assert (found.cached, found.rate_limit.remaining) == (False, 5)
+
+
+TERMS = {
+    "Limit": ["60", "0", "-1", "5,000", "60;w=60", "1, 100", "20/min", ""],
+    "Used": ["3", "3, 4"],
+    "Reset": ["30", "30000", "6m0s", NOW + 30, (NOW + 30) * 1000 + 5, NOW - 5, http_date(9), "x"],
+    "Policy": ["60;w=60", "60;w=1, 900;w=3600"],
+    "Resource": ["core", "graphql"],
+    "Interval": ["60"],
+    "Cost": ["1", "5"],
+}
+
+
+@settings(max_examples=200, derandomize=True)
+@given(
+    st.lists(st.sampled_from([(n, v) for n in TERMS for v in TERMS[n]]), max_size=4),
+    st.lists(st.sampled_from(["0", "7", "7.5", "-1", "7, 8", "9" * 15]), min_size=2, max_size=2),
+    st.sampled_from([URL, "https://api.unsplash.com/", "https://api.imagekit.io/"]),
+)
+def test_reused_terms_give_what_the_whole_reader_gives(terms, counts, url):
+    for elapsed, left in enumerate(counts):
+        headers = [(f"X-RateLimit-{name}", value) for name, value in [*terms, ("Remaining", left)]]
+        reused = read(200, headers, url=url, now=NOW + elapsed)
+        # A wait sends a response through the whole reader.
+        whole = read(200, [*headers, ("Retry-After", "never")], url=url, now=NOW + elapsed)
+        assert reused == whole
