@@ -1,112 +1,129 @@
-"""Run four workers against one of the arena's limiters, with and without a real Redis.
-
-    python benchmarks/arena/fleet.py [--only NAME,..] [--modes MODE,..] [--repeat N]
-
-Worker N fetches every fourth item. "smallest share" is the least that any worker got of the
-first half of the items; 25% is fair. With a worker killed, only the others' items are wanted.
-"""
+"""Run several workers of the add-on against one limiter, with and without a real Redis."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import json
-import socket
 import sys
-import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from report import Json, complete_lines, score
-from run import HERE, HOST, client_command, listening, process, serve, wait_for
+import clients
+import command_line
+from processes import HERE, HOST, free_port, listener, serve, stop_on_signals, wait_for
+from report import figure, key_rows, table
+from scores import Json, combine, complete_lines, score, server_log
 
-WORKERS = 4
 MODES = ("redis", "no-redis", "worker-killed", "redis-restarted")
 SCENARIOS = "express-legacy,express-draft8,flask-fixed,flask-moving"
+PATIENCE = 7
+# Every write and a last dump, uncompressed, for the search for keys.
+PERSISTENCE = ["--appendonly", "yes", "--save", "3600 1", "--rdbcompression", "no"]
 
 
-@contextlib.contextmanager
-def redis_server(port: int, work: Path) -> Iterator[None]:
-    argv = ["redis-server", "--bind", HOST, "--port", str(port), "--save", ""]
-    with process(argv, work / "redis", {}):
-        wait_for(lambda: listening(port), 10)
-        yield
-
-
-def worker_command(scenario: Json, base: str, folder: Path, number: int, url: str) -> list[str]:
+def redis_server(
+    scenario: Json, port: int, folder: Path
+) -> contextlib.AbstractContextManager[None]:
     folder.mkdir()
-    items = range(number, scenario["items"], WORKERS)
-    (folder / "urls.txt").write_text("\n".join(f"{base}/item/{n}" for n in items))
-    command = client_command("addon", sys.executable, scenario, folder)
-    return [*command, "-s", f"RESILIENCE_REDIS_URL={url}"]
+    argv = ["redis-server", "--bind", HOST, "--port", str(port)]
+    argv += PERSISTENCE if scenario.get("keys") else ["--save", ""]
+    return listener(argv, folder / "redis", {}, port)
 
 
-def play(scenario: Json, mode: str, work: Path) -> Json:
-    with socket.socket() as free:
-        free.bind((HOST, 0))
-        port = free.getsockname()[1]
+def play(args: argparse.Namespace, scenario: Json, mode: str, work: Path) -> str:
+    port = free_port()
     url = "" if mode == "no-redis" else f"redis://{HOST}:{port}"
+    limit = command_line.time_limit(args, scenario)
     with contextlib.ExitStack() as stack:
         redis = stack.enter_context(contextlib.ExitStack())
-        redis.enter_context(redis_server(port, work))
+        redis.enter_context(redis_server(scenario, port, work / "redis"))
         base = stack.enter_context(serve(HERE, scenario, work))
-        workers = []
-        for number in range(WORKERS):
+        workers = {}
+        for number in range(args.workers):
             folder = work / str(number)
-            command = worker_command(scenario, base, folder, number, url)
-            settings = {"SCRAPY_SETTINGS_MODULE": "arena_settings"}
-            workers.append(stack.enter_context(process(command, folder / "client", settings)))
-        wait_for(lambda: len(complete_lines(work / "server.out")) > scenario["items"] / 2.2, 60)
+            folder.mkdir()
+            command = clients.client_command("addon", args.python, scenario, folder)
+            command += ["-s", f"RESILIENCE_REDIS_URL={url}"]
+            wanted = clients.urls(scenario, base, range(number, scenario["items"], args.workers))
+            workers[folder] = stack.enter_context(clients.start(command, scenario, wanted, folder))
+
+        def midway() -> bool:
+            ended = all(worker.poll() is not None for worker in workers.values())
+            return ended or len(complete_lines(work / "server.out")) > scenario["items"] / 2.2
+
+        deadline = time.monotonic() + limit
+        wait_for(midway, limit)
         if mode == "worker-killed":
-            workers[0].kill()
+            workers.pop(work / "0").kill()
         elif mode == "redis-restarted":
             redis.close()
             time.sleep(3)
-            redis.enter_context(redis_server(port, work))
-        wait_for(lambda: all(worker.poll() is not None for worker in workers), 120)
-    return judge(scenario, work, survivors=range(mode == "worker-killed", WORKERS))
+            redis.enter_context(redis_server(scenario, port, work / "redis-again"))
+        return clients.outcome(workers, deadline - time.monotonic())
 
 
-def judge(scenario: Json, work: Path, survivors: range) -> Json:
+def judge(scenario: Json, workers: int, mode: str, work: Path) -> Json:
+    survivors = range(mode == "worker-killed", workers)
     lines = [line for n in survivors for line in complete_lines(work / str(n) / "feed.jsonl")]
     (work / "feed.jsonl").write_text("".join(f"{line}\n" for line in lines))
-    log = [line.split() for line in complete_lines(work / "server.out")]
-    passed = [int(path.rpartition("/")[2]) % WORKERS for _, status, path in log if status == "200"]
-    first_half = Counter(passed[: len(passed) // 2])
-    scored = score(scenario, work)
+    passed = [line.path for line in server_log(work) if line.status == 200]
+    shares = Counter(int(path.rpartition("/")[2]) % workers for path in passed[: len(passed) // 2])
     return {
-        **scored,
-        "lost": sum(n % WORKERS in survivors for n in range(scenario["items"])) - scored["got"],
-        "smallest": min(first_half[n] for n in survivors) / first_half.total(),
+        **score(scenario, work, (n for n in range(scenario["items"]) if n % workers in survivors)),
+        "smallest": min(shares[n] for n in survivors) / max(1, shares.total()),
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default=SCENARIOS, metavar="NAME,..")
-    parser.add_argument("--modes", default=",".join(MODES), metavar="MODE,..")
-    parser.add_argument("--repeat", type=int, default=1, metavar="N")
+def measure(args: argparse.Namespace, scenario: Json, mode: str) -> Json:
+    steps = partial(play, args, scenario, mode), partial(judge, scenario, args.workers, mode)
+    runs = [
+        command_line.in_fresh_folder(scenario, f"{mode}-{repeat}", args.keep, *steps)
+        for repeat in range(1, args.repeat + 1)
+    ]
+    return combine(scenario, f"addon, {mode}", runs)
+
+
+def fleet_row(result: Json) -> Json:
+    return {
+        "scenario": result["scenario"],
+        "client": result["client"],
+        "lost": result["lost"],
+        "dups": result["duplicates"],
+        "refused": f"{result['refused_share']:.1%}",
+        "speed": figure(result["speed"]),
+        "smallest share": f"{median(run['smallest'] for run in result['runs']):.0%}",
+        "status": result["status"],
+    }
+
+
+def arguments() -> argparse.Namespace:
+    parser = command_line.common_parser(__doc__)
+    parser.add_argument("--modes", metavar="MODE,..", help=", ".join(MODES))
+    parser.add_argument("--keys", action="store_true", help="two workers on the key scenarios")
     args = parser.parse_args()
-    scenarios = {s["name"]: s for s in json.loads((HERE / "scenarios.json").read_text())}
-    row = "{:<16}{:<17}{:>5}{:>6}{:>9}{:>12}{:>16}".format
-    print(row("scenario", "mode", "lost", "dups", "refused", "efficiency", "smallest share"))
-    for name in args.only.split(","):
-        for mode in args.modes.split(","):
-            runs = []
-            for _ in range(args.repeat):
-                with tempfile.TemporaryDirectory(prefix="fleet-") as folder:
-                    runs.append(play(scenarios[name], mode, Path(folder)))
-            worst = [max(run[key] for run in runs) for key in ("lost", "duplicates")]
-            refused, efficiency, smallest = (
-                median(run[key] or 0 for run in runs)
-                for key in ("refused_share", "efficiency", "smallest")
-            )
-            shown = f"{efficiency:.2f}" if efficiency else "-"
-            print(row(name, mode, *worst, f"{refused:.1%}", shown, f"{smallest:.0%}"), flush=True)
+    known = command_line.load_scenarios(parser, HERE)
+    only, modes, args.workers, args.patience = SCENARIOS, "all", 4, PATIENCE
+    if args.keys:
+        only = ",".join(name for name, scenario in known.items() if scenario.get("keys"))
+        modes, args.workers = "redis", 2
+    names = command_line.choose(parser, "scenario", args.only or only, known)
+    args.scenarios = [known[name] for name in names]
+    args.modes = command_line.choose(parser, "mode", args.modes or modes, MODES)
+    args.python = command_line.find_python(parser, args.python, needs_addon=True)
+    return args
+
+
+def main() -> int:
+    args = arguments()
+    stop_on_signals()
+    results = [measure(args, scenario, mode) for scenario in args.scenarios for mode in args.modes]
+    parts = [fleet_row(result) for result in results], key_rows(results)
+    tables = "\n\n".join(table(rows) for rows in parts if rows)
+    return command_line.conclude(results, tables, args.json)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,64 +1,20 @@
-"""Score a run from the server's log and the feed, and lay the scores out as tables."""
+"""Lay the scores out as tables."""
 
 from __future__ import annotations
 
-import json
-from pathlib import Path
-from statistics import median
-from typing import Any
+from statistics import mean
 
-Json = dict[str, Any]
+from scores import Json, faults
 
 
-def complete_lines(path: Path) -> list[str]:
-    return path.read_text().split("\n")[:-1] if path.exists() else []
-
-
-def score(scenario: Json, work: Path) -> Json:
-    log = [line.split() for line in complete_lines(work / "server.out")]
-    times = [float(entry[0]) for entry in log]
-    refused = sum(entry[1] in ("429", "503") for entry in log)
-    numbers = [json.loads(line)["n"] for line in complete_lines(work / "feed.jsonl")]
-    got = len(set(numbers) & set(range(scenario["items"])))
-    seconds = max(times) - min(times) if times else 0.0
-    ideal = scenario["ideal_seconds"]
-    if times and (window := scenario.get("clock_window_seconds")):
-        ideal += window - min(times) % window
-    return {
-        "got": got,
-        "duplicates": len(numbers) - len(set(numbers)),
-        "requests": len(log),
-        "refused": refused,
-        "refused_share": round(refused / len(log), 4) if log else 0.0,
-        "seconds": round(seconds, 2),
-        "ideal_seconds": round(ideal, 2),
-        "efficiency": round(ideal / seconds, 3) if got == scenario["items"] and seconds else None,
-    }
-
-
-def combine(scenario: Json, client: str, runs: list[Json]) -> Json:
-    """Take the median of the runs, but the worst for items: a median would hide a rare loss."""
-    efficiencies = [run["efficiency"] for run in runs]
-    measures = ("requests", "refused", "refused_share", "seconds", "ideal_seconds")
-    return {
-        "scenario": scenario["name"],
-        "counters": scenario.get("counters", False),
-        "client": client,
-        "status": next((run["status"] for run in runs if run["status"] != "ok"), "ok"),
-        "wanted": scenario["items"],
-        "got": min(run["got"] for run in runs),
-        "duplicates": max(run["duplicates"] for run in runs),
-        **{key: median(run[key] for run in runs) for key in measures},
-        "efficiency": None if None in efficiencies else median(efficiencies),
-        "runs": runs,
-    }
+def figure(value: float | None) -> str:
+    return f"{value:.2f}" if value else "-"
 
 
 def scenario_row(result: Json) -> Json:
     return {
         "scenario": result["scenario"],
         "client": result["client"],
-        "counters": "yes" if result["counters"] else "no",
         "wanted": result["wanted"],
         "got": result["got"],
         "dups": result["duplicates"],
@@ -66,7 +22,7 @@ def scenario_row(result: Json) -> Json:
         "share": f"{result['refused_share']:.1%}",
         "seconds": f"{result['seconds']:.1f}",
         "ideal": f"{result['ideal_seconds']:.1f}",
-        "efficiency": f"{result['efficiency']:.2f}" if result["efficiency"] else "-",
+        "speed": figure(result["speed"]),
         "status": result["status"],
     }
 
@@ -75,16 +31,50 @@ def summary_row(results: list[Json]) -> Json:
     def total(key: str) -> float:
         return sum(result[key] for result in results)
 
-    efficiencies = [result["efficiency"] for result in results if result["efficiency"]]
     return {
-        "counters": "yes" if results[0]["counters"] else "no",
+        "sites": "state limits" if results[0]["counters"] else "state none",
         "client": results[0]["client"],
-        "complete": f"{len(efficiencies)}/{len(results)}",
+        "complete": f"{sum(not result['lost'] for result in results)}/{len(results)}",
+        "timeouts": sum(result["status"] == "timeout" for result in results),
         "items": f"{total('got') / total('wanted'):.1%}",
         "refused": f"{total('refused') / max(1, total('requests')):.1%}",
-        "median efficiency": f"{median(efficiencies):.2f}" if efficiencies else "-",
-        "lowest": f"{min(efficiencies):.2f}" if efficiencies else "-",
+        "mean speed": f"{mean(result['mean_speed'] for result in results):.2f}",
+        "at best": f"{mean(result['best_case_speed'] for result in results):.2f}",
+        "lowest": f"{min(result['mean_speed'] for result in results):.2f}",
     }
+
+
+def summary_rows(results: list[Json]) -> list[Json]:
+    groups: dict[tuple[bool, str], list[Json]] = {}
+    for result in sorted(results, key=lambda result: not result["counters"]):
+        if not result["keys"]:
+            groups.setdefault((result["counters"], result["client"]), []).append(result)
+    return [summary_row(group) for group in groups.values()]
+
+
+def throughput(result: Json) -> float | None:
+    return result["got"] / result["seconds"] if result["speed"] else None
+
+
+def key_rows(results: list[Json]) -> list[Json]:
+    one_key = {result["client"]: throughput(result) for result in results if result["keys"] == 1}
+
+    def row(result: Json) -> Json:
+        rate, base = throughput(result), one_key.get(result["client"])
+        return {
+            "scenario": result["scenario"],
+            "client": result["client"],
+            "items/s": figure(rate),
+            "over one key": figure(rate and base and rate / base),
+            "refused": f"{result['refused_share']:.2%}",
+            "401s": f"{result['unauthorized']:g}",
+            "lost": result["lost"],
+            "dups": result["duplicates"],
+            "files with a key": len(result["leaks"]),
+            "status": result["status"],
+        }
+
+    return [row(result) for result in results if result["keys"]]
 
 
 def table(rows: list[Json]) -> str:
@@ -96,8 +86,15 @@ def table(rows: list[Json]) -> str:
 
 
 def tables(results: list[Json]) -> str:
-    groups: dict[tuple[bool, str], list[Json]] = {}
-    for result in results:
-        groups.setdefault((result["counters"], result["client"]), []).append(result)
-    details = table([scenario_row(result) for result in results])
-    return details + "\n\n" + table([summary_row(group) for group in groups.values()])
+    parts = [scenario_row(result) for result in results], key_rows(results), summary_rows(results)
+    return "\n\n".join(table(rows) for rows in parts if rows)
+
+
+def failures(results: list[Json]) -> list[str]:
+    """List what fails a benchmark: a fault of the add-on, or a server that did not start."""
+    return [
+        f"FAILED {result['scenario']}, {result['client']}: {'; '.join(faults(result))}"
+        for result in results
+        if (result["client"].startswith("addon") and faults(result))
+        or any(run["status"] == "no-server" for run in result["runs"])
+    ]
