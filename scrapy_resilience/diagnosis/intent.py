@@ -66,7 +66,7 @@ def intent_of(submission: Submission) -> Intent:
     telling = [name for name in path if _reads(name) or _may_write(name)][-1:]
     if any(map(_reads, telling + operations)):
         return Intent.READ
-    if any(map(_changes, submission.parameters)):
+    if any(map(_changes, submission.parameters)) or _is_authored(fields):
         return Intent.WRITE
     subjects = list(filter(_may_write, telling + operations))
     # Page 2 of "/reviews" is a list, but page 2 of "/survey" is a form.
@@ -191,10 +191,15 @@ def _changes(parameter: Parameter) -> bool:
         return depth == 0  # An object. With a plain value, "order" is how to sort.
     return value not in _UNSET and bool(
         _acts(tuple(word for word in _words(name)[:1] if word not in vocabulary.NEUTRAL_BUTTONS))
-        or key in vocabulary.GOODS
+        or (key in vocabulary.CONTRIBUTIONS and value != "True")
+        or (key in ("type", "event") and _acts(_words(value)[:1]))
         or (vocabulary.SINGLE_USE.fullmatch(key) and key not in ("code", "refresh"))
         or _EMAIL_ADDRESS.fullmatch(value)
     )
+
+
+def _is_authored(fields: dict[str, str]) -> bool:
+    return any(map(fields.get, vocabulary.HEADINGS)) and any(map(fields.get, vocabulary.TEXTS))
 
 
 def _is_search(path: str) -> bool:

@@ -17,7 +17,7 @@ ACTIONS = _words(
     subscribe unsubscribe optin optout signup register enroll enrol invite join vote upvote downvote
     unlike unfollow cancel confirm approve reject activate deactivate enable disable revoke redeem
     purchase donate refund withdraw logout logoff signout reindex reboot restart toggle increment
-    forgot append assign
+    forgot append assign write deploy notify shorten
     ajouter supprimer envoyer enregistrer modifier commander reserver inscription desinscription
     deconnexion voter agregar anadir eliminar borrar enviar guardar crear comprar reservar votar
     suscribir suscribirse registrar adicionar excluir remover salvar criar cadastrar inscrever
@@ -36,7 +36,7 @@ LESSER_ACTIONS = _words(
     """
     like dislike follow rate buy pay bid charge transfer reserve checkout checkin claim accept
     decline verify reply flag block ban mark move clear change trigger favorite favourite bookmark
-    rsvp
+    rsvp sign share hold kick
     """
 )
 #: Things that a POST makes or changes, unless it shows that it looks them up.
@@ -50,7 +50,7 @@ SUBJECTS = _words(
     subscriptions subscriber subscribers registration apply application submission submissions
     formresponse password account accounts user users profile settings config preferences alert
     alerts filters favorites favourites bookmarks jobs tasks hook hooks webhook webhooks
-    doc bulk log track
+    doc bulk log track bag guestbook petition callback abuse paste notes todos answers
     panier commande commentaire carrito pedido pedidos contacto comentario reserva pago carrinho
     contato pagamento warenkorb bestellung kontakt kommentar buchung carrello ordine contatti
     winkelwagen bestelling koszyk zamowienie sepet siparis
@@ -76,7 +76,7 @@ SEARCHES = _words("search msearch")
 NOT_SEARCHES = _words("alert alerts clear config history index log new settings track")
 LOGINS = _words("login signin logon authenticate")
 GUESTS = _words("guest anonymous")
-SESSIONS = _words("token session auth activate") | LOGINS
+SESSIONS = _words("token session auth authentication activate") | LOGINS
 #: What a form's only button says, whatever the form does.
 NEUTRAL_BUTTONS = _words("submit apply send enviar envoyer senden absenden invia")
 #: Words that are often written as two, as in ``sign-up`` and ``LogOut``.
@@ -102,8 +102,17 @@ MESSAGE = re.compile(
     r"(?:message|msg|comments?|feedback|enquiry|inquiry|review|nachricht|kommentar|mensaje"
     r"|mensagem|comentario|commentaire|messaggio|bericht|wiadomosc)(?:text|body)?"
 )
-#: What an order, a payment or a card has.
-GOODS = _words("qty quantity amount cartitem lineitems cardnumber cvv cvc iban menge cantidad")
+#: What is handed in: an order, a payment, a way to reach somebody, or something they wrote.
+CONTRIBUTIONS = _words(
+    """
+    qty quantity amount cardnumber cvv cvc iban menge cantidad
+    phone phonenumber telephone tel telefon telefono telefone
+    reason answer note description
+    """
+)
+#: Either of these alone may be a term to search for, but a heading comes with what it heads.
+HEADINGS = _words("title subject")
+TEXTS = _words("body content text")
 #: Fields that page through results, if their value is a number.
 PAGE_NUMBER = re.compile(
     r"(?:current|start)?page(?:d|no|nr|num|number|index|size)?|pagina|seite|offset|skip"
