@@ -22,7 +22,10 @@ COMPONENTS: dict[str, dict[str, int | None]] = {
         "scrapy_resilience.RateLimitMiddleware": 950,
         "scrapy_resilience.proxies.ProxyMiddleware": 960,
     },
-    "SPIDER_MIDDLEWARES": {"scrapy_resilience.RequestIdMiddleware": 950},
+    "SPIDER_MIDDLEWARES": {
+        "scrapy_resilience.recurring.RecurringJob": 1,
+        "scrapy_resilience.RequestIdMiddleware": 950,
+    },
     "EXTENSIONS": {
         "scrapy_resilience.CircuitBreaker": 0,
         "scrapy_resilience.Journal": 0,

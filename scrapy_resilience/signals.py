@@ -7,7 +7,7 @@ from enum import Enum
 
 
 class Outcome(str, Enum):
-    """How a request ended without reaching its callback."""
+    """How a request ended without giving its items."""
 
     #: The server answered with an error, or the download failed.
     FAILED = "failed"
@@ -19,6 +19,8 @@ class Outcome(str, Enum):
     UNKNOWN = "unknown"
     #: It was held back for good, or the crawl was stopped, before its first attempt.
     UNSENT = "unsent"
+    #: It was answered, but its callback or a pipeline raised, or the spider gave up retrying it.
+    UNSCRAPED = "unscraped"
 
     def __str__(self) -> str:
         return self.value

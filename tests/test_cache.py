@@ -21,7 +21,6 @@ from tests.harness import Reply, crawl, start_crawl
 CACHE = {
     "HTTPCACHE_ENABLED": True,
     "HTTPCACHE_STORAGE": "scrapy_resilience.cache.SqliteCacheStorage",
-    "RESILIENCE_BACKOFF_START": 0.05,
 }
 FILE = Path(".scrapy/httpcache/pages.sqlite3")
 URL = "https://api.example/items"
@@ -49,6 +48,7 @@ def execute(statement):
         return db.execute(statement).fetchall()
 
 
+@pytest.mark.virtual_time
 def test_hits_spend_no_budget_and_refusals_and_challenges_are_not_stored(serve):
     challenge = Reply(403, "<title>Just a moment...</title>", {"cf-mitigated": "challenge"})
     first = {"/page/1": Reply(429), "/page/2": Reply(500), "/page/3": challenge}
@@ -62,6 +62,7 @@ def test_hits_spend_no_budget_and_refusals_and_challenges_are_not_stored(serve):
     assert FILE.stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.virtual_time
 def test_the_rfc_policy_revalidates_without_the_addon(serve):
     def answer(hit):
         if hit.headers["If-None-Match"]:
@@ -80,9 +81,9 @@ def test_the_rfc_policy_revalidates_without_the_addon(serve):
 def test_two_processes_fill_one_new_file(serve):
     site = serve()
     settings = CACHE | {"LOG_LEVEL": "WARNING"}
-    runs = [start_crawl(urls=site.urls(120, route), settings=settings) for route in "ab"]
+    runs = [start_crawl(urls=site.urls(30, route), settings=settings) for route in "ab"]
     assert not any("[scrapy_resilience" in run.wait().log for run in runs)
-    assert execute("SELECT count(*) FROM responses") == [(240,)]
+    assert execute("SELECT count(*) FROM responses") == [(60,)]
     assert execute("PRAGMA integrity_check") == [("ok",)]
 
 

@@ -8,7 +8,7 @@ import threading
 import time
 from pathlib import Path
 
-from scrapy_resilience.cache.entries import Entry
+from scrapy_resilience.cache.entries import CacheEntry
 from scrapy_resilience.sqlite import Schema, is_busy
 
 TABLE = """
@@ -17,7 +17,7 @@ CREATE TABLE responses (
     compressed INTEGER NOT NULL, holes TEXT, body BLOB NOT NULL
 )
 """
-COLUMNS = ", ".join(Entry._fields)
+COLUMNS = ", ".join(CacheEntry._fields)
 #: Seconds to wait for another process's write: in a crawl, and at its start and end.
 BRIEFLY, PATIENTLY = 0.005, 10.0
 #: After finding the file locked, entries collect in memory for this long.
@@ -40,20 +40,20 @@ class Database:
         self._db = CACHE.open_for_writing(path, busy_seconds=BRIEFLY, patience=PATIENTLY)
         self._db.execute(f"PRAGMA wal_autocheckpoint = {LONGEST_LOG}")
         #: Entries that wait for another process to finish writing.
-        self._held: dict[bytes, Entry] = {}
+        self._held: dict[bytes, CacheEntry] = {}
         self._held_bytes = 0
         self._retry_at = 0.0
         self._path, self._logged = path.absolute(), 0
         self._checkpointer: threading.Thread | None = None
 
-    def get(self, key: bytes) -> Entry | None:
+    def get(self, key: bytes) -> CacheEntry | None:
         if held := self._held.get(key):
             return held
         statement = f"SELECT {COLUMNS} FROM responses WHERE fingerprint = ?"
         rows = self._db.execute(statement, (key,)).fetchall()
-        return Entry(*rows[0]) if rows else None
+        return CacheEntry(*rows[0]) if rows else None
 
-    def put(self, key: bytes, entry: Entry) -> None:
+    def put(self, key: bytes, entry: CacheEntry) -> None:
         full = self._held_bytes > MAX_HELD_BYTES
         if not full:
             self._held[key] = entry

@@ -31,7 +31,7 @@ _SENT = ("url:", "header:", "cookie:", "body:", PROXY_HEADERS)
 Holes = list[tuple[int, str]]
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     time: float
     status: int
     #: JSON: the headers, the class and its other attributes, and the URL if not the request's.
@@ -126,17 +126,17 @@ def _address_or_nothing(value: object) -> str | None:
     return str(value) if isinstance(value, ipaddress.IPv4Address | ipaddress.IPv6Address) else None
 
 
-def to_entry(request: Request, response: Response, key: bytes, *, compress: bool) -> Entry:
+def to_entry(request: Request, response: Response, key: bytes, *, compress: bool) -> CacheEntry:
     spellings = _spellings(request)
     response = _decoded_if_echoing(response, spellings)
     head, head_holes = _cut(_head(request, response, spellings), spellings, key)
     body, body_holes = _cut(response.body, spellings, key)
     holes = json.dumps([head_holes, body_holes]) if head_holes or body_holes else None
     body = zlib.compress(body) if compress else body
-    return Entry(time.time(), response.status, head, body, compress, holes)
+    return CacheEntry(time.time(), response.status, head, body, compress, holes)
 
 
-def to_response(request: Request, entry: Entry, key: bytes) -> Response | None:
+def to_response(request: Request, entry: CacheEntry, key: bytes) -> Response | None:
     """None if the response echoed a credential that this request does not have."""
     raw_head, body = entry.head, zlib.decompress(entry.body) if entry.compressed else entry.body
     if entry.holes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import shlex
+from datetime import datetime
 
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
@@ -15,7 +15,17 @@ from scrapy_resilience.commands.journals import (
     feeds_from,
     filters_from,
     journal_places,
+    names_journals,
 )
+
+
+def _moment(text: str) -> float:
+    try:
+        if text.replace(".", "", 1).isdecimal():
+            return datetime.fromtimestamp(float(text)).timestamp()
+        return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise argparse.ArgumentTypeError("use epoch seconds, or 2027-01-04T02:00") from None
 
 
 class Command(ScrapyCommand):
@@ -36,7 +46,13 @@ class Command(ScrapyCommand):
         parser.add_argument(
             "--check",
             action="store_true",
-            help="exit with 1 if the run lost requests, was given up or was killed",
+            help="exit with 1 if data is missing",
+        )
+        parser.add_argument(
+            "--since",
+            metavar="TIME",
+            type=_moment,
+            help="exit with 2 if no run began since TIME (epoch seconds or ISO 8601)",
         )
         for options, verb in (
             (("-o", "--output"), "append"),
@@ -48,6 +64,7 @@ class Command(ScrapyCommand):
             parser.add_argument(*options, metavar="URI", action="append", help=text)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
+        from scrapy_resilience.journal.journals import Journals
         from scrapy_resilience.journal.listing import Listing
 
         settings = self.settings
@@ -63,14 +80,12 @@ class Command(ScrapyCommand):
             raise UsageError("a request's history cannot be exported; use --json")
 
         def command() -> int:
-            places = journal_places(opts, settings)
-            # A replay takes one journal at a time.
-            options = f" --journal {shlex.quote(str(places[0]))}" if len(opts.journal) == 1 else ""
-            listing = Listing(places, opts.spider, as_json=opts.json, options=options)
+            journals = Journals(journal_places(opts, settings), opts.spider)
+            listing = Listing(journals, as_json=opts.json, name_journals=names_journals(opts))
             if args:
                 return listing.show_history(args[0])
             return listing.show_runs(
-                opts.run, filters_from(opts), feeds, settings, check=opts.check
+                opts.run, filters_from(opts), feeds, settings, check=opts.check, since=opts.since
             )
 
         self.exitcode = exit_status(command)

@@ -30,8 +30,8 @@ UNUSABLE = 2
 
 
 def _run(value: str) -> str:
-    if value not in ("last", "all") and not value.isdecimal():
-        raise argparse.ArgumentTypeError("use a run's number, last or all")
+    if value not in ("last", "job", "all") and not value.isdecimal():
+        raise argparse.ArgumentTypeError("use a run's number, last, job or all")
     return value
 
 
@@ -48,7 +48,7 @@ def add_journal_options(parser: argparse.ArgumentParser, *, default_run: str) ->
         "--run",
         type=_run,
         default=default_run,
-        help=f"a run's number, last or all (default: {default_run})",
+        help=f"a run's number, last, job or all (default: {default_run})",
     )
 
 
@@ -96,6 +96,11 @@ def journal_places(options: argparse.Namespace, settings: BaseSettings) -> list[
     if not options.journal and folder is None:
         raise JournalError("RESILIENCE_JOURNAL turns the journal off. Name one with --journal.")
     return list(options.journal or [folder])
+
+
+def names_journals(options: argparse.Namespace) -> bool:
+    """Whether the commands that we suggest must be told where the journals are."""
+    return bool(options.journal) or any(o.startswith("RESILIENCE_JOURNAL=") for o in options.set)
 
 
 def exit_status(command: Callable[[], int]) -> int:

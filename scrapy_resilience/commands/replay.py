@@ -45,9 +45,11 @@ class Command(BaseRunSpiderCommand):
         self.exitcode = exit_status(lambda: self._replay(args[0], opts))
 
     def _replay(self, name: str, opts: argparse.Namespace) -> int:
-        from scrapy_resilience.journal.reader import Reader, find_journals, select_runs
+        from scrapy_resilience.journal.journals import select_runs
+        from scrapy_resilience.journal.reader import Reader, find_journals
         from scrapy_resilience.journal.schema import JournalError
-        from scrapy_resilience.replay.runner import Runner, alone, load_spider
+        from scrapy_resilience.replay.loading import load_spider
+        from scrapy_resilience.replay.runner import Runner, alone
 
         process = self.crawler_process
         assert process is not None

@@ -7,7 +7,12 @@ import argparse
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
 
-from scrapy_resilience.commands.journals import add_journal_options, exit_status, journal_places
+from scrapy_resilience.commands.journals import (
+    add_journal_options,
+    exit_status,
+    journal_places,
+    names_journals,
+)
 
 
 class Command(ScrapyCommand):
@@ -41,15 +46,12 @@ class Command(ScrapyCommand):
         if len(args) + bool(opts.spider) > 1:
             raise UsageError("name one spider at most")
         spider = args[0] if args else opts.spider
-        elsewhere = bool(opts.journal) or any(
-            option.startswith("RESILIENCE_JOURNAL=") for option in opts.set
-        )
         self.exitcode = exit_status(
             lambda: write_report(
                 journal_places(opts, settings),
                 spider,
                 opts.run,
                 opts.output,
-                name_journals=elsewhere,
+                name_journals=names_journals(opts),
             )
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
@@ -42,6 +42,8 @@ class Reporter:
         self._lost_by_code: Counter[str] = Counter()
         #: The journal sets this to the command that shows the failures.
         self.see_failures = ""
+        #: Another component will call ``summarize``, once the feeds have been stored.
+        self.summary_waits = False
 
     def count(self, name: str, amount: float = 1) -> None:
         self._stats.inc_value(f"resilience/{name}", amount)
@@ -110,6 +112,9 @@ class Reporter:
         self._tally(code, outcome, 1)
         arguments = {"request": request, "scope": scope, "failure_id": failure_id}
         self.send(signals.request_lost, diagnosis=diagnosis, outcome=outcome, **arguments)
+
+    def is_lost(self, request: Request) -> bool:
+        return "lost" in meta.state_of(request)
 
     def left(self, request: Request, scope: str | None) -> None:
         """The crawl was stopped before the request's turn came."""
@@ -208,23 +213,30 @@ class Reporter:
         for scope in scopes:
             if scope.wait:
                 self._end_wait(scope, clock.now())
-        counted = (self._stats.get_value(f"resilience/{n}") for n in ("delivered", "lost", "kept"))
-        if not quiet and any(counted):
-            lost = self._stats.get_value("resilience/lost", 0)
-            self.log(logging.WARNING if lost else logging.INFO, "%s", self._summary())
+        if not quiet and not self.summary_waits:
+            self.summarize()
 
-    def _summary(self) -> str:
+    def summarize(self, gaps: Sequence[str] = ()) -> None:
+        """``gaps`` are sentences about missing data that no lost request stands for."""
+        counted = (self._stats.get_value(f"resilience/{n}") for n in ("delivered", "lost", "kept"))
+        if gaps or any(counted):
+            missing = gaps or self._stats.get_value("resilience/lost", 0)
+            self.log(logging.WARNING if missing else logging.INFO, "%s", self._summary(gaps))
+
+    def _summary(self, gaps: Sequence[str]) -> str:
         delivered, lost, retries, kept, waited = (
             self._stats.get_value(f"resilience/{name}", 0)
             for name in ("delivered", "lost", "retries", "kept", "wait_seconds")
         )
         total = delivered + lost
         # Rounded down, so that 100% means that nothing was lost.
-        rate = f" ({1000 * delivered // total / 10:g}%)" if total else ""
+        rate = f" ({1000 * delivered // total / 10:g}%)" if total and not gaps else ""
         text = f"{delivered} of {total} requests succeeded{rate}; {retries} retries"
         text += f"; waited {spoken(waited)}."
         if kept:
             text += f" {kept} held back in JOBDIR."
+        if gaps:
+            text += f" The crawl is incomplete. {' '.join(gaps)}"
         if lost:
             causes = ", ".join(f"{code}: {n}" for code, n in (+self._lost_by_code).most_common(10))
             text += f" Failures by code: {causes}."

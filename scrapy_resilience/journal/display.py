@@ -5,26 +5,27 @@ from __future__ import annotations
 import json
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 from urllib.parse import unquote_plus
 
-from scrapy_resilience.journal.reader import IN_JOBDIR, RUNNING, Attempt, Entry, Reader, Run
+from scrapy_resilience.journal.reader import IN_JOBDIR, RUNNING, Attempt, Entry, Reader, RecordedRun
+from scrapy_resilience.journal.tally import Group, Tally, count_of
 from scrapy_resilience.masking import printable
 from scrapy_resilience.masking.spans import MASK
 
 #: A server may invent a code for each response.
 SHOWN_CAUSES = 30
 SHOWN_BODY = 200
+SHOWN_RUNS = 10
 STATES = {
     "failed": "failed",
     "timed_out": "timed out",
     "cancelled": "cancelled",
     "unknown": "outcome unknown",
     "unsent": "never sent",
+    "unscraped": "answered, but not scraped",
     "interrupted": "interrupted",
     RUNNING: "still being retried",
     IN_JOBDIR: "waiting in JOBDIR",
@@ -34,10 +35,6 @@ STATES = {
     "superseded": "tried again by a later run",
     "dropped": "dropped by Scrapy",
 }
-
-
-def count_of(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -54,7 +51,7 @@ def to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def run_record(run: Run) -> dict[str, Any]:
+def run_record(run: RecordedRun) -> dict[str, Any]:
     times = {"started": timestamp(run.started), "ended": timestamp(run.ended)}
     return _clean(
         {"spider": run.spider, "run": run.id, "command": run.command, **times}
@@ -79,6 +76,8 @@ def entry_record(entry: Entry, attempts: int) -> dict[str, Any]:
 
 def body_excerpt(reader: Reader, entry: Entry) -> str | None:
     """The start of the stored body, which is all that tells one POST to an API from the next."""
+    if entry.page is not None:  # What is stored is the page's request.
+        return None
     try:
         body = json.loads(reader.request(entry) or "{}").get("body", "")
         parts = [body] if isinstance(body, str) else body["parts"]
@@ -93,100 +92,81 @@ def body_excerpt(reader: Reader, entry: Entry) -> str | None:
     return f"{text[:SHOWN_BODY]}..." if len(text) > SHOWN_BODY else text or None
 
 
-def _cause(failure: Entry | Attempt) -> str:
-    return " ".join(str(part) for part in (failure.status, failure.kind, failure.code) if part)
+def cause_of(failure: Entry | Attempt) -> str:
+    parts = (failure.status, failure.kind, failure.code)
+    return " ".join(str(part) for part in parts if part) or "no answer"
 
 
-@dataclass
-class Summary:
-    runs: list[Run]
-    #: The count and first entry of each cause of loss.
-    causes: dict[tuple[object, ...], tuple[int, Entry]] = field(default_factory=dict)
-    #: The states of the entries that are not lost.
-    others: Counter[str] = field(default_factory=Counter)
-    #: Lost requests of the runs that are not shown, by spider.
-    elsewhere: Counter[str] = field(default_factory=Counter)
-    #: The spiders that have lost requests which can be replayed.
-    replayable: set[str] = field(default_factory=set)
-    #: Lost requests that a replay leaves out.
-    unreplayable: int = 0
-    may_have_run: int = 0
-    #: Added to the commands that it suggests.
-    options: str = ""
-
-    def add(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            if entry.lost:
-                key = (entry.state, entry.status, entry.kind, entry.code)
-                count, example = self.causes.get(key, (0, entry))
-                self.causes[key] = (count + 1, example)
-                if entry.unreplayable:
-                    self.unreplayable += 1
-                else:
-                    self.replayable.add(entry.spider)
-                    self.may_have_run += entry.may_have_run
-            else:
-                self.others[entry.state] += 1
-
-    @property
-    def lost(self) -> int:
-        return sum(count for count, _ in self.causes.values())
-
-    @property
-    def passes(self) -> bool:
-        return not self.lost and not any(run.given_up or run.cut_off for run in self.runs)
-
-    def _ranked(self) -> list[tuple[int, Entry]]:
-        return sorted(self.causes.values(), key=lambda cause: -cause[0])
-
-    def _body(self, entry: Entry) -> str | None:
-        for journal in {run.journal for run in self.runs if run.spider == entry.spider}:
-            with closing(Reader(journal)) as reader:
-                if body := body_excerpt(reader, entry):
-                    return body
-        return None
-
-    def record(self) -> dict[str, Any]:
-        causes = [
-            _clean({"count": count, "state": e.state, "status": e.status, "kind": e.kind})
-            | _clean({"code": e.code, "request_id": e.request_id or e.id, "url": e.url})
-            for count, e in self._ranked()
-        ]
-        return {"runs": list(map(run_record, self.runs)), "lost": self.lost, "causes": causes}
-
-    def lines(self) -> Iterator[str]:
-        if len(self.runs) > 10:
-            yield f"{count_of(len(self.runs), 'run')}, of which the last were:"
-        yield from map(_describe_run, self.runs[-10:])
-        yield f"{count_of(self.lost, 'request')} lost." if self.lost else "No request lost."
-        ranked = self._ranked()
-        for count, entry in ranked[:SHOWN_CAUSES]:
-            state = STATES.get(entry.state, entry.state)
-            yield ""
-            yield f"{count:>7,}  {_cause(entry) or 'no answer'} ({state})"
-            if entry.detail:
-                yield f"         {entry.detail[:300]}"
-            yield f"         {entry.method} {entry.url}"
-            if body := self._body(entry):
-                yield f"         body {body}"
-            yield f"         request ID {entry.request_id or entry.id}"
-        yield from ([""] if ranked else [])
-        if rest := ranked[SHOWN_CAUSES:]:
-            yield f"{count_of(len(rest), 'rarer cause')} not shown; --json has all."
-        for state, count in self.others.most_common():
-            yield f"{count:,} more failed at first: {STATES.get(state, state)}."
-        for spider, count in self.elsewhere.items():
-            command = f"scrapy failures --spider {shlex.quote(spider)} --run all{self.options}"
-            yield f"{count:,} unresolved from other runs: {command}"
-        if self.unreplayable:
-            yield f"{self.unreplayable:,} could not be stored: see scrapy replay --dry-run."
-        if self.may_have_run:
-            yield f"{self.may_have_run:,} may have been carried out: see --include-unknown."
-        for spider in sorted(self.replayable):
-            yield f"To send them again: scrapy replay {shlex.quote(spider)}{self.options} -o FILE"
+def _lost_groups(tally: Tally) -> list[Group]:
+    return [group for group in tally.groups if group.example.lost]
 
 
-def _describe_run(run: Run) -> str:
+def tally_record(tally: Tally) -> dict[str, Any]:
+    causes = []
+    for group in _lost_groups(tally):
+        e = group.example
+        cause = {"count": group.count, "state": e.state, "status": e.status, "kind": e.kind}
+        causes.append(
+            _clean(cause | {"code": e.code, "request_id": e.request_id or e.id, "url": e.url})
+        )
+    gaps = [
+        _clean({"spider": run.spider, "run": run.id, "kind": kind, "text": text})
+        for run, kind, text in tally.gaps
+    ]
+    runs = list(map(run_record, tally.runs))
+    return {"runs": runs, "lost": tally.lost, "gaps": gaps, "causes": causes}
+
+
+def tally_lines(tally: Tally, *, name_journals: bool) -> Iterator[str]:
+    """``name_journals`` is for journals that the commands we suggest would not find unaided."""
+    if len(tally.runs) > SHOWN_RUNS:
+        yield f"{count_of(len(tally.runs), 'run')}, of which the last were:"
+    yield from map(_describe_run, tally.runs[-SHOWN_RUNS:])
+    if tally.lost:
+        yield f"{count_of(tally.lost, 'request')} lost."
+    elif tally.passes:
+        yield "No request lost."
+    yield from gap_lines(tally)
+    groups = _lost_groups(tally)
+    for group in groups[:SHOWN_CAUSES]:
+        yield from _group_lines(group)
+    yield from ([""] if groups else [])
+    if rest := groups[SHOWN_CAUSES:]:
+        yield f"{count_of(len(rest), 'rarer cause')} not shown; --json has all."
+    others: Counter[str] = Counter()
+    for group in tally.groups:
+        others[group.example.state] += 0 if group.example.lost else group.count
+    for state, count in (+others).most_common():
+        yield f"{count:,} more failed at first: {STATES.get(state, state)}."
+    places = [part for reader, _ in tally.selection for part in ("--journal", str(reader.path))]
+    for spider, count in tally.elsewhere().items():
+        options = ["--spider", spider, "--run", "all", *(places if name_journals else ())]
+        yield f"{count:,} unresolved from other runs: scrapy failures {shlex.join(options)}"
+    yield from tally.replay_notes()
+    for _, command in tally.replay_commands(name_journals=name_journals):
+        yield f"To send them again: {command} -o FILE"
+
+
+def gap_lines(tally: Tally) -> Iterator[str]:
+    if len(tally.gaps) > SHOWN_RUNS:
+        yield f"Incomplete in {len(tally.gaps):,} ways, of which the last are:"
+    for gap in tally.gaps[-SHOWN_RUNS:]:
+        yield f"Incomplete: {gap}"
+
+
+def _group_lines(group: Group) -> Iterator[str]:
+    entry = group.example
+    yield ""
+    yield f"{group.count:>7,}  {cause_of(entry)} ({STATES.get(entry.state, entry.state)})"
+    if entry.detail:
+        yield f"         {entry.detail[:300]}"
+    yield f"         {entry.method} {entry.url}"
+    if body := body_excerpt(group.reader, entry):
+        yield f"         body {body}"
+    yield f"         request ID {entry.request_id or entry.id}"
+
+
+def _describe_run(run: RecordedRun) -> str:
     end = "still running" if run.alive else run.finish_reason
     end = end or "no end recorded (killed, or the journal could not be written)"
     items = f", {count_of(int(run.counts['items']), 'item')}" if "items" in run.counts else ""
@@ -206,11 +186,12 @@ def history_lines(reader: Reader, entry: Entry) -> Iterator[str]:
     yield f"  {entry.spider}, run {entry.run}, callback {entry.callback}, entry {entry.id}"
     attempts = reader.attempts(entry)
     for attempt in attempts:
-        yield f"  {timestamp(attempt.time)}  {_cause(attempt)}  request ID {attempt.request_id}"
+        yield f"  {timestamp(attempt.time)}  {cause_of(attempt)}  request ID {attempt.request_id}"
         if attempt.detail:
             yield f"      {attempt.detail}"
     if not attempts and entry.kind:
-        yield f"  held back by {_cause(entry)}" + (f": {entry.detail}" if entry.detail else "")
+        verb = "ended in" if entry.outcome == "unscraped" else "held back by"
+        yield f"  {verb} {cause_of(entry)}" + (f": {entry.detail}" if entry.detail else "")
     if entry.resolved and entry.outcome in STATES:
         yield f"  {timestamp(entry.time)}  {STATES[entry.outcome]}"
     yield f"  {timestamp(entry.resolved or entry.time)}  {STATES.get(entry.state, entry.state)}"

@@ -6,7 +6,7 @@ import functools
 import logging
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, ref
@@ -19,7 +19,7 @@ from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.project import inside_project
 
-from scrapy_resilience import signals
+from scrapy_resilience import losses, signals
 from scrapy_resilience.crawl.internals import is_interactive
 from scrapy_resilience.crawl.traffic import Traffic
 from scrapy_resilience.diagnosis import Diagnosis, Kind, Repeats
@@ -37,9 +37,12 @@ from scrapy_resilience.journal.records import (
     Stored,
 )
 from scrapy_resilience.journal.sources import START_REQUESTS
+from scrapy_resilience.journal.spiders import replay_target
 from scrapy_resilience.journal.store import Store
 from scrapy_resilience.journal.values import Unreplayable
 from scrapy_resilience.journal.writer import Writer
+from scrapy_resilience.losses import events
+from scrapy_resilience.losses.gaps import Gap, GapKind
 from scrapy_resilience.masking import printable
 from scrapy_resilience.settings import parse_methods, read
 from scrapy_resilience.signals import Outcome
@@ -58,6 +61,8 @@ REPLAY_KEY = "resilience_replay"
 SINCE_KEY = "resilience_since"
 #: Keys that tell a start request from a retry, a redirect or a link that has copied its ``meta``.
 _SECOND_HAND = ("depth", "download_latency", "redirect_times", "resilience_diagnosis")
+#: Under ``resilience/``, the stats that are stored for the report.
+FINDINGS = ("conclusions/", "keys/")
 COUNTS = {
     "requests": "downloader/request_count",
     "responses": "response_received_count",
@@ -75,6 +80,8 @@ class Journal:
     def __init__(self, crawler: Crawler) -> None:
         folder = None if is_interactive(crawler) else journal_folder(crawler.settings)
         self._names = masked_names(crawler.settings)
+        if not is_interactive(crawler):
+            losses.watch(crawler)  # The summary needs it even where the journal is off.
         if folder is None:
             raise NotConfigured
         self._crawler, self._folder = crawler, folder
@@ -87,6 +94,7 @@ class Journal:
         # Weak: a response in the request's meta would count toward RESPONSE_MAX_ACTIVE_SIZE.
         self._last: tuple[ref[Request], Callable[[object], str | None], Stored] | None = None
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
+        crawler.signals.connect(self._ended, events.crawl_ended)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -100,9 +108,6 @@ class Journal:
         if self._writer.working:
             self._writer.add(record)
 
-    def has_lost(self, request: Request) -> bool:
-        return request in self._lost
-
     def _opened(self, spider: Spider) -> None:
         crawler = self._crawler
         assert crawler.request_fingerprinter
@@ -113,19 +118,26 @@ class Journal:
         jobdir = Path(job).absolute() if (job := crawler.settings["JOBDIR"]) else None
         replay, now = bool(self.replaying), time.time()
         store = functools.partial(
-            Store, path, spider.name, replay=replay, jobdir=jobdir, started=now
+            Store,
+            path,
+            spider.name,
+            replay=replay,
+            jobdir=jobdir,
+            started=now,
+            target=replay_target(spider),
         )
         self._writer = Writer(path, store)
         self._reporter.see_failures = self._command(spider, path)
         handlers: dict[object, Callable[..., object]] = {
             signals.attempt_failed: self._attempt_failed,
-            signals.request_lost: self.request_lost,
+            signals.request_lost: self._request_lost,
             signals.request_recovered: self._request_recovered,
             scrapy_signals.response_received: self._response_received,
-            # Connected this late, it runs after the handler that reports what was still queued.
-            scrapy_signals.spider_closed: self._closed,
+            events.file_missing: self._file_missing,
         }
-        if not replay:
+        if replay:
+            handlers[events.file_stored] = self._file_stored
+        else:
             handlers[scrapy_signals.request_scheduled] = self._request_scheduled
         for signal, handler in handlers.items():
             crawler.signals.connect(handler, signal)
@@ -156,15 +168,16 @@ class Journal:
         if "redirect_urls" in meta and request.method == "GET":
             self._writer.add_done(self.identities.of_url(meta["redirect_urls"][0], meta))
         if self.replaying:
-            if replayed := meta.pop(REPLAY_KEY, None):
+            replayed = meta.pop(REPLAY_KEY, None)
+            if replayed and not replayed["files"]:  # A file's entry waits for the file.
                 self.add(Resolved(replayed["id"], "replayed"))
-            elif not request.dont_filter:
+            elif not replayed and not request.dont_filter:
                 self.add(Fetched(as_number(identity)))
 
     def _attempt_failed(self, request: Request, diagnosis: Diagnosis, failure_id: str) -> None:
         self._record(request, diagnosis, failure_id, PENDING)
 
-    def request_lost(
+    def _request_lost(
         self, request: Request, diagnosis: Diagnosis | None, failure_id: str, outcome: Outcome
     ) -> None:
         self._lost.add(request)
@@ -186,22 +199,43 @@ class Journal:
             encoder, stored = self._encode(request)
             self._last = (ref(request), encoder.shown, stored)
         _, shown, stored = self._last
-        cause = Cause()
-        if diagnosis:
-            # An unsent request is given the diagnosis of another, whose ID is not its own.
-            own_id = diagnosis.request_id if outcome != Outcome.UNSENT else None
-            code, detail = shown(diagnosis.code), shown(diagnosis.detail)
-            request_id = shown(own_id) or failure_id
-            cause = Cause(request_id, diagnosis.status, str(diagnosis.kind), code, detail)
+        cause = _cause(diagnosis, shown, failure_id, sent=outcome != Outcome.UNSENT)
         replayed = request.meta.pop(REPLAY_KEY, None) if self.replaying else None
         if replayed and outcome == Outcome.UNSENT:  # Nothing new has happened to it.
+            if replayed["files"]:
+                return
             cause = Cause(*replayed["cause"])
             outcome = Outcome.UNKNOWN.value if replayed["unknown"] else outcome
         since = request.meta.get(SINCE_KEY) if self.replaying else None
         by_identity = not (self.replaying and (replayed or request.dont_filter))
         self.add(Failed(failure_id, time.time(), outcome, cause, stored, since, by_identity))
-        if replayed:
+        if replayed and not replayed["files"]:
             self.add(Resolved(replayed["id"], "superseded"))
+
+    def _file_missing(
+        self,
+        request: Request,
+        page: Request,
+        diagnosis: Diagnosis | None,
+        outcome: Outcome,
+        failure_id: str,
+    ) -> None:
+        """Have the file's entry hold its page's request, which a replay can send."""
+        encoder, file = self._encode(request)
+        _, sent = self._encode(page)
+        stored = sent._replace(
+            identity=file.identity,
+            method=file.method,
+            url=file.url,
+            host=file.host,
+            page=sent.identity,
+        )
+        cause = _cause(diagnosis, encoder.shown, failure_id, sent=outcome != Outcome.UNSENT)
+        since = page.meta.get(SINCE_KEY) if self.replaying else None
+        self.add(Failed(failure_id, time.time(), str(outcome), cause, stored, since))
+
+    def _file_stored(self, request: Request) -> None:
+        self.add(Fetched(as_number(self.identities.of(request))))
 
     def _encode(self, request: Request) -> tuple[Encoder, Stored]:
         reason: str | None
@@ -237,10 +271,34 @@ class Journal:
         """Whether it may be sent again even if nothing is known of its last attempt."""
         return Repeats(self._idempotent).is_safe(request, Diagnosis(kind=Kind.TRANSIENT))
 
-    async def _closed(self, reason: str) -> None:
+    async def _ended(self, spider: Spider, reason: str, gaps: Mapping[GapKind, Gap]) -> None:
+        if not hasattr(self, "_writer"):  # A check must not take the run before for this one.
+            self._opened(spider)
         stats: Any = self._crawler.stats
         counts = {name: stats.get_value(key, 0) for name, key in COUNTS.items()}
-        # Other handlers of this signal, which may report losses, get their turn meanwhile.
-        await run_in_thread(time.sleep, 0)
-        self.add(Ended(printable(str(reason)), counts))
+        shown = Encoder(Request("data:,"), self.context).shown
+        texts = {str(kind): shown(" ".join(gap).strip()) or "" for kind, gap in gaps.items()}
+        findings = {
+            shown(name.removeprefix("resilience/")) or "": value
+            if isinstance(value, int)
+            else shown(value)
+            for name, value in stats.get_stats().items()
+            if str(name).startswith(tuple(f"resilience/{prefix}" for prefix in FINDINGS))
+        }
+        self.add(Ended(printable(reason), counts, texts, findings))
         await run_in_thread(self._writer.close)
+
+
+def _cause(
+    diagnosis: Diagnosis | None,
+    shown: Callable[[object], str | None],
+    failure_id: str,
+    *,
+    sent: bool,
+) -> Cause:
+    if diagnosis is None:
+        return Cause()
+    # An unsent request is given the diagnosis of another, whose ID is not its own.
+    request_id = shown(diagnosis.request_id if sent else None) or failure_id
+    code, detail = shown(diagnosis.code), shown(diagnosis.detail)
+    return Cause(request_id, diagnosis.status, str(diagnosis.kind), code, detail)

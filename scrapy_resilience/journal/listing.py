@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from scrapy.settings import BaseSettings
 
 from scrapy_resilience.journal.display import (
-    Summary,
     body_excerpt,
     entry_record,
     history_lines,
     history_record,
+    tally_lines,
+    tally_record,
+    timestamp,
     to_json,
 )
-from scrapy_resilience.journal.reader import Filters, Reader, Run, find_journals, select_runs
+from scrapy_resilience.journal.journals import Journals
+from scrapy_resilience.journal.reader import Filters
 from scrapy_resilience.journal.schema import JournalError
+from scrapy_resilience.journal.tally import Tally
 from scrapy_resilience.masking import printable
-from scrapy_resilience.sqlite import StorageError
 
 
 def _show(lines: Iterable[str]) -> None:
@@ -30,33 +32,19 @@ def _show(lines: Iterable[str]) -> None:
 
 
 class Listing:
-    def __init__(
-        self, places: list[Path], spider: str | None, *, as_json: bool, options: str
-    ) -> None:
-        """``options`` are those that the commands we suggest need to find the same journals."""
-        self._options = options
-        self._places, self._spider, self._as_json = places, spider, as_json
-        self._readers: list[Reader] = []
-        self._errors: list[StorageError] = []
-        for path in find_journals(places, spider):
-            try:
-                reader = Reader(path)
-                self._readers += [reader] if reader.runs else []
-            except StorageError as error:  # One bad file must not hide the others.
-                self._errors.append(error)
-
-    def _raise_errors(self) -> None:
-        if self._errors:
-            raise JournalError(" ".join(map(str, self._errors)))
+    def __init__(self, journals: Journals, *, as_json: bool, name_journals: bool) -> None:
+        self._journals, self._as_json, self._name_journals = journals, as_json, name_journals
 
     def show_history(self, request_id: str) -> int:
-        found = [(r, entry) for r in self._readers for entry in r.history(request_id.strip())]
+        found = [
+            (r, entry) for r in self._journals.readers for entry in r.history(request_id.strip())
+        ]
         if self._as_json:
             print(to_json({"requests": [history_record(*pair) for pair in found]}))
         else:
             for index, pair in enumerate(found):
                 _show([*([""] if index else []), *history_lines(*pair)])
-        self._raise_errors()
+        self._journals.raise_errors()
         if not found:
             print(printable(f"No failed request has the ID {request_id}."), file=sys.stderr)
         return 0 if found else 1
@@ -69,52 +57,43 @@ class Listing:
         settings: BaseSettings,
         *,
         check: bool,
+        since: float | None,
     ) -> int:
-        runs = select_runs(self._readers, self._spider, run)
+        journals = self._journals
+        tally = journals.tally(run, filters)
+        runs = tally.runs
+        if since is not None and not any(recorded.started >= since for recorded in runs):
+            journals.raise_errors()
+            raise JournalError(journals.nothing_recorded(run, f" since {timestamp(since)}"))
         if not runs:
-            self._raise_errors()
-            which = f"run {run}" if run.isdecimal() else "run"
-            whose = f" of {self._spider}" if self._spider else ""
-            message = f"No {which}{whose} is recorded in {', '.join(map(str, self._places))}."
+            journals.raise_errors()
+            message = journals.nothing_recorded(run)
             if check or run.isdecimal():
                 raise JournalError(message)
             print(printable(message), file=sys.stderr if self._as_json or feeds else sys.stdout)
-        summary = self._summarize(runs, filters)
         if feeds:
             from scrapy_resilience.journal.export import export
 
-            export(self._rows(runs, filters), feeds, settings, runs[0].spider if runs else "none")
+            export(_rows(tally), feeds, settings, runs[0].spider if runs else "none")
         stdout_is_free = "stdout:" not in feeds
         if stdout_is_free and self._as_json:
-            self._print_json(summary, self._rows(runs, filters))
+            _print_json(tally)
         elif stdout_is_free and runs:
-            _show(summary.lines())
-        self._raise_errors()
-        return 1 if check and not summary.passes else 0
+            _show(tally_lines(tally, name_journals=self._name_journals))
+        journals.raise_errors()
+        return 1 if check and not tally.passes else 0
 
-    def _by_reader(self, runs: list[Run]) -> Iterator[tuple[Reader, list[int]]]:
-        for reader in self._readers:
-            yield reader, [run.id for run in runs if run.journal == reader.path]
 
-    def _summarize(self, runs: list[Run], filters: Filters) -> Summary:
-        summary = Summary(runs, options=self._options)
-        for reader, ids in self._by_reader(runs):
-            summary.add(reader.entries(filters, ids, resolved=True))
-            others = [run for run in reader.runs if run not in ids]
-            summary.elsewhere.update(e.spider for e in reader.entries(filters, others) if e.lost)
-        return summary
+def _rows(tally: Tally) -> Iterator[dict[str, Any]]:
+    for reader, entry in tally.entries(resolved=False):
+        if entry.lost:
+            row = entry_record(entry, len(reader.attempts(entry)))
+            yield {**row, "body": body_excerpt(reader, entry)}
 
-    def _rows(self, runs: list[Run], filters: Filters) -> Iterator[dict[str, Any]]:
-        for reader, ids in self._by_reader(runs):
-            for entry in reader.entries(filters, ids):
-                if entry.lost:
-                    row = entry_record(entry, len(reader.attempts(entry)))
-                    yield {**row, "body": body_excerpt(reader, entry)}
 
-    @staticmethod
-    def _print_json(summary: Summary, rows: Iterable[dict[str, Any]]) -> None:
-        """One document, written row by row: there may be millions."""
-        print(to_json(summary.record()).removesuffix("}"), end=', "requests": [')
-        for index, row in enumerate(rows):
-            print("," if index else "", to_json(row), sep="\n", end="")
-        print("]}")
+def _print_json(tally: Tally) -> None:
+    """One document, written row by row: there may be millions."""
+    print(to_json(tally_record(tally)).removesuffix("}"), end=', "requests": [')
+    for index, row in enumerate(_rows(tally)):
+        print("," if index else "", to_json(row), sep="\n", end="")
+    print("]}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,16 +13,17 @@ from filelock import FileLock, Timeout
 
 from scrapy_resilience.journal.config import SUFFIX, journal_file, lock_file
 from scrapy_resilience.journal.records import PENDING, Cause
-from scrapy_resilience.journal.schema import JOURNAL, JournalError
+from scrapy_resilience.journal.schema import JOURNAL
+from scrapy_resilience.journal.spiders import crawls_on_import, split_target
 from scrapy_resilience.journal.store import job_id
+from scrapy_resilience.losses.gaps import GIVEN_UP
 
 #: The states of a pending request: its run goes on, its job will, or nothing will.
 RUNNING, IN_JOBDIR, INTERRUPTED = "running", "in_jobdir", "interrupted"
-GIVEN_UP = ("circuit_open", "quota_exhausted", "preflight_failed")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class RecordedRun:
     journal: Path
     id: int
     spider: str
@@ -33,6 +34,13 @@ class Run:
     ended: float | None
     finish_reason: str | None
     counts: dict[str, float]
+    #: None where the run has not ended, or version 1 of the journal recorded it.
+    gaps: dict[str, str] | None
+    findings: dict[str, object]
+    #: The arguments by which a replay finds the spider: empty if it cannot, None if not known.
+    target: list[str] | None
+    #: The first run of its job.
+    since: int
     job: str | None
     jobdir: str | None
     alive: bool
@@ -70,6 +78,7 @@ class Entry(NamedTuple):
     callback: str | None
     repeatable: bool
     unreplayable: str | None
+    page: int | None
     resolved: float | None
     resolution: str | None
 
@@ -84,7 +93,8 @@ class Entry(NamedTuple):
     @property
     def may_have_run(self) -> bool:
         """A write that the server may have carried out, if only while the process was killed."""
-        return self.state == "unknown" or (self.state == INTERRUPTED and not self.repeatable)
+        sent = self.state in (INTERRUPTED, "unscraped") or self.page is not None
+        return self.state == "unknown" or (sent and not self.repeatable)
 
 
 class Attempt(NamedTuple):
@@ -145,6 +155,13 @@ def _is_locked(path: Path) -> bool:
     return False
 
 
+#: The columns of ``runs`` that hold JSON: their type, and what stands for NULL.
+_JSON_COLUMNS: dict[str, tuple[Any, str]] = {
+    "counts": (dict, "{}"),
+    "gaps": (dict | None, "null"),
+    "findings": (dict, "{}"),
+    "target": (list | None, "null"),
+}
 _ENTRY_COLUMNS = ", ".join(Entry._fields[2:])
 
 
@@ -165,21 +182,26 @@ class Reader:
                 yield row  # ``yield from`` would close the cursor after the connection.
 
     @cached_property
-    def runs(self) -> dict[int, Run]:
+    def runs(self) -> dict[int, RecordedRun]:
         """By ID, the oldest first."""
-        names = "id spider command started updated ended finish_reason job jobdir counts".split()  # noqa: SIM905
+        names = [
+            field.name for field in fields(RecordedRun) if field.name not in ("journal", "alive")
+        ]
         runs = {}
         for row in self.query(f"SELECT {', '.join(names)} FROM runs ORDER BY id"):
             values = dict(zip(names, row, strict=True))
-            try:
-                values["counts"] = json.loads(values["counts"] or "{}")
-            except ValueError as error:
-                raise JournalError(f"The journal {self.path} is damaged: {error}.") from error
+            for name, (kind, absent) in _JSON_COLUMNS.items():
+                try:
+                    values[name] = json.loads(values[name] or absent)
+                except (ValueError, TypeError) as error:
+                    raise JOURNAL.damaged(self.path, str(error)) from error
+                if not isinstance(values[name], kind):
+                    raise JOURNAL.damaged(self.path, f"a run's {name} has the wrong type")
             alive = values["ended"] is None and _is_locked(lock_file(self.path, values["id"]))
-            runs[values["id"]] = Run(journal=self.path, alive=alive, **values)
+            runs[values["id"]] = RecordedRun(journal=self.path, alive=alive, **values)
         return runs
 
-    def last_runs(self) -> list[Run]:
+    def last_runs(self) -> list[RecordedRun]:
         """The last run, and any that ran beside it."""
         runs = list(self.runs.values())
         return [
@@ -187,6 +209,20 @@ class Reader:
             for run in runs
             if run is runs[-1] or run.alive or (run.ended or run.updated) > runs[-1].started
         ]
+
+    def last_job(self) -> list[RecordedRun]:
+        """The runs from the start of the last crawl's job on, its replays included."""
+        crawls = [run for run in self.runs.values() if run.command == "crawl"]
+        since = crawls[-1].since if crawls else 0
+        return [run for run in self.runs.values() if run.id >= since]
+
+    def replay_target(self, spider: str) -> list[str] | None:
+        """The arguments by which ``scrapy replay`` finds the spider, if it can."""
+        known = [
+            r.target for r in self.runs.values() if r.spider == spider and r.target is not None
+        ]
+        target = [str(part) for part in known[-1]] if known else [spider]
+        return target if target and not crawls_on_import(split_target(target[0])[0]) else None
 
     def entries(
         self, filters: Filters, runs: Sequence[int] | None = None, *, resolved: bool = False
@@ -228,7 +264,7 @@ class Reader:
                 state = row[-1] or (self._pending_state(run) if row[4] == PENDING else row[4])
                 yield Entry(run.spider, state, *row)
 
-    def _pending_state(self, run: Run) -> str:
+    def _pending_state(self, run: RecordedRun) -> str:
         if run.id not in self._pending_states:
             # Scrapy saves a job's queue only at a clean stop, so one kill may have lost it.
             later = [r for r in self.runs.values() if r.job == run.job and r.id >= run.id]
@@ -236,14 +272,3 @@ class Reader:
             state = IN_JOBDIR if kept and not any(r.cut_off for r in later) else INTERRUPTED
             self._pending_states[run.id] = RUNNING if run.alive else state
         return self._pending_states[run.id]
-
-
-def select_runs(readers: Sequence[Reader], spider: str | None, run: str | None) -> list[Run]:
-    """``run`` is a number, "all", or "last": in each journal of the spider that ran last."""
-    runs = [r for reader in readers for r in reader.runs.values() if spider in (None, r.spider)]
-    if run == "all" or not runs:
-        return runs
-    if run not in (None, "last"):
-        return [r for r in runs if str(r.id) == run]
-    spider = max(runs, key=lambda r: r.started).spider
-    return [r for reader in readers for r in reader.last_runs() if r.spider == spider]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 #: The outcome of a request that has failed and whose end is not known yet.
@@ -25,6 +26,9 @@ class Stored(NamedTuple):
     repeatable: bool
     unreplayable: str | None
     request: str | None
+    #: For a media pipeline's file, the identity of the page whose item lacks it. ``callback``,
+    #: ``repeatable`` and ``request`` are then the page's, which is what a replay sends.
+    page: int | None = None
 
 
 class Failed(NamedTuple):
@@ -68,6 +72,10 @@ class Sampled(NamedTuple):
 class Ended(NamedTuple):
     reason: str
     counts: dict[str, float]
+    #: A sentence for each ``GapKind`` that the run has.
+    gaps: Mapping[str, str] = {}
+    #: The stats that the report shows as they are, without their prefix.
+    findings: Mapping[str, object] = {}
 
 
 Record = Failed | Resolved | Sending | Fetched | Sampled | Ended

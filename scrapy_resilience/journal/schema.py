@@ -32,10 +32,16 @@ CREATE TABLE done (run INTEGER NOT NULL, identities BLOB NOT NULL);
 CREATE INDEX done_by_run ON done (run)
 """
 
+TO_VERSION_2 = """
+ALTER TABLE runs ADD gaps TEXT;
+ALTER TABLE runs ADD findings TEXT;
+ALTER TABLE runs ADD target TEXT;
+ALTER TABLE requests ADD page INTEGER
+"""
 JOURNAL = Schema(
     noun="journal",
     application_id=b"ScRe",
-    steps=(TABLES,),
+    steps=(TABLES, TO_VERSION_2),
     # Checking every page of a larger file would keep a crawl's first records waiting.
     checked_size=64 * 2**20,
 )

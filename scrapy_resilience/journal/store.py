@@ -44,13 +44,13 @@ def _kept_if(condition: str, columns: Iterable[str]) -> str:
 
 _COLUMNS = ("id", "run", "since", "time", "outcome", *Cause._fields, *Stored._fields)
 # A loss without a diagnosis keeps its last attempt's cause. The request stays as first stored,
-# before retries changed it, unless it has since been redirected.
+# before retries changed it, unless it has since been redirected or tied to its page.
 _UPSERT = f"""
 INSERT INTO requests ({", ".join(_COLUMNS)}) VALUES {{}} ON CONFLICT (id) DO UPDATE SET
     run = excluded.run, time = excluded.time, outcome = excluded.outcome,
     resolved = NULL, resolution = NULL,
     {_kept_if("excluded.kind IS NULL", Cause._fields)},
-    {_kept_if("identity = excluded.identity", Stored._fields)}
+    {_kept_if("identity = excluded.identity AND excluded.page IS NULL", Stored._fields)}
 """
 
 
@@ -63,17 +63,25 @@ def job_id(jobdir: Path) -> str | None:
 
 class Store:
     def __init__(
-        self, path: Path, spider: str, *, replay: bool, jobdir: Path | None, started: float
+        self,
+        path: Path,
+        spider: str,
+        *,
+        replay: bool,
+        jobdir: Path | None,
+        started: float,
+        target: Sequence[str] | None = None,
     ) -> None:
+        """``target`` is the arguments by which ``scrapy replay`` finds the spider."""
         self._path, self._replay, self._started = path, replay, started
         self._db = JOURNAL.open_for_writing(path)
         self._job = self._claim_job(jobdir) if jobdir else None
         with transaction(self._db):
             command, folder = "replay" if replay else "crawl", jobdir and str(jobdir)
             self.run = self._db.execute(
-                "INSERT INTO runs (spider, command, started, updated, job, jobdir)"
-                " VALUES (?, ?, ?, ?, ?, ?)",
-                (spider, command, started, started, self._job, folder),
+                "INSERT INTO runs (spider, command, started, updated, job, jobdir, target)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (spider, command, started, started, self._job, folder, json.dumps(target)),
             ).lastrowid
             (self._since,) = self._db.execute(
                 "SELECT min(since) FROM runs WHERE job = ?", (self._job,)
@@ -166,8 +174,14 @@ class Store:
     def _end(self, ended: Ended) -> None:
         now = time.time()
         self._db.execute(
-            "UPDATE runs SET ended = ?, finish_reason = ?, counts = ? WHERE id = ?",
-            (now, ended.reason, json.dumps(ended.counts), self.run),
+            "UPDATE runs SET ended = ?, finish_reason = ?, counts = ?, gaps = ?, findings = ?"
+            " WHERE id = ?",
+            (
+                now,
+                ended.reason,
+                *map(json.dumps, (ended.counts, ended.gaps, ended.findings)),
+                self.run,
+            ),
         )
         if ended.reason in ("finished", "replay_finished"):
             # The queue ran empty, so Scrapy dropped these on purpose, as it does a redirect to
@@ -201,7 +215,8 @@ class Store:
         )
         stale = self._db.execute(
             "SELECT id FROM runs WHERE updated < ? AND id NOT IN (SELECT run FROM done)"
-            " AND ended IS NOT NULL AND NOT EXISTS (SELECT 1 FROM requests WHERE run = runs.id)",
+            " AND ended IS NOT NULL AND ifnull(gaps, '{}') = '{}'"
+            " AND NOT EXISTS (SELECT 1 FROM requests WHERE run = runs.id)",
             (horizon,),
         ).fetchall()
         self._many("DELETE FROM runs WHERE id IN ({})", stale)

@@ -33,6 +33,7 @@ BOOKKEEPING = frozenset(
     {"resilience_state", "resilience_diagnosis", "resilience_replay", "resilience_since"}
     | {"retry_times", "redirect_ttl", "redirect_times", "download_latency", "playwright_page"}
     | {"cached_response", "cache_timestamp", "_dont_cache", "_auth_proxy", "_scheme_proxy"}
+    | {"resilience_file", "resilience_files"}
     | {"skip_dupefilter_once", "_httpcache_downloading"}
 )
 #: How the field names of the headers that go to a proxy begin.

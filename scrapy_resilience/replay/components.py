@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-import uuid
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -25,7 +24,6 @@ from twisted.internet import defer
 
 from scrapy_resilience.crawl.internals import sleep
 from scrapy_resilience.crawl.traffic import Traffic
-from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.journal.config import masked_names
 from scrapy_resilience.journal.extension import REPLAY_KEY, SINCE_KEY, Journal
 from scrapy_resilience.journal.identity import as_number
@@ -35,19 +33,19 @@ from scrapy_resilience.journal.schema import JournalError
 from scrapy_resilience.journal.values import Unreplayable
 from scrapy_resilience.replay.credentials import FreshCredentials, explain, unmet
 from scrapy_resilience.replay.decoder import parse
+from scrapy_resilience.replay.files import FILES_KEY, FileItemsMiddleware
 from scrapy_resilience.replay.plan import Plan
-from scrapy_resilience.signals import Outcome
 from scrapy_resilience.sqlite import StorageError
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
     from scrapy.http import Response
     from scrapy.settings import BaseSettings
-    from twisted.python.failure import Failure
     from typing_extensions import Self
 
 logger = logging.getLogger(__name__)
 
+ADDON = "scrapy_resilience.Addon"
 #: Above the priority of the command line.
 FINAL = 1000
 #: How many requests may wait in Scrapy's queue before more are read from the journal.
@@ -75,7 +73,17 @@ class Replay:
     def install(self, crawler: Crawler) -> None:
         _REPLAYS[crawler] = self
         addons = {**crawler.settings.getdict("ADDONS"), ReplayAddon: 10**9}
+        # A script gives its settings to its own process, where this command cannot see them.
+        listed = [*addons, *crawler.settings.getdict("EXTENSIONS")]
+        if not any(map(_is_core, listed)):
+            addons[ADDON] = 100
         crawler.settings.set("ADDONS", addons, FINAL)
+
+
+def _is_core(component: Any) -> bool:
+    """Whether the key of a component setting names the add-on or the journal."""
+    name = component if isinstance(component, str) else global_object_name(component)
+    return name.startswith("scrapy_resilience.") and name.endswith((".Addon", ".Journal"))
 
 
 _REPLAYS: WeakKeyDictionary[Crawler, Replay] = WeakKeyDictionary()
@@ -100,12 +108,15 @@ class ReplayAddon(_Component):
 
     def update_settings(self, settings: BaseSettings) -> None:
         overrides: dict[str, Any] = {"FEEDS": self._replay.feeds, "FEED_URI": None, "JOBDIR": None}
+        overrides["RESILIENCE_RECURRING_JOB"] = False
         if not issubclass(load_object(settings["SCHEDULER"]), Scheduler):
             # Its queue may be shared with running crawls, as a JOBDIR is with later ones.
             overrides["SCHEDULER"] = default_settings.SCHEDULER
             overrides["DUPEFILTER_CLASS"] = default_settings.DUPEFILTER_CLASS
         settings.setdict(overrides, FINAL)
         settings["SPIDER_MIDDLEWARES"].set(ReplaySpiderMiddleware, 0, FINAL)
+        if self._replay.plan.has_files:
+            settings["SPIDER_MIDDLEWARES"].set(FileItemsMiddleware, 1, FINAL)
         # After the middlewares that add credentials, and before the cache.
         settings["DOWNLOADER_MIDDLEWARES"].set(ReplayGuard, 899, FINAL)
         # Connected before any component exists, so that it runs before the queue is given up.
@@ -140,7 +151,7 @@ class ReplayGuard(_Component):
             raise IgnoreRequest
         request.dont_filter = marker["dont_filter"]  # Its redirects inherit this.
         self._replay.sent += 1
-        if not marker["repeatable"]:
+        if not marker["repeatable"] and not marker["files"]:
             journal.add(Sending(marker["id"]))
 
 
@@ -163,7 +174,6 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             )
         crawler.signals.connect(self._scheduled, signals.request_scheduled)
         crawler.signals.connect(self._dropped, signals.request_dropped)
-        crawler.signals.connect(self._callback_failed, signals.spider_error)
         crawler.signals.connect(self._idle, signals.spider_idle)
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
@@ -230,7 +240,12 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
 
     async def _rebuild(self, entry: Entry, credentials: FreshCredentials) -> Request:
         stored = parse(self._plan.reader.request(entry))
-        request, needs = await credentials.rebuild(entry, stored)
+        files = self._plan.files_of(entry) if entry.page is not None else []
+        # The file's failure says nothing of its page.
+        sent = entry._replace(identity=entry.page, kind=None) if entry.page is not None else entry
+        request, needs = await credentials.rebuild(sent, stored)
+        if files:
+            request.meta[FILES_KEY] = files
         request.meta[SINCE_KEY] = entry.since
         request.meta[REPLAY_KEY] = {
             "id": entry.id,
@@ -241,6 +256,7 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             "dont_filter": request.dont_filter,
             "had_cookies": "jar" in stored,
             "needs": needs,
+            "files": bool(files),
             "checked": False,
         }
         request.dont_filter = True
@@ -256,6 +272,8 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
     def _scheduled(self, request: Request) -> None:
         if request.dont_filter or request.meta.get("skip_dupefilter_once"):
             return
+        if request.meta.get(REPLAY_KEY, {}).get("files"):
+            return  # The page is done, and so is any that it redirects to.
         identity = as_number(self._journal.identities.of(request))
         if identity == request.meta.get(REPLAY_KEY, {}).get("identity"):
             return  # A redirect back to itself, to set a cookie.
@@ -268,20 +286,13 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
     def _dropped(self, request: Request) -> None:
         """A replayed request was redirected to a page that is done."""
         marker = request.meta.get(REPLAY_KEY)
+        if marker and marker["files"]:
+            return  # They stay unresolved.
         if marker and not marker["had_cookies"]:
             self._journal.add(Resolved(marker["id"], "dropped"))
         elif marker and (entry := self._plan.reader.entry(marker["id"])):
             reason = "without its cookies it is redirected to a page already done, maybe a login"
             self._replay.skip(entry, reason)
-
-    def _callback_failed(self, failure: Failure, response: Response | None) -> None:
-        """Its items are still missing, so the request stays in the journal."""
-        request = getattr(response, "request", None)
-        if request is not None and failure.type and not self._journal.has_lost(request):
-            detail = f"the callback raised {failure.type.__name__}: {failure.value}"
-            diagnosis = Diagnosis(kind=Kind.PERMANENT, code=failure.type.__name__, detail=detail)
-            outcome = Outcome.FAILED if self._journal.is_repeatable(request) else Outcome.UNKNOWN
-            self._journal.request_lost(request, diagnosis, uuid.uuid4().hex, outcome)
 
     def _idle(self) -> None:
         raise CloseSpider("replay_finished")

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 
 from scrapy_resilience.journal.reader import IN_JOBDIR, RUNNING, Entry, Filters, Reader
 from scrapy_resilience.journal.schema import JOURNAL
+from scrapy_resilience.signals import Outcome
 
 #: Later than any run, so that no link to the request is followed.
 _ALWAYS = 2**62
@@ -24,13 +25,17 @@ class Plan:
         #: The first run of the newest crawl that has entries in the plan.
         self.since = 0
         self._oldest = _ALWAYS
+        self._turns: Counter[int] = Counter()
         self.wants_credentials = False
+        self.has_files = False
+        self.partly_scraped = 0
         self._db = sqlite3.connect("")
         self._db.executescript(
             """
             PRAGMA journal_mode = OFF;
             CREATE TABLE plan (turn INTEGER, id TEXT, PRIMARY KEY (turn, id)) WITHOUT ROWID;
             CREATE TABLE wanted (identity INTEGER PRIMARY KEY);
+            CREATE TABLE files (page INTEGER, id TEXT, url TEXT, PRIMARY KEY (page, id));
             CREATE TABLE done (identity INTEGER, run INTEGER);
             """
         )
@@ -53,7 +58,6 @@ class Plan:
         *,
         include_unknown: bool,
     ) -> None:
-        turns: Counter[int] = Counter()
         with JOURNAL.explained(self.reader.path):
             for entry in self.reader.entries(Filters()):
                 obstacle = self._obstacle(entry, include_unknown)
@@ -61,17 +65,44 @@ class Plan:
                 if selected and obstacle:
                     skip(entry, obstacle)
                 elif selected:
-                    # Hosts take turns, so that one that makes us wait is not all there is to send.
-                    turns[lane := hash(entry.host) % 1024] += 1
-                    self._db.execute("INSERT INTO plan VALUES (?, ?)", (turns[lane], entry.id))
-                    self._db.execute("INSERT OR IGNORE INTO wanted VALUES (?)", (entry.identity,))
-                    self.size += 1
-                    self.since = max(self.since, entry.since)
-                    self._oldest = min(self._oldest, entry.since)
-                    self.wants_credentials = self.wants_credentials or self._has_holes(entry)
+                    self._add(entry)
                 # A link must not send it either, unless that is the only way to get it.
                 if (selected and not obstacle) or obstacle != entry.unreplayable:
                     self._db.execute("INSERT INTO done VALUES (?, ?)", (entry.identity, _ALWAYS))
+            self._queue_pages()
+
+    def _add(self, entry: Entry) -> None:
+        if entry.page is None:
+            self._queue(entry)
+            self.partly_scraped += entry.state == Outcome.UNSCRAPED
+            self._db.execute("INSERT OR IGNORE INTO wanted VALUES (?)", (entry.identity,))
+        else:
+            self.has_files = True
+            self._db.execute(
+                "INSERT INTO files VALUES (?, ?, ?)", (entry.page, entry.id, entry.url)
+            )
+        self.since = max(self.since, entry.since)
+        self._oldest = min(self._oldest, entry.since)
+        self.wants_credentials = self.wants_credentials or self._has_holes(entry)
+
+    def _queue(self, entry: Entry) -> None:
+        # Hosts take turns, so that one that makes us wait is not all there is to send.
+        self._turns[lane := hash(entry.host) % 1024] += 1
+        self._db.execute("INSERT INTO plan VALUES (?, ?)", (self._turns[lane], entry.id))
+        self.size += 1
+
+    def _queue_pages(self) -> None:
+        """One entry for each page that lacks files, unless the page is being sent anyway."""
+        statement = "SELECT min(id) FROM files WHERE page NOT IN wanted GROUP BY page"
+        for (id,) in self._db.execute(statement):
+            if entry := self.reader.entry(id):
+                self._queue(entry)
+        self._db.execute("INSERT OR IGNORE INTO wanted SELECT page FROM files")
+
+    def files_of(self, entry: Entry) -> list[str]:
+        """If the entry is a file's, the URLs of all those that its page is sent for."""
+        rows = self._db.execute("SELECT url FROM files WHERE page = ?", (entry.page,))
+        return [url for (url,) in rows]
 
     def _has_holes(self, entry: Entry) -> bool:
         text = self.reader.request(entry) or ""

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from filelock import FileLock, Timeout
-from scrapy import Spider
-from scrapy.exceptions import UsageError
-from scrapy.utils.spider import iter_spider_classes
 
 from scrapy_resilience.journal.config import lock_file
-from scrapy_resilience.journal.display import count_of
+from scrapy_resilience.journal.display import gap_lines
 from scrapy_resilience.journal.reader import Entry, Filters, Reader
 from scrapy_resilience.journal.schema import JOURNAL, JournalError
+from scrapy_resilience.journal.tally import Tally, count_of
 from scrapy_resilience.journal.values import Unreplayable
+from scrapy_resilience.losses.gaps import GIVEN_UP, GapKind
 from scrapy_resilience.masking import printable
 from scrapy_resilience.replay.components import Replay, enabled_pipelines
 from scrapy_resilience.replay.decoder import Decoder, parse
@@ -26,21 +24,6 @@ from scrapy_resilience.replay.plan import Plan
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler, CrawlerProcessBase
-
-_FEED_FAILURES = ("feedexport/failed_count/", "feedexport/conflicts/")
-
-
-def load_spider(process: CrawlerProcessBase, name: str) -> type[Spider]:
-    """By name, or from a file as ``scrapy runspider`` does."""
-    file = Path(name)
-    if file.suffix == ".py" and file.is_file():
-        sys.path.insert(0, str(file.resolve().parent))
-        if spiders := list(iter_spider_classes(importlib.import_module(file.stem))):
-            return spiders[-1]
-    try:
-        return process.spider_loader.load(name)
-    except KeyError:
-        raise UsageError(f"no spider is called {name}") from None
 
 
 @contextlib.contextmanager
@@ -93,7 +76,10 @@ class Runner:
             count += 1
             fields = ", ".join(dict.fromkeys(hole["field"] for hole in decoder.holes))
             needs = f" (needs fresh {fields})" if fields else ""
-            self._say(f"Would send: {entry.method} {entry.url} -> {entry.callback}{needs}")
+            what = f"{entry.method} {entry.url}"
+            if entry.page is not None:
+                what = f"the page of {', '.join(self._plan.files_of(entry))}"
+            self._say(f"Would send: {what} -> {entry.callback}{needs}")
         if pipelines := enabled_pipelines(crawler.settings):
             self._say(f"Items would go through: {', '.join(pipelines)}")
         self._say(f"Would send {count_of(count, 'request')} and leave out {self._skipped:,}.")
@@ -102,7 +88,7 @@ class Runner:
     def run(self, process: CrawlerProcessBase, feeds: dict[str, Any], *, yes: bool) -> int:
         crawler = self._crawler
         if not self._plan.size:
-            self._say("Nothing to replay.")
+            self._say_what_is_left("Nothing to replay.")
             return 0
         pipelines = enabled_pipelines(crawler.settings)
         if pipelines and not yes and not self._confirm(pipelines):
@@ -112,6 +98,9 @@ class Runner:
             path = Path(f"{self._reader.path.stem}-replayed.jsonl").absolute()
             feeds = {str(path): {"format": "jsonlines", "mode": "append", "store_empty": False}}
             self._say(f"A replay leaves FEEDS alone, and there is no -o: items are added to {path}")
+        if self._plan.partly_scraped:
+            pages = count_of(self._plan.partly_scraped, "page")
+            self._say(f"Items that {pages} gave before failing will come again.")
         self._plan.load_done()
         agreed = None if yes else pipelines
         replay = Replay(plan=self._plan, feeds=feeds, pipelines=agreed, skip=self._skip)
@@ -122,18 +111,24 @@ class Runner:
             raise JournalError(replay.errors[0])
         if process.bootstrap_failed:
             return 1
+        self._say_what_is_left(
+            f"Replayed {count_of(replay.sent, 'request')} and left out {self._skipped:,}."
+        )
         stats = crawler.stats.get_stats() if crawler.stats else {}
-        if any(name.startswith(_FEED_FAILURES) for name in stats):
+        if f"resilience/gaps/{GapKind.FEED}" in stats:
             raise JournalError(
                 "A feed was not stored: see the log. The requests that got through are resolved."
             )
+        return int(stats.get("finish_reason") in GIVEN_UP or bool(stats.get("finish_reason_error")))
+
+    def _say_what_is_left(self, opening: str) -> None:
         with contextlib.closing(Reader(self._reader.path)) as after:
-            left = sum(entry.lost for entry in after.entries(Filters()))
-        self._say(
-            f"Replayed {count_of(replay.sent, 'request')} and left out {self._skipped:,}."
-            f" Unresolved now: {left:,}."
-        )
-        return 0
+            tally = Tally([(after, list(after.runs.values()))], Filters(), to_the_end=True)
+        self._say(f"{opening} Unresolved now: {tally.lost:,}.")
+        for line in gap_lines(tally):
+            self._say(line)
+        if any(gap.kind != "given_up" for gap in tally.gaps):
+            self._say("A replay cannot fetch that part: run the crawl again.")
 
     def _confirm(self, pipelines: list[str]) -> bool:
         self._say(f"The items of {count_of(self._plan.size, 'request')} will go through:")

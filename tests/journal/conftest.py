@@ -1,13 +1,17 @@
 import json
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
 
 import pytest
+from scrapy.cmdline import ScrapyArgumentParser
+from scrapy.settings import Settings
 
-from tests.harness import scrapy_command, start_command
-from tests.harness.runner import ADDON, REACTORS
+from scrapy_resilience.commands import failures
+from tests.harness import start_command
+from tests.harness.runner import ADDON, LIGHT, REACTORS, Result
 
 
 class Project:
@@ -22,7 +26,7 @@ class Project:
 
     def configure(self, **settings):
         reactor = REACTORS[os.environ.get("TEST_REACTOR", "asyncio")]
-        base = {"SPIDER_MODULES": ["tests.journal.spiders"], "RETRY_TIMES": 0}
+        base = {"SPIDER_MODULES": ["tests.journal.spiders"], "RETRY_TIMES": 0, **LIGHT}
         lines = [f"{name} = {v!r}" for name, v in {**ADDON, **reactor, **base, **settings}.items()]
         Path("project_settings.py").write_text("\n".join(lines))
 
@@ -50,7 +54,23 @@ class Project:
         return self.start("replay", *options, **arguments).wait()
 
     def failures(self, *options):
-        return scrapy_command("failures", *options)
+        """Run the command in this process, which is much cheaper. It cannot export."""
+        command, parser = failures.Command(), ScrapyArgumentParser()
+        command.settings = Settings({"RESILIENCE_JOURNAL": self.folder})
+        command.add_options(parser)
+        opts, args = parser.parse_known_args(list(map(str, options)))
+        with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as log:
+            command.run(args, opts)
+        print(out.getvalue(), log.getvalue())  # pytest shows it if the test fails
+        return Result(command.exitcode, out.getvalue(), log.getvalue())
+
+    def passes(self, run="last"):
+        checked = self.failures("--check", "--run", run)
+        assert (checked.exit_code == 0) == ("No request lost." in checked.out)
+        return checked.exit_code == 0
+
+    def gaps(self, *options):
+        return [gap["kind"] for gap in json.loads(self.failures("--json", *options).out)["gaps"]]
 
     def lost(self, *options):
         return json.loads(self.failures("--json", *options).out)["requests"]

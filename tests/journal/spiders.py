@@ -1,4 +1,5 @@
 import gc
+import io
 import json
 import weakref
 from dataclasses import dataclass
@@ -8,9 +9,14 @@ from urllib.parse import urlencode, urlsplit
 import scrapy
 from scrapy import Request
 from scrapy.downloadermiddlewares.retry import get_retry_request
+from scrapy.exceptions import DropItem
+from scrapy.exporters import JsonLinesItemExporter
 from scrapy.http import JsonRequest, Response
 from scrapy.linkextractors import LinkExtractor
+from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
 from scrapy.spiders import CrawlSpider, Rule
+
+from worlds.handler import sleep
 
 
 def path_of(response):
@@ -260,3 +266,184 @@ class Carrying(scrapy.Spider):
     def closed(self, reason):
         gc.collect()
         Path("alive").write_text(str(self.page() is not None))
+
+
+class Noting(Links):
+    """Sets stats as the core does."""
+
+    name = "noting"
+    stats = "{}"
+
+    def closed(self, reason):
+        for name, value in json.loads(self.stats).items():
+            self.crawler.stats.set_value(f"resilience/{name}", value)
+
+
+def is_broken(part, path=""):
+    """A test breaks a part, for one page or for all, by listing it in the file ``broken``."""
+    broken = Path("broken").read_text().splitlines() if Path("broken").exists() else []
+    return f"{part} {path}".strip() in broken
+
+
+def fail_if_broken(part, path=""):
+    if is_broken(part, path):
+        raise RuntimeError(f"{part} is broken")
+
+
+class Fragile(scrapy.Spider):
+    """Each page gives two items, and follows its links between them. Any part can be broken."""
+
+    name = "fragile"
+    paths = "/"
+    custom_settings = {
+        "ITEM_PIPELINES": {"tests.journal.spiders.FragilePipeline": 1},
+        "FEED_EXPORTERS": {"jsonl": "tests.journal.spiders.FragileExporter"},
+    }
+
+    def __init__(self, **arguments):
+        fail_if_broken("init")
+        super().__init__(**arguments)
+
+    async def start(self):
+        for path in self.paths.split(","):
+            fail_if_broken("start", path)
+            yield {"path": path, "n": 0} if path == "item" else Request(self.base + path)
+
+    def parse(self, response):
+        path = path_of(response)
+        if is_broken("retry", path):
+            yield get_retry_request(response.request, spider=self, reason="empty")
+            return
+        yield {"path": path, "n": 0}
+        fail_if_broken("callback", path)
+        for link in response.text.split():
+            if link.startswith("/"):
+                yield Request(self.base + link, meta=response.meta)
+        yield {"path": path, "n": 1}
+
+
+class FragilePipeline:
+    def open_spider(self):
+        fail_if_broken("open")
+
+    def process_item(self, item):
+        if is_broken("drop", item["path"]):
+            raise DropItem("not wanted")
+        fail_if_broken("pipeline", item["path"])
+        return item
+
+    def close_spider(self):
+        fail_if_broken("close")
+
+
+class FragileExporter(JsonLinesItemExporter):
+    def export_item(self, item):
+        fail_if_broken("export", item["path"])
+        super().export_item(item)
+
+    def finish_exporting(self):
+        fail_if_broken("finish")
+
+
+class FragileDownloads:
+    @classmethod
+    def from_crawler(cls, crawler):
+        middleware = cls()
+        middleware.crawler = crawler
+        return middleware
+
+    def process_request(self, request):
+        fail_if_broken("process_request", path_of(request))
+
+    def process_response(self, request, response):
+        fail_if_broken("process_response", path_of(request))
+        if is_broken("middleware-retry", path_of(request)):
+            return get_retry_request(request, spider=self.crawler.spider) or response.replace(
+                body=b""
+            )
+        return response
+
+
+class FragileOutput(BaseSpiderMiddleware):
+    def get_processed_item(self, item, response):
+        fail_if_broken("spider-middleware", item["path"])
+        return item
+
+
+class Gazettes(scrapy.Spider):
+    """Each word of a page is an item's file, or a link."""
+
+    name = "gazettes"
+    custom_settings = {
+        "ITEM_PIPELINES": {
+            "scrapy.pipelines.files.FilesPipeline": 1,
+            "tests.journal.spiders.Copying": 2,
+        },
+        "FILES_STORE": "files",
+    }
+
+    async def start(self):
+        yield Request(f"{self.base}/")
+
+    def parse(self, response):
+        for word in response.text.split():
+            if word.endswith(".pdf"):
+                yield {"page": path_of(response), "name": word, "file_urls": [self.base + word]}
+            else:
+                yield Request(self.base + word, dont_filter=True)
+
+
+class Copying:
+    def process_item(self, item):
+        return {"page": item["page"], "name": item["name"], "whole": bool(item["files"])}
+
+
+class Catalogue(scrapy.Spider):
+    """Its start requests pass the dupefilter, as those of ``start_urls`` do."""
+
+    name = "photos"
+
+    async def start(self):
+        fail_if_broken("start")
+        for n in range(12):
+            yield Request(f"{self.settings['SITE']}/list/{n}", dont_filter=True)
+            if is_broken("lazy"):
+                await sleep(60)
+
+    def __init__(self):
+        fail_if_broken("init")
+
+    def parse(self, response):
+        yield {"path": path_of(response)}
+        if "/list/" in response.url:
+            yield Request(response.url.replace("/list/", "/photo/"))
+
+
+class Careless(scrapy.Spider):
+    name = "careless"
+
+    async def start(self):
+        headers = {"X-Api-Key": "hunter2-hunter2"}
+        yield Request(f"{self.base}/order", method="POST", headers=headers, errback=self.parse)
+
+    def parse(self, response):
+        raise ValueError(f"no answer for {response.request.headers}")
+
+
+class Aborting(Links):
+    name = "aborting"
+
+    def parse(self, response):
+        raise scrapy.exceptions.CloseSpider("login_failed", error=True)
+
+
+class FullStorage:
+    def __init__(self, uri, *, feed_options=None):
+        pass
+
+    def open(self, spider):
+        return io.BytesIO()
+
+    async def store(self, file):
+        await sleep(30)
+        raise OSError("the bucket is full")

@@ -1,11 +1,17 @@
 import csv
 import json
+import runpy
+import shlex
 import shutil
 from pathlib import Path
 
-from scrapy_resilience.journal.display import Summary
-from scrapy_resilience.journal.reader import Entry
-from tests.harness import Reply, crawl, free_port
+import pytest
+from parsel import Selector
+
+from tests.harness import DROP, Reply, crawl, free_port, scrapy_command
+from tests.harness.runner import ADDON, QUIET, start
+
+pytestmark = pytest.mark.virtual_time
 
 DETAIL = "=HYPERLINK(1) \x1b页面不存在"
 
@@ -58,6 +64,7 @@ def test_history_by_any_id_across_retries_and_replays(project, serve):
     assert project.failures("no-such-id").exit_code == 1
 
 
+@pytest.mark.real_time
 def test_export(project, serve):
     site = serve(answer)
     project.crawl("links", base=site.url, paths="/gone1,/gone2")
@@ -65,7 +72,7 @@ def test_export(project, serve):
     Path("lost.csv").touch()
     uri = Path("out/%(name)s.txt").absolute()
     outputs = ["-o", "lost.csv", "-o", f"file://{uri}:jsonlines", "-sFEED_MODE=create"]
-    exported = project.failures(*outputs)
+    exported = scrapy_command("failures", *outputs)
     assert (exported.exit_code, exported.log) == (0, "")
     with Path("lost.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
@@ -73,10 +80,12 @@ def test_export(project, serve):
     assert rows[0]["detail"] == "'=HYPERLINK(1) 页面不存在"
     lines = Path("out/links.txt").read_text("utf-8").splitlines()
     assert [json.loads(line) for line in lines] == project.lost()
-    assert project.failures("-o", "-:jsonlines").out.splitlines() == lines
+    assert scrapy_command("failures", "-o", "-:jsonlines").out.splitlines() == lines
     assert not Path("nightly.csv").exists()
 
-    failed = project.failures("-o", f"ftp://me:hunter22@127.0.0.1:{free_port()}/lost.jsonl")
+    failed = scrapy_command(
+        "failures", "-o", f"ftp://me:hunter22@127.0.0.1:{free_port()}/lost.jsonl"
+    )
     assert failed.exit_code == 2
     assert "Connection refused" in failed.log
     assert "hunter22" not in failed.log
@@ -107,15 +116,125 @@ def test_an_example_shows_its_masked_body(project, serve):
         assert "x" * 200 not in shown
 
 
-def test_the_advice_covers_every_spider_and_what_a_replay_leaves_out():
-    entry = Entry(**dict.fromkeys(Entry._fields))._replace(state="failed", status=500)
-    summary = Summary([])
-    summary.add(entry._replace(spider=name) for name in "ab")
-    summary.add([entry._replace(spider="b", state="unknown")])
-    summary.add([entry._replace(spider="c", unreplayable="its callback is a lambda")])
-    assert list(summary.lines())[-4:] == [
+def test_there_is_no_replay_hint_if_a_replay_would_send_nothing(project, flaky):
+    site = flaky({"/order": DROP, "/lambda": 404})
+    project.crawl("orders", base=site.url)
+    assert project.failures().out.splitlines()[-2:] == [
         "1 could not be stored: see scrapy replay --dry-run.",
         "1 may have been carried out: see --include-unknown.",
-        "To send them again: scrapy replay a -o FILE",
-        "To send them again: scrapy replay b -o FILE",
     ]
+    assert 'class="replay"' not in scrapy_command("report", "-o", "-").out
+    project.crawl("links", base=site.url, paths="/lambda")
+    hints = [line for line in project.failures("--run", "all").out.splitlines() if "again" in line]
+    assert hints == ["To send them again: scrapy replay links -o FILE"]
+
+
+SPIDER = """
+import scrapy
+from scrapy.crawler import CrawlerProcess
+
+class Shop(scrapy.Spider):
+    name = "shop"
+    start_urls = [{url!r}]
+
+    def parse(self, response):
+        yield {{"url": response.url}}
+"""
+SCRIPT = """
+class Other(scrapy.Spider):
+    name = "other"
+
+def main():
+    process = CrawlerProcess({settings!r})
+    process.crawl(Shop)
+    process.start()
+"""
+
+
+def run_script(files, path):
+    runpy.run_path(path, run_name="__main__")
+
+
+def write_spider(site, ending=None):
+    script = SCRIPT.format(settings=QUIET | ADDON) + ending if ending else ""
+    Path("my shop").mkdir()
+    Path("my shop/shop.py").write_text(SPIDER.format(url=f"{site.url}/") + script)
+    return "my shop/shop.py"
+
+
+@pytest.mark.parametrize("how", ["runspider", "script"])
+def test_the_replay_hint_works_outside_a_project(flaky, how):
+    site = flaky({"/": 404})
+    if how == "script":
+        start(run_script, write_spider(site, 'if __name__ == "__main__":\n    main()')).wait()
+    else:
+        scrapy_command("runspider", write_spider(site), f"-sADDONS={json.dumps(ADDON['ADDONS'])}")
+    site.mend()
+    hint = scrapy_command("failures").out.splitlines()[-1].partition("again: scrapy ")[2]
+    assert scrapy_command(*shlex.split(hint.replace("FILE", "items.jsonl"))).exit_code == 0
+    assert json.loads(Path("items.jsonl").read_text()) == {"url": f"{site.url}/"}
+
+
+def test_a_script_that_crawls_when_it_is_imported_is_not_replayed(flaky):
+    site = flaky({"/": 404})
+    start(run_script, path := write_spider(site, "main()")).wait()
+    site.mend()
+    shown = scrapy_command("failures").out
+    assert "__main__" in shown
+    assert "To send them again" not in shown
+    assert "__main__" in scrapy_command("replay", path).log
+    assert not site.hits
+
+
+def quota(site, pages):
+    """Let this many more requests through, and then none for a day."""
+    last = len(site.hits) + pages
+    spent = Reply(429, headers={"Retry-After": 86400})
+    site.answer = lambda hit: spent if hit.index >= last else None
+
+
+def test_all_runs_pass_once_replays_have_fetched_what_a_spent_quota_left(project, serve, network):
+    site, items = serve(), []
+    arguments = {"base": site.url, "paths": ",".join(f"/{n}" for n in range(25))}
+    for command in (project.crawl, project.replay, project.replay):
+        assert not project.passes("all")
+        quota(site, 10)
+        result = command("links", **arguments)
+        items += result.items
+        if command == project.replay:
+            assert result.exit_code == (len(items) < 25)
+        network.sleep(86400)
+    assert sorted(item["path"] for item in items) == sorted(arguments["paths"].split(","))
+    assert project.passes("all")
+
+
+def test_a_given_up_run_fails_whatever_the_filters(project, serve):
+    quota(site := serve(), 1)
+    project.crawl("links", base=site.url, paths="/1,/2,/3")
+    checked = project.failures("--check", "--code", "404")
+    assert checked.exit_code == 1
+    assert "given up as quota_exhausted" in checked.out
+    assert "No request lost" not in checked.out
+
+
+def test_what_the_core_could_not_record_is_said_everywhere(project, flaky):
+    site = flaky({"/": 404})
+    said = "31,000 requests are missing and unrecorded"
+    assert said in project.crawl("noting", base=site.url, stats='{"unrecorded": 31000}').log
+    site.mend()
+    assert said in project.replay("noting", base=site.url).out
+    assert said in project.replay("noting", base=site.url).out
+    assert said in project.failures("--run", "all").out
+    assert said in scrapy_command("report", "--run", "all", "-o", "-").out
+    assert not project.passes("all")
+    project.crawl("noting", base=site.url)
+    assert project.passes("all")
+
+
+def test_the_report_shows_conclusions_and_keys(project, serve):
+    stats = {"conclusions/<i>a.example": "It bans after about <b>100</b> requests in 30 s"}
+    stats |= {"keys/10/sent": 1200, "keys/10/state": "spent", "keys/2/sent": 7}
+    project.crawl("noting", base=serve().url, stats=json.dumps(stats))
+    page = Selector(scrapy_command("report", "-o", "-").out)
+    assert page.css(".conclusions td::text").getall() == ["<i>a.example", *list(stats.values())[:1]]
+    assert page.css(".keys td::text").getall() == ["2", "7", "10", "1,200", "spent"]

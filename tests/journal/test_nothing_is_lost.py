@@ -1,129 +1,160 @@
-"""Random sites, faults and stops: a crawl and its replay give every item once."""
+"""Random sites, faults and stops. What a check passes has arrived, and a replay gets the rest."""
 
 import os
-import tempfile
+import random
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
+import pytest
 
-from tests.harness import DROP, Reply, Site
-from tests.journal.conftest import Project
+from tests.harness import DROP, HANG, Reply
+
+pytestmark = pytest.mark.virtual_time
 
 #: Raise this for a longer search.
-EXAMPLES = int(os.environ.get("CRAWL_EXAMPLES", "6"))
+SEEDS = range(int(os.environ.get("CRAWL_EXAMPLES", "6")))
 FAULTS = {
-    "refusal": Reply(429, headers={"Retry-After": "0.2"}),
+    "refusal": Reply(429, headers={"Retry-After": 20}),
     "bare refusal": 429,
     "unavailable": 503,
     "error": 500,
     "missing": 404,
     "unauthorized": 401,
     "dropped": DROP,
-    "slow": Reply(delay=1),
-    "spent quota": Reply(429, headers={"Retry-After": 86400}),
+    "hung": HANG,
+    "cut short": Reply(headers={"Content-Length": 999}),
+    "spent quota": Reply(429, headers={"Retry-After": 80000}),
 }
-QUICK = {
-    "RETRY_TIMES": 2,
-    "DOWNLOAD_TIMEOUT": 0.5,
-    "RESILIENCE_BACKOFF_START": 0.05,
-    "RESILIENCE_BACKOFF_CAP": 0.2,
-    "RESILIENCE_BREAKER_PAUSE": 0.05,
-    "RESILIENCE_GIVE_UP_AFTER": 1,
+#: What can be broken in the spider ``fragile`` and its components, for one page or for all.
+PAGE_PARTS = (
+    *("callback", "retry", "pipeline", "spider-middleware", "export", "start"),
+    *("process_request", "middleware-retry"),
+)
+WHOLE_PARTS = ("open", "close", "finish")
+COMPONENTS = {
+    "DOWNLOADER_MIDDLEWARES": {"tests.journal.spiders.FragileDownloads": 543},
+    "SPIDER_MIDDLEWARES": {"tests.journal.spiders.FragileOutput": 543},
 }
 
 
-@dataclass
-class Scenario:
-    #: Each page's parent, an earlier page; or None for a start page.
-    parents: list
-    #: More links, from page to page.
-    links: list
-    redirected: set
-    #: What each page answers before it works.
-    faults: dict
-    #: The hits that all fail in one way, whatever their page.
-    outage: tuple
-    #: Ctrl-C or a page count, and after how many hits.
-    stop: tuple | None
-    jobdir: bool
+class Web:
+    """Pages that are numbered, and can all be reached from the start pages."""
 
+    def __init__(self, serve, chance, size):
+        self.pages = range(size)
+        self.parents = [
+            chance.randrange(n) if n and chance.random() < 0.8 else None for n in self.pages
+        ]
+        self.links = [chance.choices(self.pages, k=2) for _ in range(chance.randint(0, 8))]
+        self.redirected = set()
+        #: What each page answers before it works, and what some of the site's hits all get.
+        self.faults, self.outage = {}, (range(0), None)
+        self.site = serve(self.answer)
+        self.starts = [page for page in self.pages if self.parents[page] is None]
+        self.arguments = {"base": self.site.url, "paths": ",".join(f"/{n}" for n in self.starts)}
 
-def make_scenario(random):
-    size = random.randint(5, 40)
-    pages, faults = range(size), list(FAULTS)
-    stop = (random.choice(["ctrl-c", "count"]), random.randint(1, size))
-    return Scenario(
-        parents=[random.randrange(n) if n and random.random() < 0.8 else None for n in pages],
-        links=[tuple(random.choices(pages, k=2)) for _ in range(random.randint(0, 8))],
-        redirected=set(random.choices(pages, k=3)),
-        faults={n: random.choices(faults, k=random.randint(1, 4)) for n in random.sample(pages, 4)},
-        outage=(random.choice(pages), random.choice([0, 5, 15]), random.choice(faults)),
-        stop=random.choice([None, stop]),
-        jobdir=random.random() < 0.5,
-    )
-
-
-def scenarios():
-    # Hypothesis's own draws stay too near each other for the few crawls that there is time for.
-    return st.randoms(use_true_random=True).map(make_scenario)
-
-
-def serve(scenario):
-    def answer(hit):
+    def answer(self, hit):
         if hit.path == "/robots.txt":  # The breaker asks for it.
             return 404
         page = int(hit.path.split("/")[1])
-        start, length, kind = scenario.outage
-        faults = scenario.faults.get(page, [])
-        if site.failing and start <= hit.index < start + length:
-            return FAULTS[kind]
-        if site.failing and hit.attempt <= len(faults):
-            return FAULTS[faults[hit.attempt - 1]]
-        if page in scenario.redirected and not hit.path.endswith("/moved"):
+        if hit.index in self.outage[0]:
+            return self.outage[1]
+        if hit.attempt <= len(faults := self.faults.get(page, ())):
+            return faults[hit.attempt - 1]
+        if page in self.redirected and not hit.path.endswith("/moved"):
             return Reply(302, headers={"Location": f"/{page}/moved"})
-        children = [child for child, parent in enumerate(scenario.parents) if parent == page]
-        children += [target for source, target in scenario.links if source == page]
-        return Reply(body=" ".join(f"/{child}" for child in children))
+        children = [child for child, parent in enumerate(self.parents) if parent == page]
+        children += [target for source, target in self.links if source == page]
+        return Reply(body=" ".join(["page", *(f"/{child}" for child in children)]))
 
-    site = Site(answer)
-    site.failing = True
-    return site
+    def mend(self, network):
+        self.faults, self.outage = {}, (range(0), None)
+        Path("broken").write_text("")
+        network.sleep(86400)
 
 
-def play(scenario, site):
-    project = Project()
-    project.configure(**QUICK, JOBDIR="job" if scenario.jobdir else None)
-    starts = [f"/{page}" for page, parent in enumerate(scenario.parents) if parent is None]
-    arguments = {"base": site.url, "paths": ",".join(starts)}
-    how, after = scenario.stop or (None, 0)
-    count = after if how == "count" else 0
-    run = project.start("crawl", "links", f"-sCLOSESPIDER_PAGECOUNT={count}", **arguments)
-    if how == "ctrl-c":
-        run.until(lambda: len(site.hits) >= after or "Closing spider" in run.log)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_crawl_and_its_replay_give_every_item_once(project, serve, network, seed):
+    chance, faults = random.Random(seed), list(FAULTS.values())
+    web = Web(serve, chance, size := chance.randint(5, 40))
+    web.redirected = set(chance.choices(web.pages, k=3))
+    for page in chance.sample(web.pages, 4):
+        web.faults[page] = chance.choices(faults, k=chance.randint(1, 4))
+    first = chance.randrange(size)
+    web.outage = (range(first, first + chance.choice([0, 5, 15])), chance.choice(faults))
+    stop, after = chance.choice([None, None, "ctrl-c", "count"]), chance.randint(1, size)
+    jobdir = chance.choice([None, "job"])
+
+    project.configure(RETRY_TIMES=2, JOBDIR=jobdir)
+    limit = f"-sCLOSESPIDER_PAGECOUNT={after if stop == 'count' else 0}"
+    run = project.start("crawl", "links", limit, **web.arguments)
+    if stop == "ctrl-c":
+        run.until(lambda: len(web.site.hits) >= after or "Closing spider" in run.log)
         if "Closing spider" not in run.log:
             run.interrupt()
     results = [run.wait()]
-    site.failing = False
-    if scenario.jobdir:
-        results.append(project.crawl("links", **arguments))
-    project.configure(**{**QUICK, "DOWNLOAD_TIMEOUT": 30})
-    results.append(project.replay("links", **arguments))
-    return project, results
-
-
-@settings(max_examples=EXAMPLES, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
-@given(scenarios())
-def test_crawl_and_replay_give_every_item_once(scenario):
-    os.chdir(tempfile.mkdtemp(dir=Path.cwd().parent))
-    site = serve(scenario)
-    try:
-        project, results = play(scenario, site)
-    finally:
-        site.stop()
+    assert len(results[0].items) == size or not project.passes("all")
+    web.mend(network)
+    if jobdir:
+        results.append(project.crawl("links", **web.arguments))
+    results.append(project.replay("links", **web.arguments))
     pages = Counter(int(item["path"].split("/")[1]) for run in results for item in run.items)
-    expected = set(range(len(scenario.parents)))
-    assert pages == Counter(expected)
+    assert pages == Counter(web.pages)
+    assert project.passes("all")
+
+
+def check_passes_only_if_every_item_arrived(project, web, network):
+    expected = {(f"/{page}", n) for page in web.pages for n in (0, 1)}
+    arrived = set()
+
+    def run(command, *options):
+        result = command("fragile", *options, **web.arguments)
+        arrived.update((item["path"], item["n"]) for item in result.items)
+        return result
+
+    first = run(project.crawl)
+    assert arrived >= expected or not (project.passes() or "(100%)" in first.log)
+    web.mend(network)
+    run(project.replay, "-y")
+    # What a replay cannot fetch must be named as a gap, and nothing else may be left.
     assert project.lost("--run", "all") == []
+    assert arrived >= expected or project.gaps("--run", "all")
+    assert project.passes("all") != bool(project.gaps("--run", "all"))
+
+
+@pytest.mark.parametrize("seed", range(2 * len(SEEDS)))
+def test_whatever_fails_the_check_passes_only_if_every_item_arrived(project, serve, network, seed):
+    chance = random.Random(seed)
+    web = Web(serve, chance, chance.randint(3, 12))
+    project.configure(RETRY_TIMES=chance.randint(0, 2), **COMPONENTS)
+    # One fault would hide a second that goes unseen, so most examples have only one.
+    parts = [*PAGE_PARTS, *WHOLE_PARTS, "download"]
+    broken = []
+    for part in [parts[seed % len(parts)], *chance.choices(parts, k=chance.choice([0, 0, 2]))]:
+        page = chance.choice(web.starts if part == "start" else web.pages)
+        if part == "download":
+            web.faults[page] = [chance.choice(list(FAULTS.values()))] * chance.choice([1, 99])
+        else:
+            broken.append(part if part in WHOLE_PARTS else f"{part} /{page}")
+    Path("broken").write_text("\n".join(broken))
+    check_passes_only_if_every_item_arrived(project, web, network)
+
+
+LATE_FAULTS = {
+    "process_response": None,
+    "corrupt gzip": Reply(body=b"junk", headers={"Content-Encoding": "gzip"}),
+    "redirect loop": Reply(302, headers={"Location": "/0"}),
+    "maintenance page": Reply(302, headers={"Location": "/9"}),
+}
+
+
+@pytest.mark.xfail(strict=False, reason="the core does not record these yet")
+@pytest.mark.parametrize("fault", LATE_FAULTS)
+def test_so_it_does_when_a_response_fails_in_a_middleware(project, serve, network, fault):
+    web = Web(serve, random.Random(0), 4)
+    project.configure(**COMPONENTS)
+    web.faults[0] = [LATE_FAULTS[fault]] * 99
+    Path("broken").write_text(
+        "process_response /0" if fault == "process_response" else "callback /9"
+    )
+    check_passes_only_if_every_item_arrived(project, web, network)

@@ -7,7 +7,9 @@ import pytest
 import scrapy
 from w3lib.http import basic_auth_header
 
-from tests.harness import DROP, Reply, free_port, scrapy_command
+from tests.harness import DROP, HANG, Reply, free_port, scrapy_command
+
+pytestmark = pytest.mark.virtual_time
 
 PAGES = {"/": "/a /b", "/a": "/ /b /c", "/b": "/d", "/c": "/a /d /e"}
 NEW_SCRAPY = pytest.mark.skipif(scrapy.version_info < (2, 20), reason="new in Scrapy 2.20")
@@ -90,8 +92,9 @@ def test_a_write_of_unknown_outcome_is_sent_only_on_request(project, flaky):
     assert sent(site) == ["/order"]
 
 
+@pytest.mark.real_time
 def test_a_write_in_flight_when_a_replay_is_killed_is_not_sent_again(project, flaky):
-    site = flaky({"/order": 404}, lambda hit: Reply(delay=5 * (hit.path == "/order")))
+    site = flaky({"/order": 404}, lambda hit: HANG if hit.path == "/order" else None)
     project.crawl("orders", base=site.url)
     site.mend()
     replay = project.start("replay", "orders", base=site.url)
@@ -143,6 +146,7 @@ def test_items_are_kept_when_the_only_output_is_a_configured_feed(project, flaky
     assert not Path("nightly.jsonl").exists()
 
 
+@pytest.mark.real_time
 def test_output_is_appended_whatever_feed_mode_says_and_a_failed_feed_shows(project, flaky):
     project.configure(FEED_MODE="create")
     site = flaky({"/": 500})
@@ -177,8 +181,9 @@ def test_awaited_requests_userinfo_and_a_callbacks_own_retry(project, flaky):
 
 
 @NEW_SCRAPY
+@pytest.mark.real_time
 def test_a_fast_stop_leaves_the_dropped_downloads_recorded(project, flaky):
-    site = flaky(dict.fromkeys(["/a", "/b"], Reply(delay=20)), pages)
+    site = flaky(dict.fromkeys(["/a", "/b"], HANG), pages)
     run = project.start("crawl", "links", base=site.url)
     run.until(lambda: len(site.hits) > 1).interrupt().until(lambda: "Closing spider" in run.log)
     assert "Fast shutdown dropped" in run.interrupt().wait().log

@@ -1,15 +1,18 @@
 import resource
 import signal
 import sqlite3
-import time
 from contextlib import closing
 from pathlib import Path
+from threading import Barrier
 
 import pytest
 from scrapy.settings import Settings
 
 from scrapy_resilience.journal.config import journal_folder, masked_names
 from tests.harness import Pages, Reply, crawl, scrapy_command
+from tests.harness.runner import STUCK
+
+pytestmark = pytest.mark.virtual_time
 
 
 def many(count, route):
@@ -20,15 +23,16 @@ def warnings(result):
     return [line for line in result.log.splitlines() if "WARNING: The journal" in line]
 
 
+@pytest.mark.real_time
 def test_a_killed_crawl_leaves_its_pending_requests_for_replay(project, flaky):
     site = flaky({"/wait": Reply(429, headers={"Retry-After": 600})})
-    run = project.start("crawl", "links", base=site.url, paths="/wait").until(lambda: site.hits)
-    time.sleep(1)
+    run = project.start("crawl", "links", base=site.url, paths="/wait")
+    run.until(lambda: site.hits and project.failures().out.count("still being retried"))
     assert project.failures("--check").exit_code == 0
     assert "still working on it" in project.replay("links", base=site.url).out
     run.interrupt(signal.SIGKILL).wait()
     assert [row["state"] for row in project.lost()] == ["interrupted"]
-    assert project.failures("--check").exit_code == 1
+    assert project.gaps() == ["killed"]
     site.mend()
     assert project.replay("links", base=site.url).items == [{"path": "/wait"}]
 
@@ -44,17 +48,26 @@ def test_a_request_in_jobdir_is_left_to_the_job_while_the_job_exists(project, fl
     assert project.replay("links", base=site.url).items == [{"path": "/wait"}]
 
 
+@pytest.mark.real_time
 def test_two_runs_write_at_once(project, serve):
-    site = serve(lambda hit: Reply(404, delay=0.03))
-    runs = [project.start("crawl", "links", base=site.url, paths=many(150, r)) for r in "ab"]
+    both = Barrier(2)  # Neither run ends before the other has begun.
+
+    def answer(hit):
+        if hit.index == 20:
+            both.wait(STUCK)
+        return 404
+
+    sites = [serve(answer), serve(answer)]
+    runs = [project.start("crawl", "links", base=site.url, paths=many(40, "p")) for site in sites]
     assert [warnings(run.wait()) for run in runs] == [[], []]
-    assert len({row["url"] for row in project.lost()}) == 300
+    assert len({row["url"] for row in project.lost()}) == 80
     assert [path.stat().st_mode & 0o077 for path in (project.folder, project.journal("links"))] == [
         0,
         0,
     ]
 
 
+@pytest.mark.real_time
 def test_a_locked_journal_holds_up_neither_the_crawl_nor_its_records(project, serve):
     site = serve(lambda hit: 404)
     project.crawl("links", base=site.url, paths="/first")
@@ -76,9 +89,10 @@ class OnAFullDisk(Pages):
         pass
 
 
+@pytest.mark.real_time
 def test_a_full_disk_is_one_warning(serve):
     site = serve(lambda hit: 404 if "bad" in hit.path else None)
-    urls = site.urls(200, "bad" * 300) + site.urls(5)
+    urls = site.urls(50, "bad" * 650) + site.urls(5)
     result = crawl(OnAFullDisk, {"LOG_LEVEL": "WARNING"}, urls=urls)
     assert len(result.urls) == 5
     assert len(warnings(result)) == 1

@@ -13,7 +13,7 @@ from scrapy_resilience.journal.records import Ended, Sampled
 from scrapy_resilience.monitoring.report import findings
 from scrapy_resilience.monitoring.report.writing import write_report
 from tests.crawl.servers import limited, spell, wait_for
-from tests.harness import Site, crawl, scrapy_command, start_crawl
+from tests.harness import Site, crawl, runner, scrapy_command, start_crawl
 from tests.monitoring.browser import open_page
 from tests.monitoring.support import QUICK, problem
 from worlds.limiters import Fixed
@@ -73,7 +73,7 @@ def test_the_page_has_the_runs_timeline_causes_and_replay_command(journal, good)
     cells = page.css(".causes tbody tr")[0].css("::text").getall()
     assert cells == ["2", "0", "404 permanent GONE", f"{MARKUP} for ***"]
     command = shlex.split(page.css(".replay code::text").get())
-    assert command[:5] == ["scrapy", "replay", "pages", "--journal", str(journal)]
+    assert command[:5] == ["scrapy", "replay", runner.__file__, "--journal", str(journal)]
     assert KEY not in page.get()
     assert not page.css("[src], [href], img")
 
@@ -131,7 +131,9 @@ def test_a_run_that_was_killed_in_a_wait_is_shown_as_far_as_it_got(serve):
     assert page.css(".badge::text").get() == "no end recorded"
     assert page.css("rect.paused")
     assert tiles(page)["Items"] == "1"
-    assert page.css(".replay code::text").get() == "scrapy replay pages -o replayed.jsonl"
+    assert (
+        page.css(".replay code::text").get() == f"scrapy replay {runner.__file__} -o replayed.jsonl"
+    )
 
 
 def test_a_healthy_run_without_a_timeline(serve):

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from scrapy_resilience.journal.reader import Run
+from scrapy_resilience.journal.reader import RecordedRun
 from scrapy_resilience.monitoring.series import MAX_SCOPES, Point, ScopePoint, combined
 
 MAX_COLUMNS = 240
@@ -48,7 +48,7 @@ class Columns:
             yield self.columns[index], min(end, left + self.width) - max(begin, left)
 
 
-def align(timelines: Sequence[tuple[Run, list[Point]]]) -> Columns:
+def align(timelines: Sequence[tuple[RecordedRun, list[Point]]]) -> Columns:
     start = min(run.started for run, _ in timelines)
     seconds = max(0.001, max(points[-1].time for _, points in timelines) - start)
     finest = min((points[-1].time - run.started) / len(points) for run, points in timelines)

@@ -5,17 +5,19 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-import shlex
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from importlib.resources import files
 
-from scrapy_resilience.journal.display import STATES, count_of
-from scrapy_resilience.journal.reader import Attempt, Entry, Run
+from scrapy_resilience.journal.display import STATES, cause_of, gap_lines
+from scrapy_resilience.journal.reader import Attempt, Entry, RecordedRun
+from scrapy_resilience.journal.tally import count_of
 from scrapy_resilience.masking import printable
 from scrapy_resilience.monitoring.report.charts import Charts, duration
 from scrapy_resilience.monitoring.report.columns import align
-from scrapy_resilience.monitoring.report.findings import Findings, cause_of
+from scrapy_resilience.monitoring.report.findings import Findings
 from scrapy_resilience.monitoring.report.markup import Markup, tag
 
 MAX_CAUSES, MAX_RUNS = 30, 50
@@ -29,7 +31,7 @@ def render(findings: Findings, *, name_journals: bool, warnings: Sequence[str] =
         for name in ("report.css", "report.js")
     )
     policy = f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}"
-    spiders = ", ".join(dict.fromkeys(run.spider for run in findings.runs))
+    spiders = ", ".join(dict.fromkeys(run.spider for run in findings.tally.runs))
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -42,11 +44,14 @@ def render(findings: Findings, *, name_journals: bool, warnings: Sequence[str] =
         "main",
         _header(findings, spiders),
         *(tag("p", warning, class_="warning") for warning in warnings),
+        *(tag("p", line, class_="warning gap") for line in gap_lines(findings.tally)),
         tag("dl", *_tiles(findings), class_="tiles"),
         tag("section", tag("h2", "Timeline"), *_timeline(findings)),
+        *_conclusions(findings.tally.runs),
+        *_keys(findings.tally.runs),
         tag("section", tag("h2", "Failures by cause"), *_causes(findings, name_journals)),
         *_requests(findings),
-        *_runs(findings.runs),
+        *_runs(findings.tally.runs),
     )
     body = tag("body", main, tag("script", Markup(script)))
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
@@ -60,14 +65,14 @@ def _moment(seconds: float, zone: str = "") -> str:
     return f"{datetime.fromtimestamp(seconds).astimezone():%Y-%m-%d %H:%M:%S{zone}}"
 
 
-def _ending(run: Run) -> str:
+def _ending(run: RecordedRun) -> str:
     return "still running" if run.alive else run.finish_reason or "no end recorded"
 
 
 def _header(findings: Findings, spiders: str) -> Markup:
-    runs = findings.runs
-    bad = any(run.given_up or run.cut_off for run in runs)
-    badge = "badge bad" if bad else "badge mixed" if findings.lost else "badge good"
+    runs = findings.tally.runs
+    tally = findings.tally
+    badge = "badge bad" if tally.incomplete else "badge good" if tally.passes else "badge mixed"
     which = f"Run {runs[0].id} ({runs[0].command})" if len(runs) == 1 else f"{len(runs):,} runs"
     seconds = max(run.ended or run.updated for run in runs) - runs[0].started
     return tag(
@@ -88,11 +93,11 @@ def _tiles(findings: Findings) -> Iterator[Markup]:
         # A run that is going on, or was killed, has no final counts.
         return sum(
             run.counts.get(name, getattr(last.get((run.journal, run.id)), name, 0))
-            for run in findings.runs
+            for run in findings.tally.runs
         )
 
-    whole = len(last) == len(findings.runs)
-    lost = findings.lost.total()
+    whole = len(last) == len(findings.tally.runs)
+    lost = findings.tally.lost
     yield tile("Items", f"{total('items'):,.0f}")
     if whole:
         yield tile("Good responses", f"{total('ok'):,.0f}")
@@ -110,7 +115,7 @@ def _note(text: str) -> Markup:
 def _timeline(findings: Findings) -> Iterator[Markup]:
     if findings.timelines:
         yield from Charts(align(findings.timelines)).figures()
-    if missing := len(findings.runs) - len(findings.timelines):
+    if missing := len(findings.tally.runs) - len(findings.timelines):
         yield _note(f"The journal has no timeline for {count_of(missing, 'run')}.")
 
 
@@ -141,24 +146,50 @@ def _causes(findings: Findings, name_journals: bool) -> Iterator[Markup]:
 
 
 def _replay(findings: Findings, name_journals: bool) -> Iterator[Markup]:
-    for (spider, journal), count in findings.lost.items():
-        place = ["--journal", str(journal)] if name_journals else []
-        command = shlex.join(["scrapy", "replay", spider, *place, "-o", "replayed.jsonl"])
+    for count, command in findings.tally.replay_commands(name_journals=name_journals):
         label = f"Send {count_of(count, 'lost request')} again"
-        yield tag("p", tag("span", label), tag("code", command), class_="replay")
-    if findings.may_have_run:
-        writes = count_of(findings.may_have_run, "write")
-        yield _note(f"{writes} may have been carried out; --include-unknown sends those too.")
-    if findings.unreplayable:
-        yield _note(f"{count_of(findings.unreplayable, 'request')} cannot be replayed.")
+        code = tag("code", f"{command} -o replayed.jsonl")
+        yield tag("p", tag("span", label), code, class_="replay")
+    yield from map(_note, findings.tally.replay_notes())
+
+
+def _conclusions(runs: list[RecordedRun]) -> Iterator[Markup]:
+    """A later run's word on a scope replaces an earlier one's."""
+    latest = {
+        name.removeprefix("conclusions/"): text
+        for run in runs
+        for name, text in run.findings.items()
+        if name.startswith("conclusions/")
+    }
+    if latest:
+        rows = (tag("tr", tag("td", scope), tag("td", text)) for scope, text in latest.items())
+        table = _table(["Scope", "Conclusion"], rows, "conclusions")
+        yield tag("section", tag("h2", "What the crawl learnt"), table)
+
+
+def _keys(runs: list[RecordedRun]) -> Iterator[Markup]:
+    sent: Counter[int] = Counter()
+    states: dict[int, object] = {}
+    for name, value in (pair for run in runs for pair in run.findings.items()):
+        if found := re.fullmatch(r"keys/([0-9]{1,9})/(sent|state)", name):
+            number, is_count = int(found[1]), found[2] == "sent"
+            sent[number] += value if is_count and isinstance(value, int) else 0
+            if not is_count:
+                states[number] = value
+    if sent:
+        rows = (
+            tag("tr", tag("td", n), tag("td", f"{sent[n]:,}"), tag("td", states.get(n, "")))
+            for n in sorted(sent)
+        )
+        yield tag("section", tag("h2", "Keys"), _table(["Key", "Sent", "State"], rows, "keys"))
 
 
 def _requests(findings: Findings) -> Iterator[Markup]:
     if not findings.listed:
         return
     notes = []
-    if (listed := len(findings.listed)) < findings.failed:
-        text = f"This page holds {listed:,} of {findings.failed:,} failed requests."
+    if (listed := len(findings.listed)) < findings.tally.failed:
+        text = f"This page holds {listed:,} of {findings.tally.failed:,} failed requests."
         notes.append(_note(f"{text} For any other, run: scrapy failures REQUEST_ID"))
     # With no "<" in it, the data cannot end its element or open a comment.
     data = json.dumps([_row(*pair) for pair in findings.listed], separators=(",", ":"))
@@ -196,8 +227,8 @@ def _row(entry: Entry, attempts: list[Attempt]) -> dict[str, object]:
     }
 
 
-def _runs(runs: list[Run]) -> Iterator[Markup]:
-    def row(run: Run) -> Markup:
+def _runs(runs: list[RecordedRun]) -> Iterator[Markup]:
+    def row(run: RecordedRun) -> Markup:
         items = f"{run.counts['items']:,}" if "items" in run.counts else ""
         cells = (f"{run.spider} {run.id}", _moment(run.started), _ending(run), items, run.journal)
         return tag("tr", *(tag("td", cell) for cell in cells))

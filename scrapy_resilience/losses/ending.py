@@ -1,0 +1,37 @@
+"""What the way in which a crawl closed says about its data."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from scrapy_resilience.crawl import internals
+from scrapy_resilience.losses.gaps import GIVEN_UP, STOPPED, GapKind, has_queue, was_cut_short
+from scrapy_resilience.losses.ledger import Ledger
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+
+def has_work_left(crawler: Crawler, reason: str) -> bool:
+    """Once the scheduler has closed: whether another run would go on where this one stopped."""
+    jobdir = crawler.settings["JOBDIR"]
+    if not jobdir:
+        return crawler.settings.getbool("SCHEDULER_PERSIST") and was_cut_short(reason)
+    if was_cut_short(reason):
+        return internals.has_unread_start(crawler) or has_queue(Path(jobdir))
+    return reason == "finished" and has_queue(Path(jobdir))
+
+
+def judge_ending(crawler: Crawler, ledger: Ledger, reason: str, *, error: bool) -> None:
+    if has_work_left(crawler, reason):
+        kind = GapKind.PAUSED if reason.startswith(STOPPED) else GapKind.HELD_BACK
+        ledger.gap(kind, "The job is unfinished: resume it.")
+    elif was_cut_short(reason) and internals.has_unread_start(crawler):
+        ledger.gap(GapKind.START, "start() had not ended, and its further requests are unknown.")
+    # Only newer Scrapy has a finish reason for this.
+    tried = ledger.stat("resilience/delivered") or ledger.stat("resilience/lost")
+    if reason == "robotstxt_denied" or (ledger.stat("robotstxt/forbidden") and not tried):
+        ledger.gap(GapKind.ROBOTS, "robots.txt forbids every start request.")
+    elif error and reason not in GIVEN_UP and not ledger.gaps:
+        ledger.gap(GapKind.ERROR, "The crawl was closed as failed.")

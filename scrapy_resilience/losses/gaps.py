@@ -1,0 +1,53 @@
+"""The ways in which a run can lack data that no recorded request stands for."""
+
+from __future__ import annotations
+
+import json
+from enum import Enum
+from pathlib import Path
+from typing import NamedTuple
+
+#: Finish reasons.
+GIVEN_UP = ("circuit_open", "quota_exhausted", "preflight_failed")
+STOPPED = ("shutdown", "closespider_", "memusage_exceeded")
+
+
+class GapKind(str, Enum):
+    #: ``start()`` raised or was not read to its end, or the crawl never got that far.
+    START = "start"
+    ROBOTS = "robots"
+    #: A pipeline failed on an item from ``start()``, or as it closed.
+    PIPELINE = "pipeline"
+    FEED = "feed"
+    #: Requests were lost, and which ones is not known.
+    UNRECORDED = "unrecorded"
+    #: The spider or an extension closed the crawl as failed.
+    ERROR = "error"
+    #: The scheduler keeps requests for the next run, because their hosts were given up.
+    HELD_BACK = "held_back"
+    #: It keeps them because the run was stopped, which is no failure.
+    PAUSED = "paused"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class Gap(NamedTuple):
+    #: A sentence that holds no text of a server's or an exception's.
+    text: str
+    #: What the exception said, which may quote a credential.
+    detail: str = ""
+
+
+def was_cut_short(reason: str) -> bool:
+    """As opposed to running out of requests, or the spider deciding that it is done."""
+    return reason.startswith(GIVEN_UP + STOPPED)
+
+
+def has_queue(jobdir: Path) -> bool:
+    """Whether the scheduler left requests in the folder when it last closed."""
+    try:
+        state = json.loads((jobdir / "requests.queue/active.json").read_bytes())
+    except (OSError, ValueError):
+        return False
+    return any(state.values()) if isinstance(state, dict) else bool(state)

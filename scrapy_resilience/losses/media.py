@@ -1,0 +1,134 @@
+"""Files that a media pipeline did not get, and the pages whose items lack them.
+
+Only the page can make the item again, but Scrapy tells a pipeline nothing of pages. So two of the
+pipeline's hooks are wrapped to see which files an item lacks, and the signal that then announces
+the item gives its page. A context variable carries the files from the one to the other.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from scrapy import Request
+from scrapy import signals as scrapy_signals
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+from scrapy.pipelines.media import MediaPipeline
+from scrapy.utils.misc import arg_to_iter
+
+from scrapy_resilience import signals
+from scrapy_resilience.crawl import internals
+from scrapy_resilience.diagnosis import Diagnosis
+from scrapy_resilience.losses import events
+from scrapy_resilience.losses.ledger import Ledger, message_of, raised
+from scrapy_resilience.signals import Outcome
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+#: In ``meta``: the fingerprint of the request as the pipeline made it, before any redirect.
+FILE_KEY = "resilience_file"
+
+_requested: ContextVar[list[Request]] = ContextVar("requested")
+_missing: ContextVar[list[Request]] = ContextVar("missing")
+
+
+@dataclass(slots=True)
+class LostFile:
+    diagnosis: Diagnosis | None
+    outcome: Outcome
+    failure_id: str
+    #: A pipeline asks for a file once, however many pages' items name it.
+    pages: WeakSet[Request] = field(default_factory=WeakSet)
+
+
+class MediaWatcher:
+    def __init__(self, crawler: Crawler, ledger: Ledger) -> None:
+        self._crawler, self._ledger = crawler, ledger
+        self._lost: dict[str, LostFile] = {}
+        for pipeline in internals.engine_of(crawler).scraper.itemproc.middlewares:
+            if isinstance(pipeline, MediaPipeline):
+                self._wrap(pipeline)
+                crawler.signals.connect(self._request_lost, signals.request_lost)
+
+    def close(self) -> None:
+        self._lost.clear()
+
+    def _wrap(self, pipeline: Any) -> None:
+        get_requests: Callable[..., Any] = pipeline.get_media_requests
+        completed: Callable[..., Any] = pipeline.item_completed
+
+        def get_media_requests(*args: Any, **kwargs: Any) -> list[Request]:
+            requests = list(arg_to_iter(get_requests(*args, **kwargs)))
+            assert self._crawler.request_fingerprinter is not None
+            for request in requests:
+                if isinstance(request, Request):
+                    fingerprint = self._crawler.request_fingerprinter.fingerprint(request)
+                    request.meta[FILE_KEY] = fingerprint.hex()
+            _requested.set(requests)
+            return requests
+
+        def item_completed(results: Any, *args: Any, **kwargs: Any) -> Any:
+            for request, (stored, value) in zip(_requested.get([]), results, strict=False):
+                if stored:
+                    self._ledger.reporter.send(events.file_stored, request=request)
+                elif isinstance(request, Request):
+                    self._file_failed(request, value.value)
+            return completed(results, *args, **kwargs)
+
+        pipeline.get_media_requests, pipeline.item_completed = get_media_requests, item_completed
+
+    def _request_lost(
+        self, request: Request, diagnosis: Diagnosis | None, outcome: Outcome, failure_id: str
+    ) -> None:
+        if key := request.meta.get(FILE_KEY):
+            self._lost[key] = LostFile(diagnosis, outcome, failure_id)
+
+    def _file_failed(self, request: Request, error: BaseException) -> None:
+        key = request.meta[FILE_KEY]
+        if key not in self._lost:  # The download was no failure, but the file is empty, say.
+            causes = list(_chain(error))
+            if any(map(_is_deliberate, causes)):
+                return
+            self._ledger.unscraped(request, raised("Storing the file", causes[-1]))
+        if key in self._lost:
+            _missing.set([*_missing.get([]), request])
+            # Connected this late, it costs the items of a healthy crawl nothing.
+            for name in ("item_scraped", "item_dropped", "item_error"):
+                self._crawler.signals.connect(self._item_ended, getattr(scrapy_signals, name))
+
+    def _item_ended(self, response: object) -> None:
+        missing = _missing.get([])
+        page = response.request if isinstance(response, Response) else None
+        while missing:  # Emptied in place: a handler runs in a copy of the item's context.
+            request = missing.pop()
+            file = self._lost[request.meta[FILE_KEY]]
+            if page and page not in file.pages:
+                file.pages.add(page)
+                # The first page takes the file's own entry, and each further one gets a new one.
+                failure_id, file.failure_id = file.failure_id, uuid.uuid4().hex
+                self._ledger.reporter.send(
+                    events.file_missing,
+                    request=request,
+                    page=page,
+                    diagnosis=file.diagnosis,
+                    outcome=file.outcome,
+                    failure_id=failure_id,
+                )
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(10):  # A chain may be a circle.
+        if error is not None:
+            yield error
+            error = error.__cause__ or error.__context__
+
+
+def _is_deliberate(error: BaseException) -> bool:
+    """The file is offsite or forbidden, or the image is below ``IMAGES_MIN_WIDTH``."""
+    return isinstance(error, IgnoreRequest) or message_of(error).startswith("Image too small")
