@@ -20,6 +20,7 @@ from scrapy import Request, Spider
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 
+from scrapy_resilience.crawl.internals import has_own_proxy
 from scrapy_resilience.journal.rules import describe_rule
 from scrapy_resilience.journal.sources import CONFIGURED, Sources, origin_of
 from scrapy_resilience.journal.values import (
@@ -32,10 +33,12 @@ from scrapy_resilience.journal.values import (
     Unreplayable,
     class_name,
 )
+from scrapy_resilience.masking.echoes import echo_spans
 from scrapy_resilience.masking.fields import (
     MAX_BODY,
     MAX_DEPTH,
     MAX_VALUES,
+    SCOPE_FIELD,
     TRIVIAL,
     Field,
     as_text,
@@ -44,10 +47,13 @@ from scrapy_resilience.masking.fields import (
     member_level,
     own_meta,
     request_fields,
+    text_spans,
 )
+from scrapy_resilience.masking.inference import outside
 from scrapy_resilience.masking.known import hidden
 from scrapy_resilience.masking.names import Level, Names, is_volatile_header
-from scrapy_resilience.masking.spans import Span, blank, disjoint, named_spans, value_spans
+from scrapy_resilience.masking.scope_names import hashed_name, may_be_key
+from scrapy_resilience.masking.spans import Span, blank, disjoint, value_spans
 from scrapy_resilience.masking.text import printable, scrub_fields
 
 MAX_SIZE = 4 * 2**20
@@ -55,6 +61,14 @@ MAX_SHOWN = 2000
 #: Each is looked for in all of the request's text.
 MAX_MASKED = 500
 
+#: Where Scrapy notes the download slot that it chose.
+_SLOT_STAMP = "_download_slot_stamp"
+#: What Scrapy notes of one attempt. Other keys with an underscore must stay: they may be the
+#: spider's, and one of Scrapy's keeps ``http_pass`` from the host that a redirect led to.
+_ATTEMPT_NOTES = frozenset(
+    {_SLOT_STAMP, "_auth_proxy", "_scheme_proxy", "_dont_cache", "_httpcache_downloading"}
+    | {"_delay_deadline"}
+)
 _SCHEMES = frozenset({"bearer", "basic", "token", "client-id", "apikey", "key"})
 _SCALAR_TAGS = {cls: tag for tag, (cls, _, _) in SCALARS.items()}
 _SEQUENCE_TAGS = {cls: tag for tag, cls in SEQUENCES.items()}
@@ -108,7 +122,8 @@ class Encoder:
         self._origin = origin_of(request)
         self._own = request_fields(request, context.names)
         fields = [f for f in self._own + context.sources.distinctive() if isinstance(f.value, str)]
-        self._secrets = {field.value for field in fields if field.distinctive} | {*hidden()}
+        self._secrets = {field.value for field in fields if field.distinctive}
+        self._hidden = hidden()
         self._values_left = MAX_VALUES
         #: Not a method, so that it can be kept without the request.
         self.shown = functools.partial(_shown, fields, context.names)
@@ -129,7 +144,7 @@ class Encoder:
             raise Unreplayable(f"its {request.encoding} body cannot be searched for credentials")
         extra = {n: getattr(request, n) for n in request.attributes if n not in Request.attributes}
         stored = {
-            "origin": self._origin,
+            "origin": self._label(self._origin),
             "method": request.method,
             "url": self._text(request.url, "url:"),
             "body": self._text(as_text(request.body), "body:"),
@@ -179,11 +194,25 @@ class Encoder:
                 ]
         same = [field for field in self._own if field.value == value and field.name != name]
         sure = level == Level.SURE or any(field.level == Level.SURE for field in same)
-        hole = {"$": "masked", "field": name, "sure": sure, "like": like}
+        like = [tuple(map(self._label, place)) for place in like]
+        hole = {"$": "masked", "field": self._label(name), "sure": sure, "like": like}
         hole["differs"] = not like and self._context.sources.has_field(self._origin, name)
         hole["constant"] = not like and isinstance(value, str) and self._constant(name, value)
-        hole["same"] = [field.name for field in same[:4]]
+        hole["same"] = [self._label(field.name) for field in same[:4]]
         return {key: member for key, member in hole.items() if member}
+
+    def _label(self, name: str) -> str:
+        """An origin or a field's name, which may have a key in it as a host or a dict's key."""
+        secrets = [s for s in (*self._secrets, *self._hidden) if s.lower() in name.lower()]
+        return blank(name, echo_spans(name, secrets))
+
+    def _scope(self, scope: object) -> dict[str, Any] | None:
+        """A hole, with the name that logs show for a replay that finds the value nowhere."""
+        text = str(scope)
+        is_sent = any(field.secret and field.value == text for field in self._own)
+        if scope is None or not (is_sent or may_be_key(text) or self._spans(text)):
+            return None
+        return {**self._hole(SCOPE_FIELD, scope, Level.SUSPECT), "shown": hashed_name(text)}
 
     def _constant(self, name: str, value: str) -> tuple[str, str] | None:
         scheme, _, token = value.partition(" ")
@@ -192,20 +221,24 @@ class Encoder:
         found = self._context.sources.constant(name, token)
         return (found, f"{scheme} ") if found and scheme.lower() in _SCHEMES else None
 
-    def _spans(self, text: str) -> list[Span]:
-        named = named_spans(text, self._names)
-        spans = [span for span in named if self._masks(Field(span.name, span.value, span.level))]
-        return disjoint([*spans, *value_spans(text, self._secrets)])
+    def _spans(self, text: str, prefix: str = "") -> list[Span]:
+        found = text_spans(prefix, text, self._names, self._request.url)
+        spans = [span for span in found if self._masks(Field(span.name, span.value, span.level))]
+        spans += value_spans(text, self._secrets)
+        return disjoint([*spans, *outside(echo_spans(text, self._hidden), spans)])
 
     def _text(self, text: str, prefix: str) -> Any:
         if len(text) > MAX_BODY:
             raise Unreplayable(f"{prefix[:-1]} is over {MAX_BODY >> 20} MiB")
         parts: list[Any] = []
         position = 0
-        for span in self._spans(text):
+        for span in self._spans(text, prefix):
             level = span.level if span.name else Level.UNKNOWN
             hole = self._hole(prefix + (span.name or "*"), span.value, level)
-            parts += [text[position : span.start], {**hole, "as": span.encoding}]
+            # A plus that stood for a space must not come back as an escaped one.
+            has_space = span.encoding == "url" and "+" in text[span.start : span.end]
+            hole["as"] = "url-plus" if has_space else span.encoding
+            parts += [text[position : span.start], hole]
             position = span.end
         return {"$": "text", "parts": [*parts, text[position:]]} if parts else text
 
@@ -258,9 +291,11 @@ class Encoder:
             level = (
                 Level.SURE if self._names.level(name) else header_level(name, value, self._names)
             )
-            masked = value and level and (level == Level.SURE or len(value) > TRIVIAL)
-            kept = self._hole(f"cookie:{name}", value, level) if masked else value
-            stored.append({**self._members(cookie, "cookie:"), "name": name, "value": kept})
+            place = f"cookie:{name}"
+            masked = value and level and (level >= Level.SURE or len(value) > TRIVIAL)
+            kept = self._hole(place, value, level) if masked else self._text(value, f"{place}#")
+            rest = self._members(cookie, "cookie:")
+            stored.append({**rest, "name": self._text(name, "cookie:name#"), "value": kept})
         return stored
 
     def _login_cookies(self) -> list[str]:
@@ -274,18 +309,17 @@ class Encoder:
         urls = [url for url in meta.get("redirect_urls") or () if isinstance(url, str)]
         slot = meta.get("download_slot")
         hosts = (urlsplit(url).hostname for url in (request.url, *urls))
-        stamp = meta.pop("_download_slot_stamp", None)  # The slot, if Scrapy chose it.
-        if slot and (slot == stamp or slot in hosts):
+        if slot and (slot == meta.get(_SLOT_STAMP) or slot in hosts):
             del meta["download_slot"]
         if _is_temporary(meta.get("body_file")):
             meta["body_file"] = True
         if meta.get("download_timeout") == self._context.timeout:
             del meta["download_timeout"]
-        if "_scheme_proxy" in request.meta:  # From the environment, as it will be again.
+        if not has_own_proxy(request):  # From the environment, as it will be again.
             meta.pop("proxy", None)
         if urls:  # They are never sent, so they can do without their credentials.
             meta["redirect_urls"] = [blank(url, self._spans(url), "") for url in urls]
-        return meta
+        return {key: value for key, value in meta.items() if key not in _ATTEMPT_NOTES}
 
     def _members(self, mapping: Mapping[Any, Any], prefix: str) -> Any:
         return self._mapping(dict(mapping), prefix, 0) if mapping else {}
@@ -298,7 +332,9 @@ class Encoder:
             self._values_left -= 1
             name = f"{prefix}{key}"
             level = member_level(prefix, parent, key, value, self._names)
-            if level and self._masks(Field(name, value, level)):
+            if name == SCOPE_FIELD and (hole := self._scope(value)):
+                stored.append(hole)
+            elif level and self._masks(Field(name, value, level)):
                 stored.append(self._hole(name, value, level))
             else:
                 stored.append(self._value(value, name, depth + 1))

@@ -1,6 +1,8 @@
 """Eight bytes that stand for a request, and stay the same when its credentials change.
 
 This runs for every response of a healthy crawl, which Scrapy's fingerprint is too slow for.
+Only credentials that are known by name are left out. A value that is masked on inference may be
+all that tells two pages apart, and one of them must not pass for the other.
 """
 
 from __future__ import annotations
@@ -14,6 +16,8 @@ from scrapy.utils.request import RequestFingerprinter, RequestFingerprinterProto
 
 from scrapy_resilience.journal.sources import Sources
 from scrapy_resilience.masking.fields import as_text
+from scrapy_resilience.masking.inference import has_password
+from scrapy_resilience.masking.known import is_hidden
 from scrapy_resilience.masking.names import Level, Names, is_plain
 from scrapy_resilience.masking.spans import blank, named_spans
 
@@ -73,6 +77,8 @@ class Identities:
         pairs = []
         for pair in query.split("&"):
             name, _, value = pair.partition("=")
+            if is_hidden(unquote(value) if "%" in value else value):  # A pool's keys take turns.
+                continue
             level = self._names.level(name)
             if (
                 not level
@@ -85,12 +91,14 @@ class Identities:
 
     def _is_credential(self, level: Level, value: str) -> bool:
         # Any other ``token`` may be what tells this page from the next.
-        return level == Level.SURE or bool(self._sources.places(value))
+        return level == Level.SURE or self._sources.has_named(value) or is_hidden(value)
 
     def _body(self, body: bytes) -> bytes:
         if len(body) > SEARCHED_BODY:
             return body
-        return self._without_credentials(as_text(body)).encode(errors="surrogateescape")
+        text = as_text(body)
+        self.saw_login = self.saw_login or has_password(text)
+        return self._without_credentials(text).encode(errors="surrogateescape")
 
     def _without_credentials(self, text: str) -> str:
         spans = named_spans(text, self._names)

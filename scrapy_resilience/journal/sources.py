@@ -98,9 +98,11 @@ class Sources:
             self._constants[value].append(name)
         self._places: dict[str, list[tuple[str, str]]] = {}
         self._distinctive: list[Field] = []
+        self._named: set[str] = set()
         self._index()
+        named = [field for field in self._configured() if field.level < Level.INFERRED]
         #: Configured keys, which may stand anywhere in a URL. Fixed for the run.
-        self.keys = [f.value for f in self._distinctive if f.level == Level.SURE][:8]
+        self.keys = [f.value for f in _distinctive(named) if f.level == Level.SURE][:8]
 
     def add_start_request(self, request: Request) -> None:
         if self._start_count < START_REQUESTS:
@@ -113,6 +115,11 @@ class Sources:
         """The origins and field names under which a replay will find this value's successor."""
         self._read_start_requests()
         return self._places.get(unquote(value), [])
+
+    def has_named(self, value: str) -> bool:
+        """Whether it has one of those places by a field's name, and not by inference."""
+        self._read_start_requests()
+        return unquote(value) in self._named
 
     def constant(self, field: str, value: str) -> str | None:
         """The name of a constant that has this field's value."""
@@ -141,9 +148,14 @@ class Sources:
             for request in self._unread:
                 for field in request_fields(request, self._names):
                     if isinstance(field.value, str):
-                        self._started[origin_of(request), field.name][field.value] = field
+                        fields = self._started[origin_of(request), field.name]
+                        if field.level < Level.INFERRED or field.value not in fields:
+                            fields[field.value] = field
             self._unread.clear()
             self._index()
+
+    def _configured(self) -> list[Field]:
+        return [f for f in self._attributes + self._settings if isinstance(f.value, str)]
 
     def _index(self) -> None:
         # A ``key`` or a ``token`` that differs among the start requests is their data.
@@ -151,12 +163,16 @@ class Sources:
             (origin, field)
             for (origin, _), fields in self._started.items()
             for field in fields.values()
-            if len(fields) == 1 or field.level == Level.SURE
+            if len(fields) == 1 or field.level >= Level.SURE
         ]
-        configured = self._attributes + self._settings
-        found += [(CONFIGURED, field) for field in configured if isinstance(field.value, str)]
+        found += [(CONFIGURED, field) for field in self._configured()]
         self._places = {}
         for origin, field in found:
             self._places.setdefault(unquote(field.value), []).append((origin, field.name))
-        unique = {field.value: field for _, field in reversed(found) if field.distinctive}
-        self._distinctive = list(unique.values())[:VALUES]
+        self._named = {unquote(f.value) for _, f in found if f.level < Level.INFERRED}
+        self._distinctive = _distinctive([field for _, field in found])
+
+
+def _distinctive(fields: list[Field]) -> list[Field]:
+    unique = {field.value: field for field in reversed(fields) if field.distinctive}
+    return list(unique.values())[:VALUES]

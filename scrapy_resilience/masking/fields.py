@@ -7,15 +7,20 @@ import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from itemadapter import ItemAdapter, is_item
 
-from scrapy_resilience.masking.known import hidden
+from scrapy_resilience.masking.inference import LONG, credential_spans, is_credential
+from scrapy_resilience.masking.logins import Login, login_by_url, names_a_login
 from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, Names, is_plain, looks_secret
-from scrapy_resilience.masking.spans import PROXY_USERINFO, named_spans
+from scrapy_resilience.masking.roles import Role, role_of
+from scrapy_resilience.masking.scope_names import SCOPE, may_be_key
+from scrapy_resilience.masking.shapes import is_opaque
+from scrapy_resilience.masking.spans import PROXY_USERINFO, Span
 
 if TYPE_CHECKING:
     from scrapy import Request
@@ -32,12 +37,12 @@ TRIVIAL = 5
 BOOKKEEPING = frozenset(
     {"resilience_state", "resilience_diagnosis", "resilience_replay", "resilience_since"}
     | {"retry_times", "redirect_ttl", "redirect_times", "download_latency", "playwright_page"}
-    | {"cached_response", "cache_timestamp", "_dont_cache", "_auth_proxy", "_scheme_proxy"}
+    | {"cached_response", "cache_timestamp", "skip_dupefilter_once"}
     | {"resilience_file", "resilience_files"}
-    | {"skip_dupefilter_once", "_httpcache_downloading"}
 )
 #: How the field names of the headers that go to a proxy begin.
 PROXY_HEADERS = "meta:proxy_headers."
+SCOPE_FIELD = f"meta:{SCOPE}"
 
 _PROXY = re.compile(
     rf"(?:\w+://|(?!\w+://)(?=.*:\d+$))([^/\s]{{1,2000}}|{PROXY_USERINFO})@[\w.:\[\]-]{{1,300}}/?"
@@ -62,6 +67,8 @@ class Field(NamedTuple):
         value = self.value
         if not isinstance(value, str) or len(value) < 6 or not self.secret:
             return False
+        if self.level == Level.SUSPECT:
+            return False
         has_digit = any(map(str.isdigit, value))
         if self.level == Level.UNKNOWN:
             return len(value) >= 16 and has_digit and not re.search(r"\s|://", value)
@@ -77,7 +84,7 @@ def _with_parts(field: Field) -> Iterator[Field]:
     """A server echoes the token of ``Bearer token``, or the password of ``user:password``."""
     yield field
     name, value, level = field
-    if not isinstance(value, str):
+    if not isinstance(value, str) or level >= Level.INFERRED:
         return
     if name.endswith(("@", "#basic")):
         for index, part in enumerate(value.split(":", 1)):
@@ -100,8 +107,19 @@ def _with_parts(field: Field) -> Iterator[Field]:
             yield Field(f"{name}#{index}", part, Level.UNKNOWN)
 
 
-def text_fields(prefix: str, text: str, names: Names) -> Iterator[Field]:
-    for span in named_spans(text, names):
+@lru_cache(maxsize=1024)
+def _last_name(path: str) -> str:
+    return re.split("[.:]", path.rstrip(".#"))[-1]
+
+
+def text_spans(prefix: str, text: str, names: Names, url: str = "") -> list[Span]:
+    """The credentials in the text at ``prefix``, in a request to ``url``."""
+    login = login_by_url(url) if text and prefix == "body:" else Login.NO
+    return credential_spans(text, names, under=_last_name(prefix), login=login)
+
+
+def text_fields(prefix: str, text: str, names: Names, url: str = "") -> Iterator[Field]:
+    for span in text_spans(prefix, text, names, url):
         yield from _with_parts(Field(prefix + span.name, span.value, span.level))
         if span.encoding == "url" and "+" in text[span.start : span.end]:
             spaced = unquote(text[span.start : span.end].replace("+", " "))
@@ -132,6 +150,34 @@ def member_level(path: str, container: object, key: object, value: object, names
         return Level.DATA
     if path == PROXY_HEADERS:
         return header_level(as_text(key), as_text(value), names)
+    if level := _named_level(container, key, value, names):
+        return level
+    is_scalar = isinstance(value, str | bytes) or (isinstance(value, int) and value > 99)
+    if is_scalar and _is_inferred(path, container, key, as_text(value), names):
+        return Level.INFERRED
+    return Level.DATA
+
+
+def _is_inferred(path: str, container: object, key: object, value: str, names: Names) -> bool:
+    name = key if isinstance(key, str) else ""
+    if key == 1 and isinstance(container, list | tuple) and len(container) == 2:
+        # Unless it is a list of names, such as ["password", "email"].
+        is_pair = isinstance(container[0], str) and role_of(value) == Role.UNKNOWN
+        name = container[0] if is_pair else ""
+    elif key in ("value", "text") and isinstance(container, Mapping):
+        # A field of a form, or a browser action that types into the element at ``selector``.
+        label = container.get("selector") or container.get("name")
+        label = label.get("value") if isinstance(label, Mapping) else label
+        name = label if isinstance(label, str) and role_of(label) == Role.PASSWORD else name
+    parent = _last_name(path)
+    if names.is_kept(name) or names.is_kept(parent):
+        return False
+    needs_neighbours = role_of(name) in (Role.PIN, Role.CODE)
+    beside = [str(k) for k, _ in islice(members(container), 100)] if needs_neighbours else []
+    return is_credential(name, value, beside, login=names_a_login(parent))
+
+
+def _named_level(container: object, key: object, value: object, names: Names) -> Level:
     if isinstance(value, str) and "@" in value and _PROXY.fullmatch(value):
         return Level.SURE
     if key == "value" and isinstance(container, Mapping):
@@ -156,7 +202,12 @@ def member_fields(
             if (limit := limit - 1) < 0:
                 return
             name = f"{path}{key}"
-            if level := member_level(path, parent, key, value, names):
+            level = member_level(path, parent, key, value, names)
+            if level == Level.INFERRED:
+                yield Field(name, value, level)
+                if not isinstance(value, str):
+                    yield Field(f"{name}#text", as_text(value), level)
+            if level and level != Level.INFERRED:
                 yield from _with_parts(Field(name, value, level))
                 if isinstance(value, bytes | int):
                     yield Field(f"{name}#text", as_text(value), level)
@@ -169,7 +220,10 @@ def member_fields(
 
 def header_level(name: str, value: str, names: Names) -> Level:
     level = names.header_level(name)
-    return Level.DATA if not value or (level == Level.UNKNOWN and len(value) <= TRIVIAL) else level
+    if level == Level.UNKNOWN and 0 < len(value) <= TRIVIAL:
+        # A header is sent on an account's behalf, so its ``pin`` is no postal code.
+        return Level.INFERRED if is_credential(name, value, ["account"]) else Level.DATA
+    return level if value else Level.DATA
 
 
 def cookies_of(request: Request) -> list[dict[str, Any]]:
@@ -221,15 +275,20 @@ def own_meta(request: Request) -> dict[str, Any]:
     return meta
 
 
-def hidden_fields() -> list[Field]:
-    return [Field("hidden", value, Level.SURE) for value in hidden()]
+def _scope_fields(request: Request) -> Iterator[Field]:
+    scope = request.meta.get(SCOPE)
+    if isinstance(scope, str) and may_be_key(scope):
+        # Anything less than a key may be a shop's ID, which must stay in the request's URL.
+        is_key = len(scope) >= LONG and is_opaque(scope)
+        yield Field(SCOPE_FIELD, scope, Level.INFERRED if is_key else Level.SUSPECT)
 
 
 def request_fields(request: Request, names: Names = DEFAULT_NAMES) -> list[Field]:
     return [
         *text_fields("url:", request.url, names),
         *_header_fields(request, names),
-        *text_fields("body:", as_text(request.body[:MAX_BODY]), names),
+        *text_fields("body:", as_text(request.body[:MAX_BODY]), names, request.url),
         *member_fields("meta:", own_meta(request), names),
         *member_fields("cb_kwargs:", request.cb_kwargs, names),
+        *_scope_fields(request),
     ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 _secrets: dict[str, None] = {}
 
 
@@ -15,5 +17,5 @@ def is_hidden(value: str) -> bool:
     return value in _secrets
 
 
-def hidden() -> list[str]:
-    return list(_secrets)
+def hidden() -> Collection[str]:
+    return _secrets.keys()

@@ -1,4 +1,8 @@
-"""Tell from a field's name whether it holds a credential."""
+"""Tell from the ending of a field's name whether it holds a credential.
+
+What these tables find is left out of a request's identity in the journal, so a change to them
+changes stored identities. A name that only needs masking belongs in ``roles.py``.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,10 @@ class Level(IntEnum):
     #: ``key``, ``token`` or ``session``: a credential at one site, a cursor at the next.
     MAYBE = 2
     SURE = 3
+    #: The name's ending says nothing, but the value's shape or the rest of the request does.
+    INFERRED = 4
+    #: Inferred on so little that it is masked only where it stands, and in error text.
+    SUSPECT = 5
 
 
 def _ending(words: str, suffix: str = "") -> re.Pattern[str]:
@@ -110,6 +118,10 @@ class Names:
     def hinted(self, text: str) -> bool:
         """A quick look that spares most text the search for named credentials."""
         return self._hints.search(text.lower()) is not None
+
+    def is_kept(self, name: str) -> bool:
+        """Whether the user has said that it is no credential."""
+        return bool(self._overrides) and self._overrides.get(snake_case(name[-100:])) is False
 
     def _level(self, name: str) -> Level:
         name = snake_case(name[-100:])

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from scrapy_resilience.masking.names import Level, Names, is_plain, looks_secret
+from scrapy_resilience.masking.shapes import COMMON_KEY
 
 MASK = "***"
 
@@ -29,6 +30,7 @@ ENCODINGS: dict[str, Callable[[str], str]] = {
     "plain": lambda value: value,
     "url": lambda value: quote(_bytes(value), safe=""),
     "form": lambda value: quote_plus(_bytes(value)),
+    "url-plus": lambda value: quote_plus(_bytes(value), safe="+"),
     "path": lambda value: quote(_bytes(value), safe="/:@!$&'()*+,;="),
     "url-slash": lambda value: quote(_bytes(value)),
     "url-lower": lambda value: re.sub("%..", lambda m: m[0].lower(), quote(_bytes(value), safe="")),
@@ -54,7 +56,7 @@ class Span(NamedTuple):
 
     @property
     def secret(self) -> bool:
-        return self.level == Level.SURE or looks_secret(self.name, self.value)
+        return self.level >= Level.SURE or looks_secret(self.name, self.value)
 
 
 # Every repeat is bounded or cannot overlap the next match, so the time is linear in the text.
@@ -77,20 +79,24 @@ _PART_END = re.compile(r"\r?\n--|\Z")
 _ELEMENT = re.compile(r"<(?:\w{1,30}:)?([\w.-]{1,100})(?:\s[^<>]{0,300})?>(?:<!\[CDATA\[)?([^<]+)")
 _RECOGNISABLE = re.compile(
     r"(?<=Bearer )(?=[\w.~+/-]{0,200}\d)[\w.~+/-]{8,}=*"
-    r"|\b(?:[sr]k_(?:live|test)_|sk-(?:proj-|ant-)|gh[pos]_|github_pat_|xox[abps]-|AIza)[\w-]{16,}"
-    r"|\bsk-[A-Za-z0-9]{32,}"
+    rf"|\b(?:{COMMON_KEY})"
     r"|(?<=/bot)\d{5,12}:[\w-]{30,}"
 )
 _ENCODED_VALUE = re.compile(r"(?<==)[^&#\s\"=]+")
 _JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"?', re.DOTALL)
+_NUMBER = re.compile(r"\d+(?![\w.])")
+_JSON_SCALAR = re.compile(rf"{_JSON_STRING.pattern}(\s*:)?|(?<![\w.]){_NUMBER.pattern}", re.DOTALL)
 _JSON = json.JSONDecoder(strict=False)
 
+#: Gives a name's level, which is ``Level.DATA`` for the fields to pass over.
+LevelOf = Callable[[str], Level]
 
-def _pairs(text: str, names: Names) -> Iterator[Span]:
+
+def _pairs(text: str, level_of: LevelOf) -> Iterator[Span]:
     is_form = _FORM.match(text) is not None
     end = 0
     for match in _PAIR.finditer(text):
-        if match.start() >= end and (level := names.level(match[1])):
+        if match.start() >= end and (level := level_of(match[1])):
             before = text[match.start() - 1 : match.start()]
             if is_form and before in ("", "&"):
                 pattern = _FORM_VALUE
@@ -106,6 +112,8 @@ def _quoted_value(text: str, start: int, name: str, level: Level, bare: bool) ->
         return Span(*single.span(1), name, single[1], "plain", level)
     if text.startswith('"', start) and (string := _JSON_STRING.match(text, start)):
         return Span(*string.span(1), name, _unescape(string[1]), "json", level)
+    if bare and level == Level.UNKNOWN and (number := _NUMBER.match(text, start)):
+        return Span(*number.span(), name, number[0], "plain", level)
     if not bare or level != Level.SURE:
         return None
     try:
@@ -124,36 +132,60 @@ def _unescape(string: str) -> str:
         return string
 
 
-def _quoted(text: str, names: Names) -> Iterator[Span]:
+def _quoted(text: str, level_of: LevelOf) -> Iterator[Span]:
     """JSON members, and their kin in GraphQL, XML attributes and Python's reprs."""
     for pattern in (_QUOTED_NAME, _NAME_THEN_VALUE):
         end = 0
         for match in pattern.finditer(text):
-            if match.start() >= end and (level := names.level(match[1])):
+            if match.start() >= end and (level := level_of(match[1])):
                 bare = pattern is _NAME_THEN_VALUE or match[2] == '"'
                 if span := _quoted_value(text, match.end(), match[1], level, bare):
                     end = span.end
                     yield span
 
 
-def _parts(text: str, names: Names) -> Iterator[Span]:
+def _parts(text: str, level_of: LevelOf) -> Iterator[Span]:
     start = 0
     while match := _PART.search(text, start):
         start = match.end()
-        if (level := names.level(match[1])) and (end := _PART_END.search(text, start)):
+        if (level := level_of(match[1])) and (end := _PART_END.search(text, start)):
             yield Span(start, end.start(), match[1], text[start : end.start()], "plain", level)
             start = end.start()
 
 
-def _elements(text: str, names: Names) -> Iterator[Span]:
+def _elements(text: str, level_of: LevelOf) -> Iterator[Span]:
     for match in _ELEMENT.finditer(text):
-        if (level := names.level(match[1])) and match[2].strip():
+        if (level := level_of(match[1])) and match[2].strip():
             raw = match[2].removesuffix("]]>")
             start = match.start(2)
             yield Span(start, start + len(raw), match[1], html.unescape(raw), "xml", level)
 
 
-def _nested(text: str, names: Names, depth: int) -> Iterator[Span]:
+def field_spans(text: str, level_of: LevelOf) -> Iterator[Span]:
+    """The values of multipart, XML, JSON and form fields."""
+    if "\n" in text:
+        yield from _parts(text, level_of)
+    if "<" in text:
+        yield from _elements(text, level_of)
+    if '"' in text or "'" in text:
+        yield from _quoted(text, level_of)
+    if "=" in text:
+        yield from _pairs(text, level_of)
+
+
+def json_spans(text: str) -> Iterator[Span]:
+    """Every string and whole number, those in arrays too, under the last name before it."""
+    name = "item"
+    for match in _JSON_SCALAR.finditer(text):
+        if match[2]:
+            name = match[1][:100]
+        elif match[1] is None:
+            yield Span(*match.span(), name, match[0], "plain", Level.UNKNOWN)
+        else:
+            yield Span(*match.span(1), name, _unescape(match[1]), "json", Level.UNKNOWN)
+
+
+def nested_spans(text: str, search: Callable[[str], list[Span]]) -> Iterator[Span]:
     """Credentials in a URL or in JSON that is itself the value of a field."""
     values = []
     if "%" in text:
@@ -161,7 +193,7 @@ def _nested(text: str, names: Names, depth: int) -> Iterator[Span]:
     if "\\" in text:
         values += [(m, 1, _unescape(m[1])) for m in _JSON_STRING.finditer(text) if "\\" in m[1]]
     for match, group, decoded in values:
-        for inner in named_spans(decoded, names, depth + 1)[:100]:
+        for inner in search(decoded)[:100]:
             if not inner.secret:
                 continue
             offset = match.start(group)
@@ -185,22 +217,15 @@ def named_spans(text: str, names: Names, depth: int = 0) -> list[Span]:
         spans += [
             Span(*m.span(1), "@", m[1], "plain", Level.SURE) for m in _USERINFO.finditer(text)
         ]
-    if "\n" in text:
-        spans += _parts(text, names)
-    if "<" in text:
-        spans += _elements(text, names)
-    if '"' in text or "'" in text:
-        spans += _quoted(text, names)
-    if "=" in text:
-        spans += _pairs(text, names)
+    spans += field_spans(text, names.level)
     if depth < 2:
-        spans += _nested(text, names, depth)
+        spans += nested_spans(text, lambda inner: named_spans(inner, names, depth + 1))
     spans = [span for span in spans if span.value and not is_plain(span.name, span.value)]
     # Reversed, so that a field's own name wins over "token" for a key known by its prefix.
-    return _numbered(disjoint(reversed(spans)))
+    return numbered(disjoint(reversed(spans)))
 
 
-def _numbered(spans: list[Span]) -> list[Span]:
+def numbered(spans: list[Span]) -> list[Span]:
     if len(spans) < 2:
         return spans
     seen: Counter[str] = Counter()

@@ -6,9 +6,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from scrapy_resilience.masking.fields import Field, hidden_fields, request_fields
+from scrapy_resilience.masking.echoes import echo_spans
+from scrapy_resilience.masking.fields import Field, request_fields
+from scrapy_resilience.masking.inference import credential_spans
+from scrapy_resilience.masking.known import hidden
 from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, Names
-from scrapy_resilience.masking.spans import Span, blank, named_spans, value_spans
+from scrapy_resilience.masking.spans import Span, blank, value_spans
 
 if TYPE_CHECKING:
     from scrapy import Request
@@ -39,15 +42,19 @@ def scrub(text: str, request: Request) -> str:
 
 
 def scrub_fields(text: str, fields: Iterable[Field], names: Names = DEFAULT_NAMES) -> str:
-    spans = [span for span in named_spans(text, names) if span.secret]
-    for field in (*fields, *hidden_fields()):
+    spans = [span for span in credential_spans(text, names) if span.secret]
+    distinctive = set(hidden())
+    for field in fields:
         if not isinstance(field.value, str):
             continue
         if field.distinctive:
+            distinctive.add(field.value)
             spans += value_spans(text, [field.value])
-            spans += _cut_short(text, field.value)
-        elif field.secret and len(field.value) >= (4 if field.level == Level.SURE else 8):
+        elif field.secret and len(field.value) >= (4 if field.level >= Level.SURE else 8):
             spans += (span for span in value_spans(text, [field.value]) if _is_word(text, span))
+    spans += echo_spans(text, distinctive)
+    for value in distinctive:
+        spans += _cut_short(text, value)
     return blank(text, spans)
 
 

@@ -23,6 +23,7 @@ from scrapy_resilience.journal.values import Unreplayable
 from scrapy_resilience.masking import scrub
 from scrapy_resilience.masking.fields import Field, as_text, request_fields
 from scrapy_resilience.masking.names import Level, Names
+from scrapy_resilience.masking.scope_names import SCOPE, hashed_name
 from scrapy_resilience.replay.decoder import Decoder, Hole
 
 logger = logging.getLogger(__name__)
@@ -51,8 +52,11 @@ def _first(fields: Fields, names: list[str]) -> Any:
 
 
 def _scope(meta: Any) -> str | None:
-    scope = meta.get("resilience_scope")
-    return scope if isinstance(scope, str) else None
+    """The same for a start request's ``meta`` and a stored one, where the name may be masked."""
+    scope = meta.get(SCOPE)
+    if isinstance(scope, dict):
+        return scope.get("shown")
+    return None if scope is None else hashed_name(str(scope))
 
 
 def unmet(needs: list[list[str]], request: Request, names: Names) -> list[str] | None:
@@ -82,12 +86,15 @@ class FreshCredentials:
         self._configured: Fields = {}
         self._header_spellings: dict[str, bytes] = {}
         self._constants = constants(spider.settings, spider)
+        #: What a masked scope may have been, by its hash.
+        self._scopes: dict[str | None, Any] = {hashed_name(v): v for v in self._constants.values()}
         self.read_configuration()
 
     def read_configuration(self) -> None:
         fields = setting_fields(self._spider.settings, self._names)
         fields += spider_fields(self._spider, self._names)
         self._configured = {field.name: field for field in fields}
+        self._scopes |= {hashed_name(f.value): f.value for f in fields if isinstance(f.value, str)}
 
     def add_start_request(self, request: Request, identity: int | None) -> None:
         """``identity`` is given if this very request is among those to replay."""
@@ -95,6 +102,7 @@ class FreshCredentials:
         for part in _USERINFO.keys() & fields.keys():
             fields = dict.fromkeys(_USERINFO[part], fields[part]) | fields
         self._header_spellings |= {as_text(name).lower(): name for name in request.headers}
+        self._scopes[_scope(request.meta)] = request.meta.get(SCOPE)
         for scope in {None, _scope(request.meta)}:
             if fields:
                 _merge(self._by_origin[origin_of(request), scope], fields)
@@ -155,12 +163,14 @@ class FreshCredentials:
             by_name = hole.get("sure") and "like" not in hole
             by_name = by_name and ("differs" not in hole or entry.kind == "auth")
             candidates = [
+                self._scopes.get(hole.get("shown")),
                 _first(fresh, names),
                 _first(authorized, names),
                 _first(self._by_identity.get(entry.identity, {}), names),
                 *(self._like(key[1], *source) for source in hole.get("like", ())),
                 self._constant(*hole["constant"]) if "constant" in hole else None,
                 _first(self._started(*key), names) if by_name else None,
+                hole.get("shown"),
             ]
             return next((value for value in candidates if value is not None), None)
 

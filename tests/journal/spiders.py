@@ -447,3 +447,23 @@ class FullStorage:
     async def store(self, file):
         await sleep(30)
         raise OSError("the bucket is full")
+
+
+class Secretive(scrapy.Spider):
+    """Has credentials that no name's ending gives away. Each scope's key leads to a second page."""
+
+    name = "secretive"
+
+    async def start(self):
+        for n in range(2):
+            yield Request(f"{self.base}/{n}", meta={"resilience_scope": f"{self.key}-scope{n}"})
+        body = urlencode({"u": "ann lee", "p": f"{self.key} form"})
+        yield Request(f"{self.base}/login", self.parse_more, "PUT", body=body)
+        yield Request(f"{self.base}/ticket?psw={self.key}-query&code=DE", self.parse_more)
+
+    def parse(self, response):
+        meta = {"resilience_scope": response.meta["resilience_scope"]}
+        yield Request(f"{response.url}/more", self.parse_more, meta=meta)
+
+    def parse_more(self, response):
+        yield {"path": path_of(response), "scope": response.meta.get("resilience_scope")}

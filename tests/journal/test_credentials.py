@@ -2,7 +2,8 @@ import base64
 import re
 from pathlib import Path
 
-from tests.harness import Reply
+from scrapy_resilience.masking import shown_name
+from tests.harness import Reply, scrapy_command
 
 OLD, NEW = "0ldXk3y91", "n3wYk3y72"
 
@@ -142,3 +143,45 @@ def test_a_value_is_found_again_in_a_constant_of_any_name(project, flaky):
     assert hit.path == f"/stock?api_key={NEW}"
     assert hit.headers["Authorization"] == f"Bearer {NEW}"
     assert hit.headers["X-Store"] == "store-berlin-7"
+
+
+def test_inferred_credentials_are_in_no_output_and_a_replay_finds_them(project, serve):
+    def answer(hit):
+        if failing and hit.path not in ("/0", "/1"):
+            problem = {"title": "Unknown", "detail": f"no such thing: {seen(hit)}"}
+            return Reply(404, problem, {"Content-Type": "application/problem+json"})
+        return None
+
+    site, failing = serve(answer), True
+    storage = "scrapy_resilience.cache.SqliteCacheStorage"
+    cache = ["-sHTTPCACHE_ENABLED=1", f"-sHTTPCACHE_STORAGE={storage}"]
+    crawl = project.crawl("secretive", *cache, base=site.url, key=OLD)
+    first = {hit.path: hit.body for hit in site.hits}
+    project.failures("-o", "lost.csv")
+    scrapy_command("report", "-o", "report.html")
+    assert "no such thing" in Path("lost.csv").read_text()
+    assert "no such thing" in Path("report.html").read_text()
+    assert list(Path(".scrapy/httpcache").glob("*.sqlite3"))
+    own_log = [line for line in crawl.log.splitlines() if "[scrapy_resilience" in line]
+    files = [Path("lost.csv"), Path("report.html"), *Path(".scrapy").glob("*/*")]
+    assert [path for path in files if OLD.encode() in path.read_bytes()] == []
+    assert [line for line in own_log if OLD in line] == []
+
+    failing = False
+    site.hits.clear()
+    replay = project.replay("secretive", base=site.url, key=OLD)
+    assert {item["path"]: item["scope"] for item in replay.items} == {
+        "/0/more": f"{OLD}-scope0",
+        "/1/more": f"{OLD}-scope1",
+        "/login": None,
+        "/ticket": None,
+    }
+    assert all(first[hit.path] == hit.body for hit in site.hits)
+
+
+def test_a_scope_whose_key_is_gone_is_replayed_under_its_hash(project, flaky):
+    site = flaky({"/0/more": 404})
+    project.crawl("secretive", base=site.url, key=OLD)
+    site.mend()
+    replay = project.replay("secretive", base=site.url, key=NEW)
+    assert replay.items == [{"path": "/0/more", "scope": shown_name(f"{OLD}-scope0")}]

@@ -1,22 +1,31 @@
 import base64
 import json
 import re
-from urllib.parse import quote, urlencode
+from hashlib import sha256
+from urllib.parse import quote, quote_plus, urlencode
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scrapy import Request
+from scrapy.utils.request import RequestFingerprinter
 
+from scrapy_resilience.journal.encoder import Encoder, EncodingContext
+from scrapy_resilience.journal.identity import Identities
 from scrapy_resilience.masking import (
     credential_of,
     has_login,
     hide,
+    inference,
     known,
     mask_url,
     printable,
     scrub,
+    shown_name,
 )
+from scrapy_resilience.masking.names import Names
+from tests.journal.planted import LOOKALIKES, PLANTED, SITE
+from tests.journal.test_codec import CONTEXT, SPIDER, comes_back, encode
 
 SECRET = "Zq8/x+V3 &w9Lm"
 URL = "https://api.example/v1"
@@ -211,6 +220,8 @@ def test_a_login_is_told_from_a_visit(cookies, expected):
 @pytest.fixture
 def nothing_hidden(monkeypatch):
     monkeypatch.setattr(known, "_secrets", {})
+    yield
+    inference._remembered.cache_clear()
 
 
 def test_a_hidden_key_is_masked_where_no_request_carries_it(nothing_hidden):
@@ -218,3 +229,134 @@ def test_a_hidden_key_is_masked_where_no_request_carries_it(nothing_hidden):
     hide("")
     assert scrub(f"bad key {SECRET}.", Request(URL)) == "bad key ***."
     assert mask_url(f"{URL}/{quote(SECRET, safe='')}/a") == f"{URL}/***/a"
+
+
+def b64(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [
+        str.upper,
+        lambda key: "".join(f"%{ord(c):02x}" for c in key),
+        lambda key: quote(quote(quote(key, safe=""))),
+        lambda key: "".join(c if c.isalnum() else f"\\u{ord(c):04x}" for c in key),
+        lambda key: "".join(c if c.isalnum() else f"&#{ord(c)};" for c in key),
+        lambda key: key.encode().hex().upper(),
+        *(lambda key, user=user: b64(f"{user}:{key}:") for user in ("a", "ab", "abc")),
+    ],
+)
+def test_a_hidden_key_is_masked_in_any_spelling(nothing_hidden, respell):
+    hide(SECRET)
+    echo = respell(SECRET)
+    shown = scrub(f"a%20b {echo} c", Request(URL))
+    assert re.fullmatch(r"a%20b .{0,6}\*\*\*.{0,6} c", shown)
+    assert echo[4:-4] not in json.dumps(encode(Request(URL, meta={"location": echo})))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"url": f"https://{OTHER_KEY}.api.example/?api_key=x1"},
+        {"url": f"{URL}/{OTHER_KEY}?q={OTHER_KEY}"},
+        {"headers": {"Accept": OTHER_KEY, "Referer": f"{URL}/{OTHER_KEY}"}},
+        {"cookies": {"locale": OTHER_KEY, OTHER_KEY: "a1b2c3d4"}},
+        {"meta": {OTHER_KEY: {"password": "x"}, "resilience_scope": OTHER_KEY}},
+        {"flags": [OTHER_KEY], "body": f"<a>{OTHER_KEY}</a>"},
+    ],
+)
+def test_a_hidden_key_is_stored_nowhere(nothing_hidden, options):
+    hide(OTHER_KEY)
+    assert OTHER_KEY.lower() not in written(Request(**{"url": URL, **options})).lower()
+
+
+def test_a_pools_keys_do_not_tell_requests_apart(nothing_hidden):
+    hide(KEY)
+    hide(OTHER_KEY)
+    urls = [f"{URL}?a=1", f"{URL}?a=1&q={KEY}", f"{URL}?key={OTHER_KEY}&a=1"]
+    assert len({identity(Request(url)) for url in urls}) == 1
+    assert encode(Request(urls[1]))["url"]["parts"][1]["field"] == "url:q"
+
+
+def written(request):
+    encoder = Encoder(request, CONTEXT)
+    return encoder.encode(logged_in=False) + encoder.shown_url() + mask_url(request.url)
+
+
+def identity(request):
+    return Identities(Names(), CONTEXT.sources, RequestFingerprinter()).of(request)
+
+
+#: A word under an ambiguous name, and a number that may as well be a postal code.
+UNDECIDABLE = {"parola", "second factor beside a password"}
+
+
+@pytest.mark.parametrize("case", [case for case in PLANTED if case not in UNDECIDABLE])
+def test_a_planted_credential_is_neither_stored_nor_shown(case):
+    secret, request = PLANTED[case]
+    text = written(request) + scrub(f"bad value {secret}.", request)
+    for spelling in (secret, quote_plus(secret), json.dumps(secret)[1:-1]):
+        assert spelling not in text
+
+
+@pytest.mark.parametrize("case", LOOKALIKES)
+def test_a_lookalike_stays_replayable(case):
+    request = LOOKALIKES[case]
+    assert comes_back(request)
+    assert mask_url(request.url) == request.url
+
+
+def test_identities_are_those_that_journals_hold_already():
+    """If a case is added, take the new digest from the last release's code."""
+    requests = [request for _, request in PLANTED.values()] + list(LOOKALIKES.values())
+    assert sha256(b"".join(map(identity, requests))).hexdigest()[:16] == "9d7a652e278e5c42"
+
+
+def test_the_user_may_keep_what_is_inferred():
+    _, request = PLANTED["JWT in a query"]
+    context = EncodingContext(SPIDER.settings, SPIDER, Names({"t": False, "p": False}))
+    assert Encoder(request, context).shown_url() == request.url
+    login = Request(f"{SITE}/login?p=kept&q=masked")
+    assert Encoder(login, context).shown_url() == f"{SITE}/login?p=kept&q=***"
+
+
+def test_a_login_url_says_nothing_of_the_text_around_it():
+    text = f"GET {SITE}/login?p=sunflower failed: reason=timeout"
+    assert scrub(text, Request(URL)) == text.replace("sunflower", "***")
+
+
+def test_a_password_in_any_language_means_that_cookies_may_hold_a_login():
+    identities = Identities(Names(), CONTEXT.sources, RequestFingerprinter())
+    identities.of(LOOKALIKES["postal pin in a form"])
+    assert not identities.saw_login
+    identities.of(PLANTED["senha"][1])
+    assert identities.saw_login
+
+
+@pytest.mark.parametrize(
+    "name", ["github-1", "search", "api.example.com", "10.0.0.12:8080", "Shop EU 2", "key-2"]
+)
+def test_a_label_is_shown(name):
+    assert shown_name(name) == name
+
+
+@pytest.mark.parametrize(
+    "name", [KEY, "k7Qx2", "xkqjzp", "secret1", "abc123", "4821-9930", "abcd efgh ijkl mnop"]
+)
+def test_a_name_that_may_be_a_key_is_hashed(name):
+    assert re.fullmatch("scope-[0-9a-f]{10}", shown_name(name))
+    assert shown_name(shown_name(name)) == shown_name(name)
+
+
+def test_a_word_is_a_key_if_the_request_sends_it_or_it_is_hidden(nothing_hidden):
+    meta = {"resilience_scope": "tulip"}
+    assert "tulip" not in written(Request(URL, meta=meta, headers={"X-Api-Key": "tulip"}))
+    assert shown_name("tulip") == "tulip"
+    hide("tulip")
+    assert shown_name("tulip").startswith("scope-")
+
+
+@pytest.mark.parametrize("scope", ["Café Müller", "https://api.example/v2", 7, ("shop", 2)])
+def test_a_scope_that_is_no_key_comes_back(scope):
+    assert comes_back(Request(URL, meta={"resilience_scope": scope}))

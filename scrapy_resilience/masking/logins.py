@@ -1,0 +1,80 @@
+"""Recognise a request that signs in or asks for a token: any field of it may be the password."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from enum import IntEnum
+from functools import lru_cache
+from urllib.parse import parse_qsl
+
+from scrapy_resilience.masking.roles import LOGIN, Role, role_of, words_of
+
+
+class Login(IntEnum):
+    NO = 0
+    #: Any body: its URL says nothing, as when a page posts back to itself.
+    POSSIBLY = 1
+    #: ``/sessions`` and ``/token`` are logins only if an account is named.
+    WITH_AN_ACCOUNT = 2
+    YES = 3
+
+
+_STEP = r"(?: ?(?:check|submit|process|post|action|form|user|ajax|api|verify|do|v? ?\d+))*"
+_LOGIN = re.compile(
+    rf"(?:\w+ ){{0,2}}(?:do|user|ajax|check|auto|web|app)?"
+    rf"(?:{LOGIN}|2 fa|mfa|t?otp|two factor){_STEP}"
+    r"|j security check|(?:\w+ )?(?:access|auth|refresh|generate) ?token"
+    r"|(?:change|reset|set) ?password|(?:check|verify|validate) ?(?:credentials?|password)"
+    rf"|(?:\w+ )?{LOGIN} (?:with|by) .*|{LOGIN} \w*{LOGIN}"
+)
+_PERHAPS = re.compile(r"(?:\w+ )?(?:sessions?|tokens?|auth|authorize|verify|register|sign ?up)")
+_OAUTH = re.compile(r"/(?:oauth\w*|auth|oidc|sso|connect|openid-connect)/(?:[^/]+/){0,2}token/?$")
+_EXTENSION = re.compile(r"\.(?:php|aspx?|as[hm]x|jsp|jsf|do|action|cgi|cfm|x?html?|json|xml)$")
+_GRANT = re.compile(r"authorization_code|password|client_credentials?|refresh_token|urn:.*")
+#: A GraphQL mutation's first field, or the element that a SOAP body starts with.
+_OPERATION = re.compile(
+    r"\bmutation\b[^{]{0,500}\{(?:\s|\\n){0,50}(\w{1,50})"
+    r"|(?:\A(?:<\?[^>]{0,100}>)?|Body>)\s{0,50}<(?:\w{1,30}:)?(\w{1,50})"
+)
+
+
+@lru_cache(maxsize=1024)
+def names_a_login(name: str) -> bool:
+    return len(name) < 60 and _LOGIN.fullmatch(words_of(name)) is not None
+
+
+@lru_cache(maxsize=1024)
+def login_by_path(path: str) -> Login:
+    path = _EXTENSION.sub("", path.partition(";")[0].rstrip("/"))
+    *_, parent, last = ["", *path.split("/")]
+    is_step = re.fullmatch(_STEP, words_of(last)) is not None
+    if names_a_login(parent if is_step else last) or _OAUTH.search(path):
+        return Login.YES
+    return Login.WITH_AN_ACCOUNT if _PERHAPS.fullmatch(words_of(last)) else Login.NO
+
+
+def login_by_url(url: str) -> Login:
+    """What a URL says of the body that is sent to it."""
+    address, _, query = url.partition("#")[0].partition("?")
+    if query and fields_show_login(parse_qsl(query)):
+        return Login.YES
+    path = "/" + "".join(address.split("/", 3)[3:])
+    return login_by_path(path) or Login.POSSIBLY
+
+
+def fields_show_login(fields: Iterable[tuple[str, str]]) -> bool:
+    for name, value in fields:
+        role = role_of(name)
+        if role == Role.LOGIN_CONTROL:
+            return True
+        if role == Role.ACTION and (
+            _GRANT.fullmatch(value) if "grant" in name.lower() else names_a_login(value)
+        ):
+            return True
+    return False
+
+
+def operation_is_login(body: str) -> bool:
+    match = _OPERATION.search(body[:4096])
+    return match is not None and names_a_login(match[1] or match[2])
