@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from scrapy_resilience.masking.fields import as_text, cookie_pairs
+from scrapy_resilience.masking.known import is_hidden
 from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, is_plain, snake_case
+from scrapy_resilience.masking.roles import Role, role_of
 from scrapy_resilience.masking.shapes import is_jwt, is_opaque, is_vendor_key, unpacked
 
 if TYPE_CHECKING:
@@ -97,7 +99,9 @@ def _is_login_cookie(name: str, value: str) -> bool:
 def _level(name: str) -> Level:
     if _NOT_AN_ACCOUNT.search(snake_case(name)):
         return Level.DATA
-    return Level.SURE if _KEY_ID_NAMES.search(snake_case(name)) else DEFAULT_NAMES.level(name)
+    if _KEY_ID_NAMES.search(snake_case(name)) or role_of(name) == Role.PASSWORD:
+        return Level.SURE
+    return DEFAULT_NAMES.level(name)
 
 
 def _in_headers(request: Request) -> Iterator[str]:
@@ -142,7 +146,7 @@ def _in_url(url: str) -> Iterator[str]:
 
 def _is_key(name: str, value: str, query: str) -> bool:
     """Judge a bare ``key`` or ``token``, which may as well be a sort key or a cursor."""
-    if is_vendor_key(value):
+    if is_vendor_key(value) or is_hidden(value):
         return True
     if not name.endswith("token"):
         return is_opaque(value) or (name.endswith(("appid", "app_id")) and value.isalnum())

@@ -174,6 +174,7 @@ def _is_inferred(path: str, container: object, key: object, value: str, names: N
         return False
     needs_neighbours = role_of(name) in (Role.PIN, Role.CODE)
     beside = [str(k) for k, _ in islice(members(container), 100)] if needs_neighbours else []
+    beside = [other for other in beside if "mail" not in other]  # A scraped shop has one too.
     return is_credential(name, value, beside, login=names_a_login(parent))
 
 
@@ -281,6 +282,9 @@ def _scope_fields(request: Request) -> Iterator[Field]:
         # Anything less than a key may be a shop's ID, which must stay in the request's URL.
         is_key = len(scope) >= LONG and is_opaque(scope)
         yield Field(SCOPE_FIELD, scope, Level.INFERRED if is_key else Level.SUSPECT)
+        for index, part in enumerate(re.split(r"[\s:/|]", scope)):
+            if part != scope and len(part) >= LONG and is_opaque(part):
+                yield Field(f"{SCOPE_FIELD}#{index}", part, Level.INFERRED)
 
 
 def request_fields(request: Request, names: Names = DEFAULT_NAMES) -> list[Field]:

@@ -20,17 +20,20 @@ class Login(IntEnum):
     YES = 3
 
 
-_STEP = r"(?: ?(?:check|submit|process|post|action|form|user|ajax|api|verify|do|v? ?\d+))*"
+_STEP = (
+    r"(?: ?(?:check|submit|process|post|action|form|user|ajax|api|verify|do|data|info|params"
+    r"|payload|oidc|(?:v ?)?\d+(?!\d)))*"
+)
 _LOGIN = re.compile(
     rf"(?:\w+ ){{0,2}}(?:do|user|ajax|check|auto|web|app)?"
     rf"(?:{LOGIN}|2 fa|mfa|t?otp|two factor){_STEP}"
-    r"|j security check|(?:\w+ )?(?:access|auth|refresh|generate) ?token"
+    r"|creds|j security check|(?:\w+ )?(?:access|auth|refresh|generate) ?token"
     r"|(?:change|reset|set) ?password|(?:check|verify|validate) ?(?:credentials?|password)"
     rf"|(?:\w+ )?{LOGIN} (?:with|by) .*|{LOGIN} \w*{LOGIN}"
 )
 _PERHAPS = re.compile(r"(?:\w+ )?(?:sessions?|tokens?|auth|authorize|verify|register|sign ?up)")
 _OAUTH = re.compile(r"/(?:oauth\w*|auth|oidc|sso|connect|openid-connect)/(?:[^/]+/){0,2}token/?$")
-_EXTENSION = re.compile(r"\.(?:php|aspx?|as[hm]x|jsp|jsf|do|action|cgi|cfm|x?html?|json|xml)$")
+_EXTENSION = re.compile(r"\.(?:php|aspx?|as[hm]x|jsp|jsf|do|action|cgi|cfm|x?html?|json|xml|owa)$")
 _GRANT = re.compile(r"authorization_code|password|client_credentials?|refresh_token|urn:.*")
 #: A GraphQL mutation's first field, or the element that a SOAP body starts with.
 _OPERATION = re.compile(
@@ -76,5 +79,4 @@ def fields_show_login(fields: Iterable[tuple[str, str]]) -> bool:
 
 
 def operation_is_login(body: str) -> bool:
-    match = _OPERATION.search(body[:4096])
-    return match is not None and names_a_login(match[1] or match[2])
+    return any(names_a_login(field or tag) for field, tag in _OPERATION.findall(body[:4096]))

@@ -44,37 +44,41 @@ def _word(words: str) -> str:
 
 LOGIN = _any_of(
     "log.?[io]n sign.?[io]n authenticate authentication autentica(?:r|cao|cion) entrar logar"
-    " acceder ingresar iniciar.?sesion anmeld(?:en|ung) einloggen connexion inloggen accedi"
-    " zaloguj logowanie giris denglu prijava prihlaseni kirjaudu logga.?in"
+    " acceder acceso ingresar iniciar.?sesion anmeld(?:en|ung) einloggen connexion inloggen"
+    " accedi zaloguj logowanie giris denglu prijava prihlaseni kirjaudu logga.?in"
 )
+#: What is put before a word with no separator, as in ``txtpwd``.
 _GLUED = _any_of("txt tb user usr login admin new old my db account member nova client ftp")
+#: These also occur inside other words, so they count only alone or after one of the above.
+_SHORT = _any_of("pwd? psw?d pswr?d? p.?word senha haslo heslo sifre mdp passw mima")
 _PASSWORD = (
     _any_of(
-        "pass.?w(?:or)?[dt] pass.?phrase pass.?code kennwort wachtwoord contrasen(?:h|y|i)?a"
-        " mot.?de.?passe palavra.?(?:de.?)?passe losenord salasana adgangskode passord jelszo"
-        " lozinka zaporka kodeord slaptazodis kata.?sandi mat.?khau"
-        " парол 密码 密碼 ハスワート 비밀번호"
+        "pass.?w(?:or)?[dt] pass.?phrase pass.?code kennwort wachtwoord"
+        " contrasen(?:h|y|i)?a mot.?(?:de.?)?passe palavra.?(?:de.?)?passe losenord"
+        " salasana adgangskode passord jelszo lozinka zaporka kodeord slaptazodis"
+        " kata.?sandi mat.?khau парол 密码 密碼 ハスワート 비밀번호"
     )
-    + rf"|\b{_GLUED}?{_any_of('pwd? psw?d pswr?d? pword senha haslo heslo sifre mdp passw mima')}\b"
+    + rf"|\b{_GLUED}?{_SHORT}\b"
     + rf"|\b(?:{_GLUED}|u)pass\b|\bpass(?: {LOGIN})?$"
 )
 _SECRET = _word(
     "sam.?l.?(?:response|art|assertion) wresult (?:code|oauth|pkce).?verifier appsecret.?proof"
-    " (?:mfa|2.?fa|tfa|t?otp|two.?factor|sms|verification|verify|recovery|backup|security|auth"
-    "|authorization|one.?time|login).?(?:code|pin) (?:security|secret|challenge).?answer"
-    " cv[vc] mpin mnemonic seed.?phrase (?:user|account|card|login|secret).?pin"
+    " (?:mfa|2.?fa|tfa|t?otp|two.?factor|sms|one.?time).?(?:code|pin)"
+    " (?:verification|verify|recovery|backup|auth|authorization|login).?(?:code|pin) t?otp.?token"
+    " geheimzahl pass.?key (?:security|secret|challenge).?answer cv[vc] mpin mnemonic"
+    " seed.?phrase (?:user|account|card|login|secret|member|patron|security).?pin"
 )
 _VOUCHER = _word(
-    "keys? auth authorization credentials? creds? tickets? tgt assertion proof verifier licen[cs]e"
-    " chave clave cle schlussel jeton signature sig hmac sess session bearer jwt sso tk tok [cx]srf"
-    " (?:device|access|activation|invite|reset|oob).?code"
+    "keys? auth authorization credentials? creds? tickets? tgt assertion proof verifier"
+    " licen[cs]e chave clave cle schlue?ssel jeton signature sig hmac sess session bearer jwt sso"
+    " tk tok [cx]srf (?:key|device|access|activation|invite|reset|oob).?code"
 )
 #: A name that ends in one of these, or starts with one of the next, is about a credential.
 _ABOUT = _any_of(
     "url uri link path endpoint type kind name label hint title length len size count policy"
-    " protected required enabled strength expires expiry expiration at in ttl date time mode method"
-    " symbol address contract ids? uuid slug number no format version algorithm placeholder"
-    " selector xpath error message status file"
+    " protected required enabled strength expires expiry expiration at in ttl date time mode"
+    " method symbol address contract ids? uuid slug number no format version algorithm"
+    " placeholder selector xpath error message status file"
 )
 _ASKS = _any_of("has is show use needs? requires? forgot remember save")
 _PAGING = _any_of(
@@ -82,11 +86,11 @@ _PAGING = _any_of(
     " marker resumption skip"
 )
 _ROUTINE = _any_of(
-    "redirect\\w* return\\w* next continue goto dest\\w* back\\w* callback refer+er service url uri"
-    " relay.state state scopes? audience resource realm tenant domain remember\\w* persist\\w*"
-    " lang\\w* locale culture country currency timezone tz format version v type mode prompt"
-    " jsonrpc query viewstate\\w* view.state\\w* event\\w* lastfocus utf.8 utm.\\w+ page platform"
-    " display"
+    "redirect\\w* return\\w* next continue goto dest\\w* back\\w* callback refer+er service url"
+    " uri relay.state state scopes? audience resource realm tenant domain remember\\w*"
+    " persist\\w* lang\\w* locale culture country currency timezone tz format version v type mode"
+    " prompt jsonrpc query viewstate\\w* view.state\\w* event\\w* lastfocus utf.8 utm.\\w+ page"
+    " platform display sort\\w* order\\w* filter\\w* category"
 )
 #: Words that say how a field is drawn or encoded, and not what it holds.
 _DECORATION = re.compile(
@@ -109,7 +113,7 @@ _PATTERNS = [
     (
         Role.ACCOUNT,
         rf"\b{_GLUED}?(?:user|usr|usuario|utilisateur|benutzer|kullanici"
-        r"|brugernavn|korisnik|utente|gebruiker|zhanghao|login|account|e ?mail|cpf"
+        r"|rut|dni|nif|brugernavn|korisnik|utente|gebruiker|zhanghao|login|account|e ?mail|cpf"
         r"|member|card|patron|customer)(?: ?(?:name|id|no|number|address))?$|^(?:uname|barcode)$",
     ),
     (Role.VOUCHER, r"^k$|\b(?:api|access|auth|authentication|app|subscription) ?(?:id|code)?$"),
@@ -118,7 +122,7 @@ _PATTERNS = [
     (Role.SECRET, rf"\b{LOGIN} ?(?:form|control|ctrl|panel)\b(?!.*\b{_ROUTINE}$) "),
     (Role.CURSOR, rf"\b{_PAGING}(?: ?(?:token|key))?$"),
     (Role.CODE, r"^code$"),
-    (Role.PIN, r"\b(?:pin|pin ?code|parola|clave|passe|answer|nip)$"),
+    (Role.PIN, r"\b(?:pin|security code|parola|clave|passe|answer|nip)$"),
     (Role.VOUCHER, rf"{_VOUCHER}|token|secret(?!ar)|apikey"),
     (Role.ROUTINE, rf"\b{_ROUTINE}$"),
 ]
@@ -128,7 +132,7 @@ _BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z\d])|(?<=\d)(?=[A-Za-z])|(?<=[A-Z])(?=
 
 @lru_cache(maxsize=4096)
 def words_of(name: str) -> str:
-    """``ctl00$txtContraseña`` is ``ctl 00 txt contrasena``."""
+    """Without accents, as in the tables: ``ctl00$txtContraseña`` is ``ctl 00 txt contrasena``."""
     letters = unicodedata.normalize("NFKD", unquote_plus(name[-200:]))
     bare = "".join(letter for letter in letters if not unicodedata.combining(letter))
     spaced = _BOUNDARY.sub(" ", unicodedata.normalize("NFC", bare))
@@ -147,6 +151,4 @@ def role_of(name: str) -> Role:
     if level == Level.MAYBE:
         return Role.VOUCHER
     # By their endings, ``sort_key`` and ``idempotency_key`` are known to be data.
-    return (
-        Role.UNKNOWN if not level and words.endswith(("key", "keys", "token", "tokens")) else role
-    )
+    return Role.UNKNOWN if words.endswith(("key", "keys", "token", "tokens")) else role

@@ -29,6 +29,9 @@ _SHAPES = re.compile(
     r"|PRIVATE KEY-----\s*(?P<private_key>(?:[^-]|-(?!----)){15,}[^-\s])"
     r"|Basic (?P<basic>[A-Za-z0-9+/]{8,}=*)"
     r"|/(?:services/T\w{6,12}/B\w{6,12}|webhooks/\d{15,22})/(?P<webhook>[\w-]{20,})"
+    # As lists of proxies are written: host:port:user:password.
+    r"|\.\w{1,20}:\d{2,5}:[\w.-]{1,100}:(?P<proxy_password>[^\s:\"',]{4,100})"
+    r"|/(?i:password|passwd|pwd)/(?P<path_password>[^\s/?#\"']{6,40})"
     # A script that fills in a password box.
     r"|(?:#|(?:name|type|id)=|ById\()[\w\\'\"-]{0,20}(?i:pass|pwd)[\w\\'\"\]-]{0,30}"
     r"(?:\)\.value ?= ?|\)\.(?:val|fill|type)\(|, ?)\\?['\"](?P<typed>[^'\"\\]{1,200})"
@@ -44,6 +47,7 @@ _PASSWORD = re.compile(
     r"(?=.*[a-z]{2})(?!.*@.*\.[a-z]{2})"
     r"(?:(?=.*[!@#%^&*])[^\s/:{\[]{6,40}|(?=.*\d)[A-Za-z\d]{6,20})"
 )
+_HEX = re.compile(r"(?!\d+$)(?:[0-9a-f]{10,}|[0-9A-F]{10,})")
 _PIECES = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _UNSAYABLE = re.compile(r"[^aeiouy]{6}|^[^aeiouy]{5}|q[^ua]|[jx][bcdfgjkqvwxz]|[bcfgkpvw][jqxz]{2}")
 
@@ -64,11 +68,15 @@ def is_opaque(value: str) -> bool:
     """Whether it looks drawn at random, and not made of words and numbers."""
     if len(value) < 8 or " " in value or "://" in value or not value.isascii():
         return False
+    groups = re.findall(r"[A-Za-z0-9]+", value[:200])
+    mixed = sum(not group.isalpha() and not group.isdigit() for group in groups)
+    if mixed >= max(3, len(groups) * 2 / 3):
+        return True  # In short blocks, such as AB12-CD34-EF56-GH78.
     total = random = 0
-    for group in re.findall(r"[A-Za-z0-9]+", value[:200]):
+    for group in groups:
         pieces = _PIECES.findall(group)
         total += len(group)
-        if len(pieces) > 2 and len(group) < 3.5 * len(pieces):
+        if _HEX.fullmatch(group) or (len(pieces) > 2 and len(group) < 4 * len(pieces)):
             random += len(group)
         else:
             random += sum(len(p) for p in pieces if len(p) > 20 or _is_noise(p))
@@ -104,6 +112,8 @@ def shaped(text: str) -> Iterator[tuple[str, int, int]]:
 def _is_what_it_seems(kind: str, value: str) -> bool:
     if kind == "basic":
         return ":" in (unpacked(value) or "")
+    if kind == "path_password":
+        return is_like_password(value) or is_opaque(value)
     if kind in ("path_key", "first_key"):
         return is_opaque(value) and not _COIN_ADDRESS.fullmatch(value)
     return kind != "issued_key" or is_opaque(value) or value.isupper()

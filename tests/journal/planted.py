@@ -132,6 +132,10 @@ PLANTED = {
     "key after the version": in_path(HEX, "/v6/{}/latest"),
     "typed by a script": (WORD, having(meta={"js": f"$('#password').val('{WORD}')"})),
     "typed by an action": (WORD, having(meta={"do": {"selector": "#password", "text": WORD}})),
+    "login in SOAP": (WORD, post("/", f"<s:Envelope><s:Body><Login><b>{WORD}</b></Login>")),
+    "proxy from a list": (WORD, having(meta={"px": f"10.0.0.1:8080:ann:{WORD}"})),
+    "password in a path": in_path("orchard7", "/user/ann/password/{}/list"),
+    "scope with a prefix": (HEX, having(meta={"resilience_scope": f"github:{HEX}"})),
     "pin header": ("4829", having(headers={"X-Pin": "4829"})),
     "encoded JSON": (WORD, form("/do", data=json.dumps({"user": "ann", "passwort": WORD}))),
 }
@@ -186,6 +190,8 @@ LOOKALIKES = {
     "item": having(cb_kwargs={"item": {"ref": HEX, "code": "X1", "name": "Secret Garden"}}),
     "words on bearers": having(meta={"title": "Basic Instinct", "note": "Bearer bonds"}),
     "a user's products": post("/list", {"username": "ann", "sku": "ab1234", "sort": "newest"}),
+    "scraped shop": having(meta={"shop": {"email": "a@b.example", "pin": "110001"}}),
+    "share": get("/quote", security_code="500325"),
     "idempotency": having(headers={"Idempotency-Key": UUID}),
     "tracking": get("/item", gclid=RANDOM, utm_source="mail", url=quote(f"{SITE}/a?code=DE")),
 }

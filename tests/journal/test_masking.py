@@ -2,6 +2,8 @@ import base64
 import json
 import re
 from hashlib import sha256
+from random import Random
+from string import ascii_letters, digits
 from urllib.parse import quote, quote_plus, urlencode
 
 import pytest
@@ -24,6 +26,7 @@ from scrapy_resilience.masking import (
     shown_name,
 )
 from scrapy_resilience.masking.names import Names
+from scrapy_resilience.masking.shapes import is_opaque
 from tests.journal.planted import LOOKALIKES, PLANTED, SITE
 from tests.journal.test_codec import CONTEXT, SPIDER, comes_back, encode
 
@@ -310,7 +313,7 @@ def test_a_lookalike_stays_replayable(case):
 def test_identities_are_those_that_journals_hold_already():
     """If a case is added, take the new digest from the last release's code."""
     requests = [request for _, request in PLANTED.values()] + list(LOOKALIKES.values())
-    assert sha256(b"".join(map(identity, requests))).hexdigest()[:16] == "9d7a652e278e5c42"
+    assert sha256(b"".join(map(identity, requests))).hexdigest()[:16] == "8b5a0c157842f985"
 
 
 def test_the_user_may_keep_what_is_inferred():
@@ -360,3 +363,20 @@ def test_a_word_is_a_key_if_the_request_sends_it_or_it_is_hidden(nothing_hidden)
 @pytest.mark.parametrize("scope", ["Café Müller", "https://api.example/v2", 7, ("shop", 2)])
 def test_a_scope_that_is_no_key_comes_back(scope):
     assert comes_back(Request(URL, meta={"resilience_scope": scope}))
+
+
+@pytest.mark.parametrize("alphabet", ["0123456789abcdef", ascii_letters + digits + "-_"])
+def test_random_keys_are_opaque_and_phrases_are_not(alphabet):
+    chance = Random(1)
+    keys = ["".join(chance.choices(alphabet, k=32)) for _ in range(500)]
+    assert all(map(is_opaque, [*keys, "AB12-CD34-EF56-GH78"]))
+    phrases = ["release_date_descending", "NorthRhineWestphalia", "iphone-15-pro-max-256gb"]
+    assert not any(map(is_opaque, [*phrases, "2024-03-01T10:00:00Z"]))
+
+
+@pytest.mark.parametrize("piece", ["1-", "login-", "v1", "pass_", "eyJ", "a=", "/key", "#pass"])
+def test_no_repetition_makes_the_search_explode(piece):
+    """A pattern that backtracks would not come back from this."""
+    url = f"{SITE}/{piece * 40}x?{piece * 40}x=1"
+    request = Request(url, method="POST", body=piece * 5000, meta={piece * 100: "value"})
+    assert scrub("fine", request) == "fine"
