@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
 from email.message import Message
 from email.utils import formatdate
 from pathlib import Path
@@ -32,28 +31,26 @@ PIECES = 10
 LAG_MONITOR = "scrapy.extensions.event_loop_lag.EventLoopLagMonitor"
 
 
-def _lost(kind: Any) -> Callable[[str], Exception]:
-    return lambda text: kind([Failure(error.ConnectionLost(text))])  # type: ignore[no-untyped-call]
+def _error(name: str, cause: Exception) -> Exception:
+    """Scrapy's exception of this name around Twisted's. Scrapy 2.14 lets Twisted's through."""
+    if not hasattr(exceptions, name):
+        return cause
+    wrapped: Exception = getattr(exceptions, name)(str(cause))
+    wrapped.__cause__ = cause
+    return wrapped
 
 
-# Scrapy 2.14 has no exceptions of its own for these, and lets Twisted's through.
-_timed_out = getattr(exceptions, "DownloadTimeoutError", error.TimeoutError)
-_cancelled = getattr(exceptions, "DownloadCancelledError", defer.CancelledError)
-_cut_short = getattr(exceptions, "ResponseDataLossError", _lost(ResponseFailed))
-_FAILURES = {
-    DROP.status: (
-        getattr(exceptions, "DownloadFailedError", _lost(ResponseNeverReceived)),
-        "Connection lost",
-    ),
-    REFUSE.status: (
-        getattr(exceptions, "DownloadConnectionRefusedError", error.ConnectionRefusedError),
-        "Connection was refused by other side: 111: Connection refused.",
-    ),
-    UNRESOLVED.status: (
-        getattr(exceptions, "CannotResolveHostError", error.DNSLookupError),
-        "DNS lookup failed: no results for hostname lookup.",
-    ),
-}
+def _lost(kind: Any) -> Exception:
+    cause: Exception = kind([Failure(error.ConnectionLost())])  # type: ignore[no-untyped-call]
+    return cause
+
+
+def _connection_error(status: int | str) -> Exception:
+    if status == REFUSE.status:
+        return _error("DownloadConnectionRefusedError", error.ConnectionRefusedError(111))  # type: ignore[no-untyped-call]
+    if status == UNRESOLVED.status:
+        return _error("CannotResolveHostError", error.DNSLookupError("no results"))
+    return _error("DownloadFailedError", _lost(ResponseNeverReceived))
 
 
 async def sleep(seconds: float) -> None:
@@ -105,10 +102,6 @@ class ModelHandler:
             hit = _hit_of(request)
             reply = await self.answer(hit, download.patience)
             return await download.receive(reply, self.one_way())
-        except defer.CancelledError as cancellation:
-            # Twisted reports a request that is cancelled on the wire as a broken connection.
-            failure = _FAILURES[DROP.status][0] if hit else _cancelled
-            raise failure("The download was cancelled.") from cancellation
         finally:
             if hit and not download.complete:
                 hit.cancelled = time.time()
@@ -147,17 +140,21 @@ class Download:
 
     async def wait(self, seconds: float) -> None:
         patience = self.patience
-        await sleep(min(seconds, patience))
+        try:
+            await sleep(min(seconds, patience))
+        except defer.CancelledError as cancellation:
+            # Twisted reports a request that is cancelled on the wire as a broken connection.
+            raise _connection_error(DROP.status) from cancellation
         if seconds > patience:
-            raise _timed_out(f"Getting {self.request.url} took longer than {self.timeout} seconds.")
+            text = f"Getting {self.request.url} took longer than {self.timeout} seconds."
+            raise getattr(exceptions, "DownloadTimeoutError", error.TimeoutError)(text)
 
     async def receive(self, reply: Reply, way_back: float) -> Response:
         date = formatdate(time.time() + reply.delay, usegmt=True)
         await self.wait(math.inf if reply.status == HANG.status else reply.delay + way_back)
         if isinstance(reply.status, str):
             self.complete = True
-            failure, text = _FAILURES[reply.status]
-            raise failure(text)
+            raise _connection_error(reply.status)
         self.request.meta["download_latency"] = time.monotonic() - self.began
         fields, body = reply.encoded()
         headers = Headers({"Date": date, **fields})
@@ -167,7 +164,8 @@ class Download:
         if stop := self.announce(signals.headers_received, headers=headers, body_length=length):
             return self.response(reply.status, headers, b"", stop)
         if 0 < int(self.option("download_maxsize")) < length:
-            raise _cancelled(f"Expected to receive {length} bytes, more than download max size.")
+            text = f"Expected to receive {length} bytes which is larger than download max size."
+            raise _error("DownloadCancelledError", defer.CancelledError(text))
         size = max(1, math.ceil(len(body) / (PIECES if reply.transfer else 1)))
         for start in range(0, len(body), size):
             piece = body[start : start + size]
@@ -177,7 +175,7 @@ class Download:
                 return self.response(reply.status, headers, body[: start + size], stop)
         self.complete = True
         if len(body) < length and self.option("download_fail_on_dataloss"):
-            raise _cut_short("The body is shorter than its Content-Length.")
+            raise _error("ResponseDataLossError", _lost(ResponseFailed))
         response = self.response(reply.status, headers, body)
         response.flags += ["dataloss"] * (len(body) < length)
         return response

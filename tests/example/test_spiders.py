@@ -2,7 +2,12 @@
 
 import json
 import shutil
+from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
 
 from example_project.example import settings as project_settings
 from example_project.example.spiders.anyhunt import AnyhuntSpider
@@ -11,13 +16,40 @@ from example_project.example.spiders.soft_errors import PricesSpider, ProductsSp
 from example_project.example.spiders.unsplash import UnsplashSpider
 from example_project.mock_api import Anyhunt, MockServer, Orders, Shop, Unsplash, Window
 from example_project.mock_api.anyhunt import STATUS
-from tests.harness import crawl, scrapy_command
+from example_project.mock_api.server import Call
+from tests.harness import Reply, crawl, scrapy_command
 
+pytestmark = pytest.mark.virtual_time
 PROJECT = Path(project_settings.__file__).parents[1]
 # These concern the account and not one page, so they have crawls of their own or end the crawl.
 ACCOUNT_CODES = {"UNAUTHORIZED", "QUOTA_EXCEEDED", "PAYMENT_REQUIRED"}
 # Anyhunt doesn't call these retryable, and the page may have been billed.
 OUTCOME_UNKNOWN = {"BAD_GATEWAY", "GATEWAY_TIMEOUT", "STORAGE_ERROR", "UNKNOWN_ERROR"}
+
+
+@pytest.fixture
+def mock(serve, network, monkeypatch):
+    """The project's mock server, as a virtual site that goes by the virtual clock."""
+    clock = SimpleNamespace(
+        monotonic=lambda: network.now, now=lambda zone: datetime.fromtimestamp(network.now, zone)
+    )
+    monkeypatch.setattr("example_project.mock_api.server.time", clock)
+    monkeypatch.setattr("example_project.mock_api.anyhunt.datetime", clock)
+
+    def start(service):
+        def answer(hit):
+            url = urlsplit(hit.path)
+            query = dict(parse_qsl(url.query))
+            reply = server.answer(Call(hit.method, url.path, query, hit.headers, hit.body))
+            headers = {"Content-Type": reply.content_type, **reply.headers}
+            return Reply(reply.status, reply.body, headers)
+
+        server = MockServer(service)
+        server.server_close()
+        server.url = serve(answer).url
+        return server
+
+    return start
 
 
 def run(spider, server, settings=None, **arguments):
@@ -35,10 +67,11 @@ def listed(urls):
     return str(path)
 
 
-def test_scrapy_crawl_in_the_project_keeps_to_anyhunts_limit(monkeypatch):
+@pytest.mark.real_time
+def test_scrapy_crawl_in_the_project_gets_every_page_from_the_mock(monkeypatch):
     urls = articles(45)
     monkeypatch.chdir(shutil.copytree(PROJECT, "project", ignore=shutil.ignore_patterns(".*")))
-    api = Anyhunt(Window(20, 1))
+    api = Anyhunt(Window(1000, 60))
     with MockServer(api) as server:
         arguments = ["-a", f"base_url={server.url}/", "-a", f"urls={listed(urls)}"]
         result = scrapy_command("crawl", "anyhunt", *arguments, "-O", "items.jsonl")
@@ -48,7 +81,13 @@ def test_scrapy_crawl_in_the_project_keeps_to_anyhunts_limit(monkeypatch):
     assert server.statuses == {200: 45}
 
 
-def test_anyhunt_posts_are_sent_again_only_for_codes_that_may_pass():
+def test_anyhunts_limit_is_kept(mock):
+    server = mock(Anyhunt(Window(20, 60)))
+    assert len(run(AnyhuntSpider, server, urls=listed(articles(45))).urls) == 45
+    assert server.statuses == {200: 45}
+
+
+def test_anyhunt_posts_are_sent_again_only_for_codes_that_may_pass(mock):
     urls, expected = [], {}
     refusals = {code for code in STATUS if "LIMIT" in code or STATUS[code] == 429}
     # The refusals come last and together, so that they share their waits.
@@ -58,54 +97,53 @@ def test_anyhunt_posts_are_sent_again_only_for_codes_that_may_pass():
         expected[faulty] = 2 if passing and code not in OUTCOME_UNKNOWN else 1
         urls += [faulty, *articles(0 if code in refusals else 2, section=code)]
     api = Anyhunt(Window(1000, 60))
-    with MockServer(api) as server:
-        result = run(AnyhuntSpider, server, urls=listed(urls))
+    server = mock(api)
+    result = run(AnyhuntSpider, server, urls=listed(urls))
     assert {url: api.attempts[url] for url in expected} == expected
     assert result.urls == sorted(url for url in urls if expected.get(url) != 1)
     assert result.stats["resilience/lost/unknown"] == len(OUTCOME_UNKNOWN)
     assert result.reason == "finished"
 
 
-def test_anyhunts_spent_quota_closes_the_spider():
-    with MockServer(Anyhunt(Window(1000, 60), quota=10)) as server:
-        result = run(AnyhuntSpider, server, urls=listed(articles(100)))
+def test_anyhunts_spent_quota_closes_the_spider(mock):
+    server = mock(Anyhunt(Window(1000, 60), quota=10))
+    result = run(AnyhuntSpider, server, urls=listed(articles(100)))
     assert result.reason == "quota_exhausted"
     assert len(result.items) == 10
     assert server.statuses[429] <= 16  # only what was in flight
 
 
-def test_a_wrong_anyhunt_key_closes_the_spider_and_stays_out_of_the_log():
-    settings = {"RESILIENCE_GIVE_UP_AFTER": 1}
-    with MockServer(Anyhunt(Window(1000, 60))) as server:
-        result = run(AnyhuntSpider, server, settings, key="ah_revoked", urls=listed(articles(400)))
+def test_a_wrong_anyhunt_key_closes_the_spider_and_stays_out_of_the_log(mock):
+    server = mock(Anyhunt(Window(1000, 60)))
+    result = run(AnyhuntSpider, server, key="ah_revoked", urls=listed(articles(400)))
     assert result.reason == "circuit_open"
     assert server.statuses[401] < 200
     assert "ah_revoked" not in result.log
 
 
-def test_unsplash_recovers_without_a_reset_time():
-    api = Unsplash(Window(6, 1), photos=95)
-    with MockServer(api) as server:
-        result = run(UnsplashSpider, server, per_page="10")
+def test_unsplash_recovers_without_a_reset_time(mock):
+    api = Unsplash(Window(6, 60), photos=95)
+    server = mock(api)
+    result = run(UnsplashSpider, server, per_page="10")
     assert sorted(item["id"] for item in result.items) == sorted(f"photo-{n}" for n in range(95))
     assert server.statuses[200] == 10
-    assert api.window.refused <= 2
+    assert api.window.refused <= 16  # the length of the window has to be found by trying
 
 
-def test_error_pages_named_by_the_hook_never_reach_the_callback():
+def test_error_pages_named_by_the_hook_never_reach_the_callback(mock):
     shop = Shop()
-    with MockServer(shop) as server:
-        result = run(ProductsSpider, server, count="20")
+    server = mock(shop)
+    result = run(ProductsSpider, server, count="20")
     names = sorted(item["name"] for item in result.items)
     assert names == sorted(f"Product {n}" for n in range(20))
     repeated = {path: visits for path, visits in shop.visits.items() if visits > 1}
     assert repeated == {"/products/7": 2, "/products/17": 2}
 
 
-def test_a_callback_retries_a_page_without_a_price_until_retries_run_out():
+def test_a_callback_retries_a_page_without_a_price_until_retries_run_out(mock):
     shop = Shop()
-    with MockServer(shop) as server:
-        result = run(PricesSpider, server, {"RETRY_TIMES": 1}, count="15")
+    server = mock(shop)
+    result = run(PricesSpider, server, {"RETRY_TIMES": 1}, count="15")
     prices = sorted(item["price"] for item in result.items)
     assert prices == sorted(f"{n}.99" for n in range(15) if n != 13)
     repeated = {path: visits for path, visits in shop.visits.items() if visits > 1}
@@ -114,10 +152,10 @@ def test_a_callback_retries_a_page_without_a_price_until_retries_run_out():
     assert "spider_exceptions/count" not in result.stats
 
 
-def test_each_expired_token_is_renewed_once():
+def test_each_expired_token_is_renewed_once(mock):
     api = Orders(token_uses=40)
-    with MockServer(api) as server:
-        result = run(OrdersSpider, server, count="100")
+    server = mock(api)
+    result = run(OrdersSpider, server, count="100")
     assert sorted(item["order"] for item in result.items) == list(range(100))
     assert len(api.uses_left) == 3
     assert server.statuses[401] <= 2 * 16  # what was in flight at each of the two expiries

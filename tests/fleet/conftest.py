@@ -1,12 +1,12 @@
 import os
 import shutil
+import socket
 import subprocess
-import time
 
 import pytest
 import redis
 
-from tests.harness import free_port
+from tests.harness import eventually, free_port
 
 PASSWORD = "s3cr3t-Pa55"
 
@@ -23,12 +23,12 @@ class RedisServer:
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--requirepass", PASSWORD]
         argv = [self.binary, *options, "--save", ""]
         self.process = subprocess.Popen(argv, stdout=subprocess.DEVNULL)
-        for _ in range(200):
-            try:
-                return self.client.ping()
-            except redis.ConnectionError:
-                time.sleep(0.05)
-        raise AssertionError("redis-server did not start")
+        eventually(self.listens)
+
+    def listens(self):
+        assert self.process.poll() is None, "redis-server has ended"
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", self.port)) == 0
 
     def stop(self):
         self.process.kill()

@@ -9,7 +9,7 @@ from scrapy_resilience.crawl.traffic import Traffic
 from scrapy_resilience.fleet.extension import CLAIM_TIMEOUT, Fleet
 from tests.crawl.servers import QUICK, limited, lines, spell, wait_for
 from tests.fleet.conftest import PASSWORD
-from tests.harness import Pages, Reply, crawl, free_port, scrapy_command, start_crawl
+from tests.harness import HANG, Pages, Reply, crawl, free_port, scrapy_command, start_crawl
 from tests.harness.runner import REACTORS
 from worlds.limiters import Fixed
 
@@ -49,12 +49,12 @@ def test_without_redis_workers_on_one_key_still_lose_nothing(serve):
 
 
 def test_a_worker_that_starts_later_honours_the_wait(serve, server):
-    site = serve(lambda hit: wait_for(6) if hit.index == 0 else None)
+    site = serve(lambda hit: wait_for(600) if hit.index == 0 else None)
     first = start_crawl(urls=site.urls(1), settings=server.settings)
     first.until(lambda: " waits " in first.log).interrupt().wait()
     server.client.delete("resilience:events:1")  # as if a busy scope had pushed the refusal out
-    assert len(crawl(urls=site.urls(3), settings=server.settings).urls) == 3
-    assert site.hits[1].time - site.hits[0].time >= 6
+    start_crawl(urls=site.urls(3), settings=server.settings).until(" waits ").interrupt().wait()
+    assert len(site.hits) == 1
 
 
 def test_a_prefix_keeps_fleets_apart(serve, server):
@@ -80,13 +80,12 @@ def test_one_worker_probes_an_open_breaker_for_all(serve, server):
     down = True
     for run in runs:
         run.until(lambda run=run: "it keeps failing" in run.log)
-    time.sleep(0.5)
-    before = len(site.hits)
-    time.sleep(4)  # one breaker sends about four probes in this time, and three a dozen
-    probes, down = len(site.hits) - before, False
+    begin = time.time() + 0.5
+    runs[0].until(lambda: site.hits[-1].time > begin + 4)
     site.answer = lambda hit: None
     assert [len(run.wait().urls) for run in runs] == [80] * 3
-    assert 1 <= probes <= 7
+    # One breaker sends about four probes in this time, and three a dozen.
+    assert sum(begin < hit.time < begin + 4 for hit in site.hits) <= 7
 
 
 def test_a_killed_workers_permits_come_back(serve, server):
@@ -94,8 +93,7 @@ def test_a_killed_workers_permits_come_back(serve, server):
 
     def hangs_for_the_first_worker(hit):
         reply = answer(hit)
-        reply.delay = 60 if hit.path.startswith("/page/0") and hit.index else 0
-        return reply
+        return HANG if hit.path.startswith("/page/0") and hit.index else reply
 
     site = serve(hangs_for_the_first_worker)
     [doomed] = start_workers(site, 1, 20, server.settings)

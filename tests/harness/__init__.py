@@ -1,4 +1,11 @@
-from tests.harness.runner import Pages, crawl, scrapy_command, start_command, start_crawl
+from tests.harness.runner import (
+    Pages,
+    crawl,
+    eventually,
+    scrapy_command,
+    start_command,
+    start_crawl,
+)
 from tests.harness.site import Site, free_port
 from worlds.messages import DROP, HANG, REFUSE, UNRESOLVED, Reply
 
@@ -11,6 +18,7 @@ __all__ = [
     "Reply",
     "Site",
     "crawl",
+    "eventually",
     "free_port",
     "scrapy_command",
     "start_command",

@@ -9,8 +9,8 @@ from worlds.messages import REFUSE, UNRESOLVED
 
 
 def address_of(url):
-    parts = urlsplit(url)
-    return parts.hostname, parts.port or {"http": 80, "https": 443}[parts.scheme]
+    parts = urlsplit(url if "//" in url else f"http://{url}")
+    return parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def is_number(host):
@@ -40,7 +40,10 @@ class Network:
         self.now += seconds
 
     def deliver(self, hit):
+        """A proxy that is served answers for itself. Any other with a name passes the hit on."""
         host, port = address_of(hit.origin)
+        if hit.proxy and ((via := address_of(hit.proxy)) in self.sites or is_number(via[0])):
+            (host, port), hit.path = via, hit.origin + hit.path
         if site := self.sites.get((host, port)):
             return site.reply_to(hit)
         exists = is_number(host) or any(host == name for name, _ in self.sites)

@@ -113,15 +113,19 @@ class Run:
     def until(self, condition, timeout=None):
         """Let it run until the function is true, or the text is in the log."""
         holds = (lambda: condition in self.log) if isinstance(condition, str) else condition
-        self.proceed(holds, timeout)
-        assert holds(), f"not so after {self.now - self.began:.0f} s:\n{self.log[-5000:]}"
+        assert self.proceed(holds, timeout) or holds(), (
+            f"not so after {self.now - self.began:.0f} s:\n{self.log[-5000:]}"
+        )
         return self
 
     def proceed(self, condition, timeout):
-        """Return when the condition holds, the child has ended, or the time is up."""
+        """Whether the condition came to hold before the child ended or the time was up."""
         deadline = self.now + (timeout or STUCK)
-        while not (condition and condition()) and self.process.is_alive() and self.now < deadline:
+        while self.process.is_alive() and self.now < deadline:
+            if condition and condition():
+                return True
             self.process.join(0.02)
+        return False
 
     def interrupt(self, signum=signal.SIGINT):
         os.kill(self.process.pid, signum)
@@ -163,10 +167,13 @@ class VirtualRun(Run):
 
     def proceed(self, condition, timeout):
         deadline = self.now + (timeout or ENDLESS)
-        while not (condition and condition()) and not self.pipe.closed and self.now < deadline:
+        while not self.pipe.closed and self.now < deadline:
+            if condition and condition():
+                return True
             with contextlib.suppress(ConnectionError):  # it was killed
                 self.pipe.send(remote.Order(self.reply, deadline, watch_log=bool(condition)))
             self.listen()
+        return False
 
     def listen(self):
         assert self.pipe.poll(STUCK), f"stuck outside the event loop:\n{self.log[-5000:]}"
@@ -183,6 +190,14 @@ class VirtualRun(Run):
             self.hits.append(detail)
         elif event == "hung up":
             self.hits[detail].cancelled = self.now
+
+
+def eventually(condition):
+    """Wait in real time for what a thread or another program does, even beside a virtual crawl."""
+    deadline = time.monotonic() + STUCK
+    while not condition():
+        assert time.monotonic() < deadline, f"not so after {STUCK} s"
+        time.sleep(0.02)
 
 
 def processes():

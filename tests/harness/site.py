@@ -1,6 +1,7 @@
 """Sites that answer by a function and log what they received: on loopback, or virtual."""
 
 import contextlib
+import secrets
 import socket
 import threading
 import time
@@ -11,9 +12,11 @@ from worlds.messages import HANG, Hit, Reply
 
 
 def free_port():
-    with socket.socket() as sock:
-        sock.bind(("127.0.0.1", 0))
-        return sock.getsockname()[1]
+    """Below the ports that the system hands out, one of which another test could get meanwhile."""
+    while True:
+        with socket.socket() as sock, contextlib.suppress(OSError):
+            sock.bind(("127.0.0.1", 10_000 + secrets.randbelow(22_000)))
+            return sock.getsockname()[1]
 
 
 class VirtualSite:

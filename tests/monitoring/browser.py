@@ -6,8 +6,8 @@ import os
 import signal
 import subprocess
 import tempfile
-import time
 
+from tests.harness import eventually
 from tests.monitoring.support import program
 
 FLAGS = (
@@ -85,8 +85,6 @@ def navigate(browser, url):
     for domain in ("Runtime", "Network", "Log"):
         browser.call(f"{domain}.enable")
     browser.call("Page.navigate", url=url)
-    deadline = time.monotonic() + 60
-    while browser.evaluate("[location.protocol, document.readyState]") != ["file:", "complete"]:
-        assert time.monotonic() < deadline, "the page did not load"
-        time.sleep(0.05)
+    state = "[location.protocol, document.readyState]"
+    eventually(lambda: browser.evaluate(state) == ["file:", "complete"])
     return browser

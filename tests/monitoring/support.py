@@ -1,6 +1,5 @@
 import os
 import shutil
-import time
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,6 @@ import pytest
 from tests.harness import Reply
 
 ROOT = Path(__file__).resolve().parents[2]
-QUICK = {"RESILIENCE_BACKOFF_START": 0.05, "RESILIENCE_BREAKER_PAUSE": 0.1}
 
 
 def program(*names):
@@ -20,9 +18,9 @@ def program(*names):
 
 def daily_quota(left):
     """A server with ``left`` of its 1,000 requests a day."""
-    reset = time.time() + 50_000
 
     def answer(hit):
+        reset = hit.time - hit.at + 50_000
         values = {"Limit": 1000, "Remaining": max(0, left - hit.index - 1), "Reset": int(reset)}
         headers = {f"X-RateLimit-{name}": value for name, value in values.items()}
         return Reply(200 if hit.index < left else 429, headers=headers, delay=0.02)

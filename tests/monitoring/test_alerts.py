@@ -1,3 +1,5 @@
+"""In real time, because the webhook is a real socket that a thread writes to."""
+
 import base64
 import json
 import re
@@ -5,9 +7,9 @@ import re
 import pytest
 
 from scrapy_resilience.monitoring.digest import Digest, Event, lines, quoted
-from tests.crawl.servers import spell, wait_for
-from tests.harness import Reply, crawl, free_port, start_crawl
-from tests.monitoring.support import QUICK, daily_quota, problem
+from tests.crawl.servers import QUICK, spell, wait_for
+from tests.harness import HANG, Reply, crawl, free_port, start_crawl
+from tests.monitoring.support import daily_quota, problem
 
 SECRET = "T0B1xoxSecretPath"
 
@@ -75,7 +77,7 @@ def test_a_crawl_that_goes_well_sends_nothing(serve):
     ("reply", "why"),
     [
         (None, "ConnectionRefusedError"),
-        (Reply(delay=100), "no answer in time"),
+        (HANG, "no answer in time"),
         (Reply(302, headers={"Location": "/moved"}), "HTTP 302"),
     ],
 )

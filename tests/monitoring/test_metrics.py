@@ -2,7 +2,6 @@ import contextlib
 import json
 import re
 import subprocess
-import time
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
@@ -12,21 +11,24 @@ from scrapy import Request
 from scrapy.crawler import AsyncCrawlerProcess
 
 from scrapy_resilience import Diagnosis, Kind
-from scrapy_resilience.monitoring import Metrics
 from scrapy_resilience.monitoring.forecast import Budget, Forecast
 from scrapy_resilience.monitoring.instruments import PREFIX, Instruments
 from scrapy_resilience.monitoring.survey import Snapshot, Status
 from tests.crawl.servers import limited, wait_for
-from tests.harness import Pages, crawl, free_port, start_crawl
-from tests.harness.runner import ADDON, QUIET, Run
-from tests.monitoring.support import QUICK, ROOT, problem, program
+from tests.harness import Pages, Reply, Site, crawl, free_port, start_crawl
+from tests.harness.runner import ADDON, QUIET, start
+from tests.monitoring.support import ROOT, problem, program
 from worlds.limiters import Fixed
 
+pytestmark = pytest.mark.virtual_time
 SHIPPED = ROOT / "monitoring"
 
 
 def fetch(port, path="/metrics"):
-    with contextlib.suppress(OSError), urlopen(f"http://127.0.0.1:{port}{path}", timeout=9) as page:
+    with (
+        contextlib.suppress(OSError),
+        urlopen(f"http://127.0.0.1:{port}{path}", timeout=60) as page,
+    ):
         return page.read().decode()
     return ""
 
@@ -64,6 +66,11 @@ def query(port, expression):
     return [float(series["value"][1]) for series in found if series["value"][1] != "NaN"]
 
 
+def rules(port):
+    return json.loads(fetch(port, "/api/v1/rules"))["data"]["groups"][0]["rules"]
+
+
+@pytest.mark.real_time
 def test_prometheus_scrapes_a_crawl_and_every_dashboard_query_has_data(serve, prometheus):
     port, target = prometheus
     limit = limited(Fixed(4, 1))
@@ -73,25 +80,22 @@ def test_prometheus_scrapes_a_crawl_and_every_dashboard_query_has_data(serve, pr
         return problem("OOPS", 500) if hit.index % 9 == 8 else reply
 
     site = serve(answer)
-    run = start_crawl(urls=site.urls(400), settings={**QUICK, "RESILIENCE_METRICS_PORT": target})
+    run = start_crawl(urls=site.urls(800), settings={"RESILIENCE_METRICS_PORT": target})
     dashboard = json.loads((SHIPPED / "grafana-dashboard.json").read_text())
-    empty = {
+    expressions = {
         re.sub(r"\$job|\$spider", ".*", target["expr"]).replace("$__rate_interval", "1m")
         for panel in dashboard["panels"]
         for target in panel["targets"]
     }
-    assert len(empty) > 15
+    assert len(expressions) > 15
     run.until(lambda: query(port, f"sum(rate({PREFIX}retries_total[1m])) > 0"))
-    for _ in range(40):
-        if not (empty := {expression for expression in empty if not query(port, expression)}):
-            break
-        time.sleep(0.25)
-    assert not empty
+    for expression in expressions:
+        run.until(lambda expression=expression: query(port, expression))
     assert query(port, f"{PREFIX}budget_limit") == [4]
-    rules = json.loads(fetch(port, "/api/v1/rules"))["data"]["groups"][0]["rules"]
-    assert {rule["health"] for rule in rules} == {"ok"}
+    run.until(lambda: "unknown" not in {rule["health"] for rule in rules(port)})
+    assert {rule["health"] for rule in rules(port)} == {"ok"}
     text = fetch(target)
-    for name in re.findall(rf"{PREFIX}\w+", " ".join(rule["query"] for rule in rules)):
+    for name in re.findall(rf"{PREFIX}\w+", " ".join(rule["query"] for rule in rules(port))):
         assert f"\n{name}{{" in text
     for name in re.findall(rf"# TYPE {PREFIX}(\w+)", text):
         assert f"`{name}`" in (ROOT / "docs/monitoring.md").read_text()
@@ -108,13 +112,15 @@ def test_promtool_accepts_the_rules_and_they_fire_only_on_trouble():
 
 
 def test_the_last_scrape_has_the_final_counts_and_no_credential(serve):
-    key, port, seen = "k3y0123456789abcdef", free_port(), []
-    first = {"/page/0": problem(f"BAD_{key}"), "/page/1": 500, "/page/2": wait_for(1)}
+    key, port, text = "k3y0123456789abcdef", free_port(), ""
+    first = {"/page/0": problem(f"BAD_{key}"), "/page/1": 500, "/page/2": wait_for(50)}
     site = serve(lambda hit: first.get(hit.path) if hit.attempt == 1 else None)
     urls = [{"url": url, "headers": {"X-Api-Key": key}} for url in site.urls(6)]
-    run = start_crawl(urls=urls, settings={**QUICK, "RESILIENCE_METRICS_PORT": port})
-    run.until(lambda: seen.append(fetch(port)) or 'running{spider="pages"} 0' in seen[-1])
-    result, text = run.wait(), seen[-1]
+    run = start_crawl(urls=urls, settings={"RESILIENCE_METRICS_PORT": port})
+    while 'running{spider="pages"} 0' not in text:
+        run.after(15)
+        text = fetch(port)
+    result = run.wait(timeout=1)
     assert f"Metrics are at http://127.0.0.1:{port}/metrics" in result.log
     assert total(text, "responses_total", kind="ok", code="200") == 5
     assert total(text, "responses_total", kind="rate_limited", code="429") == 1
@@ -122,20 +128,18 @@ def test_the_last_scrape_has_the_final_counts_and_no_credential(serve):
     assert total(text, "latency_seconds_count") == len(site.hits) == 8
     assert total(text, "retries_total") == 2
     assert total(text, "lost_requests_total", outcome="failed") == 1
-    assert total(text, "wait_seconds_total") > 0.5
+    assert total(text, "wait_seconds_total") > 45
     assert key not in text
 
 
-class ScrapedRarely(Pages):
-    def parse(self, response):
-        endpoint = self.crawler.get_extension(Metrics)._endpoint
-        endpoint.scraped_at, endpoint.scrape_gap = time.time() - 1, 300
-
-
 def test_ctrl_c_ends_the_wait_for_a_last_scrape(serve):
-    settings = {"RESILIENCE_METRICS_PORT": free_port(), "RESILIENCE_METRICS_LINGER": 600}
-    run = start_crawl(ScrapedRarely, settings, urls=serve().urls(1))
-    assert run.until(lambda: "for a last scrape" in run.log).interrupt().wait().reason == "finished"
+    port, site = free_port(), serve(lambda hit: Reply(delay=130))
+    settings = {"RESILIENCE_METRICS_PORT": port, "RESILIENCE_METRICS_LINGER": 600}
+    run = start_crawl(urls=site.urls(1), settings=settings)
+    for _ in range(2):
+        run.after(60)
+        assert fetch(port)
+    assert run.until("for a last scrape").interrupt().wait(timeout=1).reason == "finished"
 
 
 def run_two(files, settings, urls):
@@ -148,26 +152,28 @@ def run_two(files, settings, urls):
 def test_two_crawlers_in_one_process_share_a_port(serve):
     port, quick = free_port(), serve()
     waiting = serve(lambda hit: wait_for(600) if hit.index else None)
-    settings = {**QUIET, **ADDON, **QUICK, "RESILIENCE_METRICS_PORT": port}
-    run = Run(run_two, settings, [quick.urls(3), waiting.urls(5)])
+    settings = {**QUIET, **ADDON, "RESILIENCE_METRICS_PORT": port}
+    run = start(run_two, settings, [quick.urls(3), waiting.urls(5)])
     # One has ended, and the other's wait is counted while it lasts.
-    run.until(lambda: total(fetch(port), "running") == 1 < total(fetch(port), "wait_seconds_total"))
+    run.after(60)
     text = fetch(port)
+    assert (total(text, "running"), round(total(text, "wait_seconds_total"), -1)) == (1, 60)
     counts = [total(text, "responses_total", kind="ok", spider=s) for s in ("pages", "pages#2")]
     assert sorted(counts) == [1, 3]
     assert text.count(f"# TYPE {PREFIX}responses_total") == 1
     assert "ERROR" not in run.interrupt().wait().log
 
 
-def test_a_port_in_use_is_one_clear_error_and_the_crawl_goes_on(serve):
-    site = serve()
-    port = site.server_port
-    result = crawl(urls=site.urls(3), settings={**QUICK, "RESILIENCE_METRICS_PORT": port})
+def test_a_port_in_use_is_one_clear_error_and_the_crawl_goes_on(serve, request):
+    site, squatter = serve(), Site()
+    request.addfinalizer(squatter.stop)
+    port = squatter.server_port
+    result = crawl(urls=site.urls(3), settings={"RESILIENCE_METRICS_PORT": port})
     assert f"port {port}: Address already in use" in result.log
     assert (len(result.urls), result.stats["log_count/ERROR"]) == (3, 1)
     assert "Traceback" not in result.log
     ports = [port, port + 50]
-    result = crawl(urls=site.urls(1), settings={**QUICK, "RESILIENCE_METRICS_PORT": ports})
+    result = crawl(urls=site.urls(1), settings={"RESILIENCE_METRICS_PORT": ports})
     assert port < int(re.search(r"Metrics are at http://127.0.0.1:(\d+)", result.log)[1])
 
 
@@ -186,14 +192,14 @@ def test_labels_stay_bounded_over_100_000_hosts_and_invented_codes():
         for family in instruments.collect():
             series.update({(s.name, *s.labels.values()): s.value for s in family.samples})
 
-    for start in range(0, 100_000, 50):
-        hosts = [status(f"https://host{n}.example") for n in range(start, start + 50)]
+    for first in range(0, 100_000, 50):
+        hosts = [status(f"https://host{n}.example") for n in range(first, first + 50)]
         for host in hosts:
             instruments.breaker_changed(host.name, "open")
         instruments.surveyed(Snapshot(0, hosts))
-        invented = Diagnosis(kind=Kind.PERMANENT, status=400 + start // 50 % 600, code=f"E{start}")
+        invented = Diagnosis(kind=Kind.PERMANENT, status=400 + first // 50 % 600, code=f"E{first}")
         instruments.diagnosed(request, invented, 0.1)
-        if start % 2000 == 0:
+        if first % 2000 == 0:
             scrape()
     instruments.surveyed(Snapshot(0, [status("api", Budget(remaining=7, limit=9))]))
     scrape()

@@ -1,6 +1,7 @@
 import re
 from types import SimpleNamespace
 
+import pytest
 from scrapy.settings import Settings
 
 from scrapy_resilience.crawl.scopes import Scopes
@@ -12,27 +13,27 @@ from scrapy_resilience.policy.window import Window
 from scrapy_resilience.settings import Config
 from tests.crawl.servers import limited, lines, spell
 from tests.harness import Reply, crawl
-from tests.monitoring.support import QUICK, daily_quota
+from tests.monitoring.support import daily_quota
 from worlds.limiters import Fixed
 
-OFTEN = {**QUICK, "LOGSTATS_INTERVAL": 0.25}
+pytestmark = pytest.mark.virtual_time
 
 
 def test_a_limited_scope_gets_a_line_and_a_healthy_one_none(serve):
-    slow, healthy = serve(limited(Fixed(10, 2))), serve(lambda hit: Reply(delay=0.3))
-    result = crawl(urls=slow.urls(25) + healthy.urls(10), settings=OFTEN)
+    slow, healthy = serve(limited(Fixed(10, 100))), serve(lambda hit: Reply(delay=50))
+    result = crawl(urls=slow.urls(25) + healthy.urls(10))
     found = lines(result, "INFO", "Progress:")
     line = (
         rf"{slow.url}: 0 of 10 left, resets in [\d.]+ s; breaker closed; 15 waiting;"
-        r" done in [\d.]+ s, at \d\d:\d\d:\d\d$"
+        r" done in [\d.]+ (s|min), at \d\d:\d\d:\d\d$"
     )
     assert any(re.search(line, text) for text in found)
     assert not any(healthy.url in text for text in found)
 
 
 def test_an_outage_shows_the_breaker_and_its_cause(serve):
-    site = serve(spell(5, 1.5, 500))
-    result = crawl(urls=site.urls(60), settings=OFTEN)
+    site = serve(spell(5, 300, 500))
+    result = crawl(urls=site.urls(60))
     found = lines(result, "INFO", "breaker open (last failure: 500), next try in")
     assert found
     assert not any("done in" in line for line in found)
@@ -40,7 +41,7 @@ def test_an_outage_shows_the_breaker_and_its_cause(serve):
 
 def test_a_queue_beyond_the_daily_quota_is_reported_before_the_quota_is_spent(serve):
     site = serve(daily_quota(40))
-    result = crawl(urls=site.urls(100), settings={**QUICK, "LOGSTATS_INTERVAL": 0})
+    result = crawl(urls=site.urls(100), settings={"LOGSTATS_INTERVAL": 0})
     (line,) = lines(result, "WARNING", "does not fit in the quota")
     assert "resets in 14 h" in line
     assert "not be sent in this run" in line

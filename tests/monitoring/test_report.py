@@ -13,20 +13,21 @@ from scrapy_resilience.journal.records import Ended, Sampled
 from scrapy_resilience.monitoring.report import findings
 from scrapy_resilience.monitoring.report.writing import write_report
 from tests.crawl.servers import limited, spell, wait_for
-from tests.harness import Site, crawl, runner, scrapy_command, start_crawl
+from tests.harness import crawl, eventually, runner, scrapy_command, start_crawl
 from tests.monitoring.browser import open_page
-from tests.monitoring.support import QUICK, problem
+from tests.monitoring.support import problem
 from worlds.limiters import Fixed
 
+pytestmark = pytest.mark.virtual_time
 KEY = "k3y0123456789abcdef"
 MARKUP = '</script><img src=x onerror="document.title=1"><!--'
 
 
-@pytest.fixture(scope="module")
-def crawled(tmp_path_factory):
+@pytest.fixture
+def crawled(serve, tmp_path_factory):
     """A crawl through a limit, an outage, a page that recovers and two that are lost."""
     # The outage outlasts a wait for the window, so that a sample finds the breaker open.
-    limit, outage = limited(Fixed(15, 2)), spell(22, 4, 500)
+    limit, outage = limited(Fixed(15, 60)), spell(22, 120, 500)
 
     def answer(hit):
         reply = limit(hit)
@@ -36,10 +37,9 @@ def crawled(tmp_path_factory):
             return problem("BUSY", 502, request_id=f"flaky-{hit.attempt}")
         return outage(hit) or reply
 
-    site, folder = Site(answer), tmp_path_factory.mktemp("worker's journal")
+    site, folder = serve(answer), tmp_path_factory.mktemp("worker's journal")
     urls = [f"{site.url}/gone/{n}?api_key={KEY}" for n in range(2)] + [f"{site.url}/flaky"]
-    crawl(urls=urls + site.urls(45), settings={**QUICK, "RESILIENCE_JOURNAL": str(folder)})
-    site.stop()
+    crawl(urls=urls + site.urls(45), settings={"RESILIENCE_JOURNAL": str(folder)})
     return folder / "pages.sqlite3", len(site.answered(200))
 
 
@@ -105,7 +105,7 @@ def test_in_a_browser_it_searches_and_keeps_a_servers_text_as_text(journal, tmp_
 
 def test_several_workers_are_one_report_even_beside_a_damaged_journal(good, serve, journal):
     site = serve(lambda hit: 404 if hit.path == "/page/0" else None)
-    crawl(urls=site.urls(5), settings={**QUICK, "RESILIENCE_JOURNAL": "second"})
+    crawl(urls=site.urls(5), settings={"RESILIENCE_JOURNAL": "second"})
     Path("second/other.sqlite3").write_text("junk" * 100)
     page = report("--journal", journal, "--journal", "second", status=2)
     assert (tiles(page)["Good responses"], tiles(page)["Requests lost"]) == (str(good + 4), "3")
@@ -124,9 +124,10 @@ def points(path):
 
 def test_a_run_that_was_killed_in_a_wait_is_shown_as_far_as_it_got(serve):
     site = serve(lambda hit: wait_for(600) if hit.index else None)
-    run = start_crawl(urls=site.urls(4), settings=QUICK)
-    path = ".scrapy/resilience/pages.sqlite3"
-    run.until(lambda: len(points(path)) > 3).interrupt(9).wait()
+    run = start_crawl(urls=site.urls(4))
+    run.after(60)
+    eventually(lambda: len(points(".scrapy/resilience/pages.sqlite3")) > 3)
+    run.interrupt(9).wait()
     page = report("pages")
     assert page.css(".badge::text").get() == "no end recorded"
     assert page.css("rect.paused")
@@ -137,7 +138,7 @@ def test_a_run_that_was_killed_in_a_wait_is_shown_as_far_as_it_got(serve):
 
 
 def test_a_healthy_run_without_a_timeline(serve):
-    crawl(urls=serve().urls(2), settings={**QUICK, "RESILIENCE_TIMELINE": False})
+    crawl(urls=serve().urls(2), settings={"RESILIENCE_TIMELINE": False})
     out = scrapy_command("report", "-o", "-").out
     assert out.startswith("<!doctype html>")
     assert "No request failed." in out

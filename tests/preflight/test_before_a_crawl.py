@@ -1,9 +1,11 @@
 import pytest
 
 from scrapy_resilience.crawl.traffic import Traffic
-from tests.harness import Pages, Reply, Site, crawl, start_crawl
-from tests.proxies.servers import CHALLENGE, Hanging, dead_proxy
+from tests.harness import HANG, Pages, Reply, Site, crawl, start_crawl
+from tests.proxies.servers import CHALLENGE, dead_proxy
 from tests.proxies.test_crawls import Watching, assert_no_secret, stat
+
+pytestmark = pytest.mark.virtual_time
 
 
 def probing(site, **settings):
@@ -35,20 +37,20 @@ def test_critical_leaves_the_job_for_the_next_run(start):
 
 
 def test_critical_waits_as_asked_and_probes_again(start):
-    refusal = Reply(429, headers={"Retry-After": 1})
+    refusal = Reply(429, headers={"Retry-After": 600})
     site = start(Site, lambda hit: refusal if hit.index < 3 else None)
-    settings = probing(site, RESILIENCE_PREFLIGHT_WAIT=30, RESILIENCE_BACKOFF_START=0.1)
+    settings = probing(site, RESILIENCE_PREFLIGHT_WAIT=900)
     result = crawl(Watching, settings, urls=site.urls(5))
     assert (result.urls, stat(result, "preflight/rounds")) == (site.urls(5), 2)
-    assert site.hits[3].time - site.hits[2].time >= 1
+    assert site.hits[3].time - site.hits[2].time >= 600
     assert result.stats["breakers"] == [(None, "open"), (None, "closed")]
 
 
 def test_ctrl_c_does_not_wait_for_probes(start):
-    site = start(Site, lambda hit: Reply(delay=40))
+    site = start(Site, lambda hit: HANG)
     settings = probing(site, RESILIENCE_PREFLIGHT_TIMEOUT=50, RESILIENCE_PREFLIGHT_DEADLINE=50)
     run = start_crawl(settings=settings, urls=site.urls(5))
-    result = run.until(lambda: site.hits).interrupt().wait(20)
+    result = run.until(lambda: site.hits).interrupt().wait(timeout=3)
     assert (result.reason, list(site.counts)) == ("shutdown", ["/health"])
     assert "Traceback" not in result.log
 
@@ -83,8 +85,8 @@ def test_degraded_is_cautious_until_the_crawl_proves_healthy(start, own, expecte
 def test_bad_proxies_start_out_benched(start):
     site, banned = start(Site), start(Site, lambda hit: CHALLENGE)
     good = [start(Site).url for _ in range(3)]
-    proxies = [start(Hanging).url, banned.url, dead_proxy(), *good]
-    settings = probing(site, RESILIENCE_PROXIES=proxies, RESILIENCE_PREFLIGHT_TIMEOUT=1.5)
+    proxies = [start(Site, lambda hit: HANG).url, banned.url, dead_proxy(), *good]
+    settings = probing(site, RESILIENCE_PROXIES=proxies)
     result = crawl(Watching, settings, urls=site.urls(12))
     assert (len(result.urls), {item["via"] for item in result.items}) == (12, set(good))
     assert (stat(result, "proxies/benched"), stat(result, "proxies/moves")) == (3, 0)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import scrapy
 
-from tests.harness import Reply, Site, start_command
+from tests.harness import HANG, Reply, Site, start_command
 from tests.harness.runner import REACTORS
 from tests.proxies.servers import (
     CHALLENGE,
@@ -142,6 +142,7 @@ def test_in_a_project_it_uses_the_headers_and_touches_nothing(start):
     assert Path("items.json").read_text() == "[1]"
 
 
+@pytest.mark.virtual_time
 def test_it_keeps_within_the_budget_and_reports_it(start):
     def answer(hit):
         budget = {"Limit": 60, "Remaining": 1 - hit.index, "Reset": 30}
@@ -154,6 +155,7 @@ def test_it_keeps_within_the_budget_and_reports_it(start):
     assert report["budget"] == {"limit": 60, "remaining": 0, "reset_in_s": 30}
 
 
+@pytest.mark.virtual_time
 def test_challenges_are_not_rate_limits(start):
     replies = {
         "/a": CHALLENGE,
@@ -177,6 +179,7 @@ def test_a_dead_target_is_not_laid_to_the_proxies(start, scheme):
     assert report["latency_ms"]["mean"] is None
 
 
+@pytest.mark.virtual_time
 def test_a_middlewares_error_is_not_laid_to_the_proxy(start):
     middleware = json.dumps({f"{Picky.__module__}.Picky": 600})
     argv = ["--proxy", start(Site).url, "--probes", 1, f"-sDOWNLOADER_MIDDLEWARES={middleware}"]
@@ -224,7 +227,7 @@ def test_misuse(argv, message):
 
 
 def test_ctrl_c_gives_no_verdict(start):
-    site = start(Site, lambda hit: Reply(delay=20))
-    run = start_preflight(site.url, "--timeout", 50, "--deadline", 50)
-    result = run.until(lambda: site.hits).interrupt().wait(15)
+    site = start(Site, lambda hit: HANG)
+    run = start_preflight(site.url, "--timeout", 600, "--deadline", 600)
+    result = run.until(lambda: site.hits).interrupt().wait()
     assert (result.exit_code, result.out) == (130, "")

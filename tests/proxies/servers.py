@@ -10,7 +10,6 @@ import ssl
 import subprocess
 import tempfile
 import threading
-import time
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -21,7 +20,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.harness import Reply, Site, free_port
+from tests.harness import Reply, Site, eventually, free_port
 
 PASSWORD = "s3cr3tPassw0rd"
 #: tinyproxy connects from here, so a site can tell a request that came directly.
@@ -83,11 +82,12 @@ class Tinyproxy:
     def start(self):
         command = [find_tinyproxy(), "-d", "-c", self.config]
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        for _ in range(1000):
-            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-                return
-            time.sleep(0.01)
-        raise RuntimeError("tinyproxy did not start")
+        eventually(self.listens)
+
+    def listens(self):
+        assert self.process.poll() is None, "tinyproxy has ended"
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", self.port)) == 0
 
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)

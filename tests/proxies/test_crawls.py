@@ -9,6 +9,7 @@ import scrapy
 from scrapy.http import Response
 
 from tests.harness import DROP, Pages, Reply, Site, crawl, free_port, scrapy_command, start_crawl
+from tests.harness.network import Network
 from tests.proxies.servers import (
     CHALLENGE,
     EXIT_ADDRESS,
@@ -27,7 +28,7 @@ schemes = pytest.mark.parametrize("scheme", ["http", "https"])
 
 def pool(*proxies, **settings):
     urls = [getattr(proxy, "url", proxy) for proxy in proxies]
-    return {**QUICK, "RESILIENCE_PROXIES": urls, **settings}
+    return {**({} if Network.current else QUICK), "RESILIENCE_PROXIES": urls, **settings}
 
 
 def stat(result, name):
@@ -149,8 +150,9 @@ def test_a_tunnel_that_hung_comes_back(start):
     assert (result.failed, result.items[-1]["via"]) == ([], slow.name)
 
 
+@pytest.mark.virtual_time
 def test_a_pool_that_never_works_is_given_up(start):
-    site = start(Target)
+    site = start(Site)
     settings = pool(dead_proxy(), dead_proxy(), ROBOTSTXT_OBEY=True)
     result = crawl(settings=settings, urls=site.urls(20))
     assert (result.reason, site.hits) == ("circuit_open", [])
@@ -159,17 +161,19 @@ def test_a_pool_that_never_works_is_given_up(start):
     assert_no_secret(result)
 
 
+@pytest.mark.virtual_time
 def test_ctrl_c_while_all_are_down_keeps_the_job(start):
-    site = start(Target)
+    site = start(Site)
     settings = {"RESILIENCE_PROXIES": [dead_proxy()], "JOBDIR": "job", "ROBOTSTXT_OBEY": True}
     run = start_crawl(settings=settings, urls=site.urls(5))
     stopped = run.until(lambda: "No proxy works" in run.log).interrupt().wait()
     assert (stopped.reason, site.hits) == ("shutdown", [])
     assert_no_secret(stopped)
-    resumed = crawl(settings=pool(start(Tinyproxy), JOBDIR="job"), urls=site.urls(5))
+    resumed = crawl(settings=pool(start(Site), JOBDIR="job"), urls=site.urls(5))
     assert resumed.urls == sorted(site.urls(5))
 
 
+@pytest.mark.virtual_time
 def test_challenged_and_broken_proxies_are_benched(start):
     page = b"<html><title>Just a moment...</title><script>window._cf_chl_opt={}</script></html>"
     answers = [
@@ -191,6 +195,7 @@ def test_challenged_and_broken_proxies_are_benched(start):
     assert "breakers" not in result.stats
 
 
+@pytest.mark.virtual_time
 def test_bad_urls_cannot_burn_the_pool(start):
     bad = {"challenge": CHALLENGE, "drop": DROP, "407": 407}
     proxies = [start(Site, lambda hit: bad.get(hit.path.rpartition("/")[2])) for _ in range(9)]
@@ -203,6 +208,7 @@ def test_bad_urls_cannot_burn_the_pool(start):
     assert sum(proxy.counts[f"{site.url}/challenge"] for proxy in proxies) == 1 + 5
 
 
+@pytest.mark.virtual_time
 def test_a_host_that_challenges_every_proxy_does_not_burn_the_queue(start):
     proxies, site = [start(Site, lambda hit: CHALLENGE) for _ in range(3)], start(Site)
     result = crawl(settings=pool(*proxies), urls=site.urls(120))
@@ -222,6 +228,7 @@ def test_a_pool_that_hangs_for_a_while_loses_nothing(start):
     assert (None, "open") in result.stats["breakers"]
 
 
+@pytest.mark.virtual_time
 def test_a_write_moves_only_if_it_never_left(start):
     dropping, good, url = start(Site, lambda hit: DROP), start(Site), start(Site).url
     write = {"url": f"{url}/orders", "method": "POST", "body": "add=1"}
@@ -238,7 +245,7 @@ def test_the_users_own_choice_is_left_alone(start):
         {"url": f"{site.url}/theirs", "meta": {"proxy": theirs.url}},
         {"url": f"{site.url}/direct", "meta": {"proxy": None}},
         {"url": f"{site.url}/browser", "meta": {"playwright": True}},
-        f"ftp://127.0.0.1:{site.server_port}/file",
+        f"ftp://127.0.0.1:{free_port()}/file",
     ]
     result = crawl(settings=pool(ours), urls=urls)
     assert (ours.hits, list(site.counts), len(theirs.hits)) == ([], ["/direct"], 1)
@@ -300,6 +307,7 @@ class Picky:
 
 
 @since_2_20
+@pytest.mark.virtual_time
 def test_an_answer_that_a_middleware_rejects_is_not_laid_to_the_proxy(start):
     replies = {
         "gzip": Reply(200, b"\x1f\x8bdamaged", {"Content-Encoding": "gzip"}),
@@ -316,6 +324,7 @@ def test_an_answer_that_a_middleware_rejects_is_not_laid_to_the_proxy(start):
 
 
 @pytest.mark.parametrize(("budget", "delivered"), [("shared", 4), ("per_address", 12)])
+@pytest.mark.virtual_time
 def test_the_budget_is_shared_unless_it_is_per_address(start, budget, delivered):
     proxies, site = [start(Site) for _ in range(3)], start(Site)
     settings = pool(dead_proxy(), *proxies, RESILIENCE_PROXY_BUDGET=budget)
