@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
 PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
-# Most tests wait on a loopback server, so more workers than cores pay off.
+# Tests in real time mostly wait, so more workers than cores pay off.
 PYTEST = $(BIN)/python -m pytest -n 6 --dist worksteal
 # Tests that need other packages, a browser or a package index have targets of their own.
 TESTS ?= tests --ignore tests/neighbours
@@ -10,7 +10,7 @@ TESTS ?= tests --ignore tests/neighbours
 # Each test worker and crawl would otherwise compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-neighbours test-package lint bench
+.PHONY: demo test test-neighbours test-package lint worlds bench
 
 demo: $(VENV)/.package
 	cd example_project && $(BIN)/python demo.py
@@ -28,6 +28,10 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+
+worlds: $(VENV)/.package
+	$(BIN)/python -m worlds --seeds 3
+	$(BIN)/python -m worlds.generated --count 300
 
 bench: $(VENV)/.test
 	sh benchmarks/arena/setup.sh

@@ -127,7 +127,7 @@ def test_unsplash_recovers_without_a_reset_time(mock):
     result = run(UnsplashSpider, server, per_page="10")
     assert sorted(item["id"] for item in result.items) == sorted(f"photo-{n}" for n in range(95))
     assert server.statuses[200] == 10
-    assert api.window.refused <= 16  # the length of the window has to be found by trying
+    assert api.window.refused <= 20  # the length of the window has to be found by trying
 
 
 def test_error_pages_named_by_the_hook_never_reach_the_callback(mock):

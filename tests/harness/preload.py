@@ -2,6 +2,6 @@
 
 import importlib
 
-# Each child imports the module of its test, and so these.
-for module in ("pytest", "tests.harness", "tests.harness.remote"):
+# A child imports the module of its spider, and so these.
+for module in ("pytest", "hypothesis", "tests.harness", "tests.harness.remote"):
     importlib.import_module(module)
