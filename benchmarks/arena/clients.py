@@ -23,6 +23,11 @@ from processes import (
 )
 from scores import Json
 
+COMMON_SETTINGS: Json = {
+    "TELNETCONSOLE_ENABLED": False,
+    "REMOTE_CONTROL_ENABLED": False,
+    "ITEM_PIPELINES": {"spider.SaveAtOnce": 100},
+}
 SCRAPY_CLIENTS: dict[str, Json] = {
     "addon": {"ADDONS": {"scrapy_resilience.Addon": 100}},
     "stock": {},
@@ -48,8 +53,7 @@ JOBDIR = "job"
 
 
 def settings_module(name: str, scenario: Json) -> str:
-    settings = {"TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
-    settings |= SCRAPY_CLIENTS[name]
+    settings = COMMON_SETTINGS | SCRAPY_CLIENTS[name]
     if name == "tuned":
         if rate := scenario.get("sustained_per_second"):
             settings["DOWNLOAD_DELAY"] = 1 / rate
@@ -69,7 +73,7 @@ def client_command(name: str, python: str, scenario: Json, work: Path) -> list[s
     (work / "arena_settings.py").write_text(settings_module(name, scenario))
     # This makes the folder a project, so that the journal and what is learnt stay in it.
     (work / "scrapy.cfg").write_text("[settings]\ndefault = arena_settings\n")
-    return [python, "-m", "scrapy", "runspider", str(HERE / "spider.py"), "-O", "feed.jsonl"]
+    return [python, "-m", "scrapy", "runspider", str(HERE / "spider.py")]
 
 
 def addon_location(python: str) -> str:
