@@ -133,6 +133,13 @@ class Encoder:
         return printable(blank(url, self._spans(url)))[:MAX_SHOWN]
 
     def encode(self, *, logged_in: bool) -> str:
+        arguments = self.arguments(logged_in=logged_in)
+        text = json.dumps({key: value for key, value in arguments.items() if value})
+        if len(text) > MAX_SIZE:
+            raise Unreplayable(f"it is over {MAX_SIZE >> 20} MiB")
+        return text
+
+    def arguments(self, *, logged_in: bool) -> dict[str, Any]:
         request = self._request
         if len(request.body) > MAX_BODY:
             raise Unreplayable(f"its body is over {MAX_BODY >> 20} MiB")
@@ -143,19 +150,19 @@ class Encoder:
         if request.body and "a".encode(request.encoding) != b"a":
             raise Unreplayable(f"its {request.encoding} body cannot be searched for credentials")
         extra = {n: getattr(request, n) for n in request.attributes if n not in Request.attributes}
-        stored = {
+        return {
             "origin": self._label(self._origin),
             "method": request.method,
-            "url": self._text(request.url, "url:"),
-            "body": self._text(as_text(request.body), "body:"),
+            "url": self._part("url"),
+            "body": self._part("body"),
             "callback": self._method("callback", request.callback),
             "errback": self._method("errback", request.errback),
             "headers": self._headers(),
             "cookies": self._cookies(),
             "jar": bool(self._jar()),
             "login": self._login_cookies() if logged_in else None,
-            "meta": self._members(self._meta(), "meta:"),
-            "cb_kwargs": self._members(request.cb_kwargs, "cb_kwargs:"),
+            "meta": self._part("meta"),
+            "cb_kwargs": self._part("cb_kwargs"),
             "rule": describe_rule(self._context.spider, request.meta.get("rule")),
             "priority": request.priority,
             "dont_filter": request.dont_filter,
@@ -164,10 +171,12 @@ class Encoder:
             "class": None if type(request) is Request else class_name(type(request)),
             "extra": self._members(extra, "extra:"),
         }
-        text = json.dumps({key: value for key, value in stored.items() if value})
-        if len(text) > MAX_SIZE:
-            raise Unreplayable(f"it is over {MAX_SIZE >> 20} MiB")
-        return text
+
+    def _part(self, name: str) -> Any:
+        request = self._request
+        if name in ("url", "body"):
+            return self._text(as_text(getattr(request, name)), f"{name}:")
+        return self._members(self._meta() if name == "meta" else request.cb_kwargs, f"{name}:")
 
     def _method(self, role: str, function: object) -> str | None:
         state = self._request.meta.get("resilience_state") or {}

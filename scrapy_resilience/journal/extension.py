@@ -9,14 +9,13 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet, ref
+from weakref import WeakSet
 
 from scrapy import Request, Spider
 from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
 from scrapy.settings import SETTINGS_PRIORITIES
 from scrapy.utils.asyncio import run_in_thread
-from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.project import inside_project
 
 from scrapy_resilience import losses, signals
@@ -26,6 +25,7 @@ from scrapy_resilience.diagnosis import Diagnosis, Kind, Repeats
 from scrapy_resilience.journal.config import journal_file, journal_folder, masked_names
 from scrapy_resilience.journal.encoder import Encoder, EncodingContext
 from scrapy_resilience.journal.identity import Identities, as_number
+from scrapy_resilience.journal.packing import Packer
 from scrapy_resilience.journal.records import (
     PENDING,
     Cause,
@@ -34,12 +34,10 @@ from scrapy_resilience.journal.records import (
     Fetched,
     Record,
     Resolved,
-    Stored,
 )
 from scrapy_resilience.journal.sources import START_REQUESTS
 from scrapy_resilience.journal.spiders import replay_target
 from scrapy_resilience.journal.store import Store
-from scrapy_resilience.journal.values import Unreplayable
 from scrapy_resilience.journal.writer import Writer
 from scrapy_resilience.losses import events
 from scrapy_resilience.losses.gaps import Gap, GapKind
@@ -63,6 +61,7 @@ SINCE_KEY = "resilience_since"
 _SECOND_HAND = ("depth", "download_latency", "redirect_times", "resilience_diagnosis")
 #: Under ``resilience/``, the stats that are stored for the report.
 FINDINGS = ("conclusions/", "keys/")
+_NO_ANSWER = Diagnosis(kind=Kind.TRANSIENT)
 COUNTS = {
     "requests": "downloader/request_count",
     "responses": "response_received_count",
@@ -75,6 +74,7 @@ COUNTS = {
 class Journal:
     context: EncodingContext
     identities: Identities
+    _packer: Packer
     _writer: Writer
 
     def __init__(self, crawler: Crawler) -> None:
@@ -91,8 +91,6 @@ class Journal:
         self._lost: WeakSet[Request] = WeakSet()
         self._scheduled = self._unsent = 0
         self._idempotent = read(crawler.settings, "RESILIENCE_IDEMPOTENT_METHODS", parse_methods)
-        # Weak: a response in the request's meta would count toward RESPONSE_MAX_ACTIVE_SIZE.
-        self._last: tuple[ref[Request], Callable[[object], str | None], Stored] | None = None
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._ended, events.crawl_ended)
 
@@ -114,6 +112,7 @@ class Journal:
         self.context = EncodingContext(crawler.settings, spider, self._names)
         sources = self.context.sources
         self.identities = Identities(self._names, sources, crawler.request_fingerprinter)
+        self._packer = Packer(self.context, self.identities, self.is_repeatable)
         path = self.replaying or journal_file(self._folder, spider.name)
         jobdir = Path(job).absolute() if (job := crawler.settings["JOBDIR"]) else None
         replay, now = bool(self.replaying), time.time()
@@ -195,10 +194,8 @@ class Journal:
     ) -> None:
         if not self._writer.working:
             return
-        if not self._last or self._last[0]() is not request:
-            encoder, stored = self._encode(request)
-            self._last = (ref(request), encoder.shown, stored)
-        _, shown, stored = self._last
+        pack = self._packer.pack_queued if outcome == Outcome.UNSENT else self._packer.pack
+        stored, shown = pack(request)
         cause = _cause(diagnosis, shown, failure_id, sent=outcome != Outcome.UNSENT)
         replayed = request.meta.pop(REPLAY_KEY, None) if self.replaying else None
         if replayed and outcome == Outcome.UNSENT:  # Nothing new has happened to it.
@@ -221,8 +218,8 @@ class Journal:
         failure_id: str,
     ) -> None:
         """Have the file's entry hold its page's request, which a replay can send."""
-        encoder, file = self._encode(request)
-        _, sent = self._encode(page)
+        file, shown = self._packer.pack(request)
+        sent = self._packer.pack(page).stored
         stored = sent._replace(
             identity=file.identity,
             method=file.method,
@@ -230,46 +227,16 @@ class Journal:
             host=file.host,
             page=sent.identity,
         )
-        cause = _cause(diagnosis, encoder.shown, failure_id, sent=outcome != Outcome.UNSENT)
+        cause = _cause(diagnosis, shown, failure_id, sent=outcome != Outcome.UNSENT)
         since = page.meta.get(SINCE_KEY) if self.replaying else None
         self.add(Failed(failure_id, time.time(), str(outcome), cause, stored, since))
 
     def _file_stored(self, request: Request) -> None:
         self.add(Fetched(as_number(self.identities.of(request))))
 
-    def _encode(self, request: Request) -> tuple[Encoder, Stored]:
-        reason: str | None
-        try:
-            encoder = Encoder(request, self.context)
-        except Exception as error:  # An object in ``meta`` may raise anything when it is read.
-            encoder = Encoder(request.replace(meta=None, cb_kwargs=None), self.context)
-            body, reason = None, f"its meta or cb_kwargs raised {type(error).__name__}"
-        else:
-            body, reason = self._serialize(encoder)
-        url = encoder.shown_url()
-        callback = self.context.method_name(request.callback) if request.callback else "parse"
-        return encoder, Stored(
-            identity=as_number(self.identities.of(request)),
-            method=printable(request.method),
-            url=url,
-            host=encoder.shown(urlparse_cached(request).hostname) or "",
-            callback=callback,
-            repeatable=self.is_repeatable(request),
-            unreplayable=reason and encoder.shown(reason),
-            request=body,
-        )
-
-    def _serialize(self, encoder: Encoder) -> tuple[str | None, str | None]:
-        try:
-            return encoder.encode(logged_in=self.identities.saw_login), None
-        except Unreplayable as error:
-            return None, str(error)
-        except Exception as error:
-            return None, f"storing it raised {type(error).__name__}"
-
     def is_repeatable(self, request: Request) -> bool:
         """Whether it may be sent again even if nothing is known of its last attempt."""
-        return Repeats(self._idempotent).is_safe(request, Diagnosis(kind=Kind.TRANSIENT))
+        return Repeats(self._idempotent).is_safe(request, _NO_ANSWER)
 
     async def _ended(self, spider: Spider, reason: str, gaps: Mapping[GapKind, Gap]) -> None:
         if not hasattr(self, "_writer"):  # A check must not take the run before for this one.

@@ -12,8 +12,8 @@ from scrapy_resilience.journal.reader import Entry, Filters, Reader, RecordedRun
 from scrapy_resilience.losses.gaps import GapKind, was_cut_short
 from scrapy_resilience.signals import Outcome
 
-#: A later run of the job goes on with what these left.
-_RESUMED = (GapKind.PAUSED, GapKind.HELD_BACK)
+#: A later run of the job goes on with what these left, and calls ``start()`` again.
+_RESUMED = (GapKind.PAUSED, GapKind.HELD_BACK, GapKind.START)
 #: In a replay these leave entries unresolved, and nothing else.
 _ENTRIES_STAY = (GapKind.START, GapKind.ROBOTS)
 
@@ -55,7 +55,7 @@ class Tally:
         self.selection, self.filters, self._to_the_end = selection, filters, to_the_end
         self.runs = sorted((run for _, runs in selection for run in runs), key=lambda r: r.started)
         self._groups: dict[tuple[object, ...], Group] = {}
-        #: Lost requests that a replay would send, by the latest run of their spider's journal.
+        #: Lost requests that a replay would send, by their journal and spider.
         self._replayable: Counter[tuple[Reader, str]] = Counter()
         #: Lost requests that a replay leaves out, and those whose items it may repeat.
         self.unreplayable = self.may_have_run = self.partly_scraped = 0

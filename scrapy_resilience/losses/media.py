@@ -51,7 +51,8 @@ class MediaWatcher:
     def __init__(self, crawler: Crawler, ledger: Ledger) -> None:
         self._crawler, self._ledger = crawler, ledger
         self._lost: dict[str, LostFile] = {}
-        for pipeline in internals.engine_of(crawler).scraper.itemproc.middlewares:
+        processor = internals.engine_of(crawler).scraper.itemproc
+        for pipeline in getattr(processor, "middlewares", ()):
             if isinstance(pipeline, MediaPipeline):
                 self._wrap(pipeline)
                 crawler.signals.connect(self._request_lost, signals.request_lost)

@@ -78,6 +78,14 @@ def test_a_paused_job_is_missing_data_but_its_run_has_lost_none(night, project):
     assert outputs() == [EVERY_PATH]
 
 
+def test_a_night_on_which_the_spider_cannot_open_leaves_the_job_as_it_is(night):
+    assert night(15) == 1
+    Path("broken").write_text("open")
+    assert night(100, '-sITEM_PIPELINES={"tests.journal.spiders.FragilePipeline": 1}') == 1
+    assert night() == 0
+    assert outputs() == [EVERY_PATH]
+
+
 def test_a_killed_job_starts_afresh(night):
     assert [night(10), night(5, stop=9), night()] == [1, 1, 0]
     assert outputs()[-1] == EVERY_PATH

@@ -40,7 +40,7 @@ def test_a_killed_crawl_leaves_its_pending_requests_for_replay(project, flaky):
 def test_a_request_in_jobdir_is_left_to_the_job_while_the_job_exists(project, flaky):
     site = flaky({"/wait": Reply(429, headers={"Retry-After": 600})})
     run = project.start("crawl", "links", "-sJOBDIR=job", base=site.url, paths="/wait")
-    run.until(lambda: site.hits).interrupt().wait()
+    run.until(lambda: site.hits).after(1).interrupt().wait()
     site.mend()
     assert "waiting in JOBDIR" in project.replay("links", base=site.url).out
     assert not site.hits
