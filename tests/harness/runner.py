@@ -96,7 +96,7 @@ class Run:
         self.files = Path(self.folder.name)
         for name, text in {"stdin": stdin, "stdout": "", "stderr": ""}.items():
             (self.files / name).write_text(text)
-        arguments = (self.files, dict(os.environ), virtual, target, args)
+        arguments = (self.files, dict(os.environ), virtual, pickle.dumps((target, args)))
         self.process = processes().Process(target=child, args=arguments, daemon=True)
         self.process.start()
         self.began = self.now
@@ -215,21 +215,20 @@ def kill_leftovers():
             process.kill()
 
 
-def child(files, environment, virtual, target, args):
+def child(files, environment, virtual, call):
     os.environ.clear()
     os.environ.update(environment)
     for number, name in enumerate(["stdin", "stdout", "stderr"]):
         os.dup2(os.open(files / name, os.O_RDWR), number)
     sys.stdin = os.fdopen(0, closefd=False)
-    if not virtual:
-        clock.run_real()
-        target(files, *args)
-        return
-    link = remote.connect(*virtual)
+    link = remote.connect(*virtual) if virtual else clock.run_real()
     try:
+        # Only now, because a module may read the clock as it is imported.
+        target, args = pickle.loads(call)
         target(files, *args)
     finally:
-        link.tell("end")
+        if link:
+            link.tell("end")
 
 
 def run_crawl(files, spider, settings, arguments):

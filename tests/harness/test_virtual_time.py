@@ -113,6 +113,20 @@ def test_a_crawl_that_does_not_end_fails_its_test(serve):
         run.wait(timeout=60)
 
 
+IMPORTED = time.time()
+
+
+class TellsItsAge(Pages):
+    async def start(self):
+        yield {"age": time.time() - IMPORTED}
+
+
+@pytest.mark.real_time
+def test_a_spiders_module_is_imported_on_the_crawls_clock():
+    result = crawl(TellsItsAge, PLAIN)
+    assert 0 <= result.items[0]["age"] <= result.seconds
+
+
 class Threads(Pages):
     async def parse(self, response):
         await maybe_deferred_to_future(deferToThread(time.sleep, 0.02))
