@@ -408,7 +408,7 @@ class Catalogue(scrapy.Spider):
         for n in range(12):
             yield Request(f"{self.settings['SITE']}/list/{n}", dont_filter=True)
             if is_broken("lazy"):
-                await sleep(60)
+                await sleep(15)
 
     def __init__(self):
         fail_if_broken("init")

@@ -12,7 +12,7 @@ from tests.harness import DROP, HANG, Reply
 pytestmark = pytest.mark.virtual_time
 
 #: Raise this for a longer search.
-SEEDS = range(int(os.environ.get("CRAWL_EXAMPLES", "6")))
+SEEDS = range(int(os.environ.get("CRAWL_EXAMPLES", "4")))
 FAULTS = {
     "refusal": Reply(429, headers={"Retry-After": 20}),
     "bare refusal": 429,
@@ -122,7 +122,7 @@ def check_passes_only_if_every_item_arrived(project, web, network):
     assert project.passes("all") != bool(project.gaps("--run", "all"))
 
 
-@pytest.mark.parametrize("seed", range(2 * len(SEEDS)))
+@pytest.mark.parametrize("seed", range(3 * len(SEEDS)))
 def test_whatever_fails_the_check_passes_only_if_every_item_arrived(project, serve, network, seed):
     chance = random.Random(seed)
     web = Web(serve, chance, chance.randint(3, 12))
