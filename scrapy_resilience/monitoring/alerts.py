@@ -1,4 +1,4 @@
-"""The extension that tells a Slack-compatible webhook about outages, spent quotas and losses."""
+"""The extension that tells a chat's webhook about outages, spent quotas and losses."""
 
 from __future__ import annotations
 
