@@ -10,7 +10,7 @@ TESTS ?= tests --ignore tests/neighbours
 # Each test worker and crawl would otherwise compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-neighbours test-package lint worlds bench
+.PHONY: demo test test-neighbours test-package lint worlds bench bench-quick
 
 demo: $(VENV)/.package
 	cd example_project && $(BIN)/python demo.py
@@ -35,9 +35,9 @@ worlds: $(VENV)/.package
 
 bench: $(VENV)/.test
 	sh benchmarks/arena/setup.sh
-	@# It exits with 1 because some of the other clients time out.
-	-$(BIN)/python benchmarks/arena/run.py --jobs 3 --client all --repeat 3
+	$(BIN)/python benchmarks/arena/run.py --jobs 3 --client all --repeat 3
 	$(BIN)/python benchmarks/arena/fleet.py --repeat 3
+	$(BIN)/python benchmarks/arena/fleet.py --keys --repeat 3
 	$(BIN)/python benchmarks/permits.py
 	$(BIN)/python -m benchmarks.trouble
 	$(BIN)/python -m benchmarks.simulated
@@ -47,6 +47,10 @@ bench: $(VENV)/.test
 	$(BIN)/python -m benchmarks.preflight
 	$(BIN)/python benchmarks/forecast.py
 	$(BIN)/python benchmarks/cache.py
+
+bench-quick: $(VENV)/.test
+	sh benchmarks/arena/setup.sh
+	$(BIN)/python benchmarks/arena/run.py --quick --jobs 3
 
 # SCRAPY picks another version, as in: make test VENV=.venv-old SCRAPY="scrapy==2.15.*"
 $(VENV)/.package: setup.cfg
