@@ -9,12 +9,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from scrapy_resilience.diagnosis.challenges import challenge_at
 from scrapy_resilience.diagnosis.vendors import plain
 
-Purpose = Literal["login", "maintenance", "block"]
+StandIn = Literal["login", "maintenance", "block"]
 
 _MAX_ADDRESS_LENGTH = 4096
 
 # Names are matched whole, in the spelling of plain(): "sign-in" and "SignIn" are "signin".
-_PAGES: dict[Purpose, re.Pattern[str]] = {
+_PAGES: dict[StandIn, re.Pattern[str]] = {
     "block": re.compile(
         r"(?:ip|access|request|user|bot)?(?:blocked|banned)(?:page)?|(?:ip|bot)(?:ban|block)|blockpage"
         r"|(?:show|validate|re|h|px)?captcha(?:page|challenge|check)?|accessdenied|forbidden"
@@ -39,7 +39,7 @@ _PAGES: dict[Purpose, re.Pattern[str]] = {
         r"|вход|войти|ログイン|登录|登入|로그인"
     ),
 }
-_NOTICES: tuple[Purpose, ...] = ("block", "maintenance")
+_NOTICES: tuple[StandIn, ...] = ("block", "maintenance")
 #: A login page only if it is told where to return to.
 _GATE = re.compile(
     r"auth(?:enticat(?:e|ion)|ori[sz]e)?|sso|sessions?|(?:my)?account|anmeldung|acc?esso|acceso"
@@ -60,14 +60,14 @@ _CONTENT = re.compile(
 _ROUTING = frozenset(
     {"action", "route", "controller", "page", "view", "do", "mode", "title", "act"}
 )
-_HOSTS: dict[Purpose, re.Pattern[str]] = {
+_HOSTS: dict[StandIn, re.Pattern[str]] = {
     "block": re.compile(r"(?:captcha|blocked)\..+\..+|validate\.perfdrive\.com|.+\.queue-it\.net"),
     "maintenance": re.compile(r"(?:maintenance|wartung|sorry)\..+\..+"),
     "login": re.compile(r"(?:log[io]n|signin|sso|auth|idp|passport)\.[^.]{4,}\..+"),
 }
 
 
-def purpose_of(location: str) -> Purpose | None:
+def purpose_of(location: str) -> StandIn | None:
     """Say whether ``location``, a URL or a path, is a page that stands in for another."""
     location = location[:_MAX_ADDRESS_LENGTH]
     try:
@@ -90,7 +90,7 @@ def purpose_of(location: str) -> Purpose | None:
     return next((purpose for purpose, name in _HOSTS.items() if name.fullmatch(host)), None)
 
 
-def _purpose_of_route(segments: list[str], *, returns: bool) -> Purpose | None:
+def _purpose_of_route(segments: list[str], *, returns: bool) -> StandIn | None:
     names = [plain(segment.partition(".")[0]) for segment in segments]
     if names[-1:] in (["index"], ["default"]):
         names.pop()

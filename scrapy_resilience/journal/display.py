@@ -10,7 +10,14 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import unquote_plus
 
-from scrapy_resilience.journal.reader import IN_JOBDIR, RUNNING, Attempt, Entry, Reader, RecordedRun
+from scrapy_resilience.journal.reader import (
+    IN_JOBDIR,
+    RUNNING,
+    Entry,
+    Reader,
+    RecordedAttempt,
+    RecordedRun,
+)
 from scrapy_resilience.journal.tally import Group, Tally, count_of
 from scrapy_resilience.masking import printable
 from scrapy_resilience.masking.spans import MASK
@@ -60,7 +67,7 @@ def run_record(run: RecordedRun) -> dict[str, Any]:
     )
 
 
-def attempt_record(attempt: Attempt) -> dict[str, Any]:
+def attempt_record(attempt: RecordedAttempt) -> dict[str, Any]:
     return _clean({**attempt._asdict(), "time": timestamp(attempt.time)})
 
 
@@ -92,7 +99,7 @@ def body_excerpt(reader: Reader, entry: Entry) -> str | None:
     return f"{text[:SHOWN_BODY]}..." if len(text) > SHOWN_BODY else text or None
 
 
-def cause_of(failure: Entry | Attempt) -> str:
+def cause_of(failure: Entry | RecordedAttempt) -> str:
     parts = (failure.status, failure.kind, failure.code)
     return " ".join(str(part) for part in parts if part) or "no answer"
 

@@ -97,7 +97,7 @@ class Entry(NamedTuple):
         return self.state == "unknown" or (sent and not self.repeatable)
 
 
-class Attempt(NamedTuple):
+class RecordedAttempt(NamedTuple):
     run: int
     time: float
     request_id: str
@@ -244,9 +244,11 @@ class Reader:
         )
         return sorted(entries, key=lambda entry: entry.time)
 
-    def attempts(self, entry: Entry) -> list[Attempt]:
-        statement = f"SELECT {', '.join(Attempt._fields)} FROM attempts WHERE failure = ?"
-        return [Attempt(*row) for row in self.query(f"{statement} ORDER BY rowid", entry.id)]
+    def attempts(self, entry: Entry) -> list[RecordedAttempt]:
+        statement = f"SELECT {', '.join(RecordedAttempt._fields)} FROM attempts WHERE failure = ?"
+        return [
+            RecordedAttempt(*row) for row in self.query(f"{statement} ORDER BY rowid", entry.id)
+        ]
 
     def timeline(self, run: int) -> list[str]:
         rows = self.query("SELECT point FROM timeline WHERE run = ? ORDER BY position", run)

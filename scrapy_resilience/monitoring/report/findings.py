@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from scrapy_resilience.journal.display import cause_of
-from scrapy_resilience.journal.reader import Attempt, Entry, Reader, RecordedRun
+from scrapy_resilience.journal.reader import Entry, Reader, RecordedAttempt, RecordedRun
 from scrapy_resilience.journal.schema import JournalError
 from scrapy_resilience.journal.tally import Tally
 from scrapy_resilience.monitoring.series import Point
@@ -27,7 +27,7 @@ class Findings:
     tally: Tally
     timelines: list[tuple[RecordedRun, list[Point]]] = field(default_factory=list)
     causes: dict[str, CauseRow] = field(default_factory=dict)
-    listed: list[tuple[Entry, list[Attempt]]] = field(default_factory=list)
+    listed: list[tuple[Entry, list[RecordedAttempt]]] = field(default_factory=list)
 
 
 def gather(tally: Tally) -> Findings:

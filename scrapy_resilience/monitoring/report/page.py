@@ -12,7 +12,7 @@ from datetime import datetime
 from importlib.resources import files
 
 from scrapy_resilience.journal.display import STATES, cause_of, gap_lines
-from scrapy_resilience.journal.reader import Attempt, Entry, RecordedRun
+from scrapy_resilience.journal.reader import Entry, RecordedAttempt, RecordedRun
 from scrapy_resilience.journal.tally import count_of
 from scrapy_resilience.masking import printable
 from scrapy_resilience.monitoring.report.charts import Charts, duration
@@ -211,7 +211,7 @@ def _text(value: object, longest: int = 2000) -> str:
     return printable(str(value or "")[:longest])
 
 
-def _row(entry: Entry, attempts: list[Attempt]) -> dict[str, object]:
+def _row(entry: Entry, attempts: list[RecordedAttempt]) -> dict[str, object]:
     return {
         "id": _text(entry.request_id or entry.id),
         "entry": _text(entry.id),
