@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 import scrapy
+from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.downloadermiddlewares.retry import get_retry_request
 
 from tests.harness import Pages, Reply, crawl
+from tests.harness.runner import ADDON, QUIET, start
 from tests.journal.spiders import Fragile
 from tests.test_addon import manual_setup
 
@@ -140,6 +142,22 @@ def test_a_stop_before_the_end_of_start_is_a_gap(project, serve):
     breaks("lazy")
     project.crawl("photos", f"-sSITE={serve().url}", "-sCLOSESPIDER_PAGECOUNT=2")
     assert project.gaps() == ["start"]
+
+
+def run_two(files, base):
+    process = AsyncCrawlerProcess(QUIET | ADDON)
+    process.crawl(Fragile, name="sound", base=base, paths="/a")
+    process.crawl(Fragile, name="faulty", base=base, paths="/x,/y")
+    process.start()
+
+
+def test_a_spider_is_not_blamed_for_another_in_its_process(project, site):
+    breaks("retry /x", "start /y")
+    start(run_two, site.url).wait()
+    assert project.failures("--spider", "sound", "--check").exit_code == 0
+    assert project.gaps("--spider", "faulty") == ["start"]
+    assert len(project.lost("--spider", "faulty")) == 1
+    assert ".py:fragile -a name=faulty -o FILE" in project.failures("--spider", "faulty").out
 
 
 class GivesUpQuietly(Pages):
