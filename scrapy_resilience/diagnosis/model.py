@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any, TypeVar
 
 _R = TypeVar("_R", bound="_Record")
+_new, _set = dict.__new__, object.__setattr__
 
 
 class Kind(str, Enum):
@@ -23,20 +24,32 @@ class Kind(str, Enum):
         return self.value
 
 
-class _Record:
-    """The base of a frozen dataclass whose unset fields fall back on the class's defaults."""
+class _Record(dict[str, Any]):
+    """The base of a frozen dataclass whose unset fields fall back on the class's defaults.
+
+    It is also a dict of the fields that are set, because spiders write ``response.meta`` as JSON.
+    The dict is only a copy: changing it changes no attribute.
+    """
+
+    # Or dict's own would compare the items, whatever the dataclass's ``__eq__`` says.
+    __ne__ = object.__ne__
+
+    def __post_init__(self) -> None:
+        self.update(vars(self))
 
     @classmethod
     def of(cls: type[_R], values: dict[str, Any]) -> _R:
         """Build one on ``values``, several times faster than a frozen ``__init__`` does."""
-        record = object.__new__(cls)
-        object.__setattr__(record, "__dict__", values)
+        record = _new(cls)
+        record |= values
+        _set(record, "__dict__", values)
         return record
 
     def __setstate__(self, state: dict[str, Any] | list[Any]) -> None:
         # A JOBDIR may hold one that was pickled as the list of its first fields.
         names = type(self).__annotations__
         vars(self).update(state if isinstance(state, dict) else zip(names, state, strict=False))
+        self.__post_init__()
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from zoneinfo import ZoneInfo
 
 from itemadapter import ItemAdapter
 
+from scrapy_resilience.diagnosis import Diagnosis, RateLimit
+
 
 class Unreplayable(Exception):
     """A request cannot be stored whole, or cannot be rebuilt. The message says why."""
@@ -78,6 +80,8 @@ def find_class(name: str, fits: Callable[[type], bool], packages: Collection[str
 
 def build_item(cls: Any, fields: dict[str, Any]) -> Any:
     """Restore the fields as they were: converters and validators have had their turn."""
+    if cls in (Diagnosis, RateLimit):  # As in a ``response.meta`` that was passed to a callback.
+        return cls(**fields)
     if dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__"):
         if unknown := set(fields) - set(ItemAdapter.get_field_names_from_class(cls) or ()):
             raise Unreplayable(f"{class_name(cls)} no longer has the field {min(unknown)}")

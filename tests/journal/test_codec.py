@@ -21,6 +21,7 @@ from scrapy.settings import Settings
 from scrapy.spiders import CrawlSpider, Rule
 from scrapy.utils.request import RequestFingerprinter
 
+from scrapy_resilience.diagnosis import Diagnosis, Kind, RateLimit
 from scrapy_resilience.journal.encoder import Encoder, EncodingContext
 from scrapy_resilience.journal.identity import Identities
 from scrapy_resilience.journal.rules import describe_rule, restore_rule
@@ -96,6 +97,7 @@ def comes_back(request):
     [
         Book(title="名", parts=[Book(title="a"), Frozen(1)]),
         Converted(2),
+        Diagnosis(kind=Kind.OK, windows=(RateLimit(9, 8),)),
         {1: "a", (2, 3): {"$": "item"}, "none": None},
         [b"\xff\x00", {1}, frozenset({2}), Point(1, 2), Colour.RED, float("inf"), 10**30, ""],
         [OrderedDict(a=1), Counter("aa"), defaultdict(list, a=[1]), Decimal("1.10"), uuid4()],
