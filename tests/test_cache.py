@@ -5,6 +5,7 @@ import ipaddress
 import sqlite3
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given
@@ -16,6 +17,7 @@ from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_resilience.cache import SqliteCacheStorage, database
 from scrapy_resilience.cache.entries import to_entry, to_response
+from scrapy_resilience.masking import hide, known
 from tests.harness import Reply, crawl, start_crawl
 
 CACHE = {
@@ -163,6 +165,22 @@ def test_no_credential_is_stored_even_where_the_server_echoes_it(zipped):
     assert b"page=2" in stored
     for secret in ("0123456789", TOKEN, SESSION, "hunter2", "pr0xy", "Basic"):
         assert secret.encode() not in stored
+
+
+def test_a_pools_key_is_not_stored_although_the_request_does_not_have_it(monkeypatch):
+    monkeypatch.setattr(known, "_secrets", {})
+    hide(f"Bearer {TOKEN}")
+    hide(KEY)
+    headers = {"Link": f"<{URL}?k={quote(KEY, safe='')}>", "X-Seen": f"Bearer {TOKEN}"}
+    sent = Response(URL, headers=headers, body=f"hello {TOKEN}".encode())
+    with opened() as cache:
+        cache.put(Request(URL), sent)
+        found = cache.get(Request(URL))
+        monkeypatch.setattr(known, "_secrets", {})
+        assert cache.get(Request(URL)) is None
+    assert (found.body, found.headers) == (sent.body, sent.headers)
+    stored = FILE.read_bytes()
+    assert [part.encode() in stored for part in ("hello", TOKEN, "0123456789")] == [1, 0, 0]
 
 
 def test_a_new_token_still_hits_what_did_not_echo_the_old_one():

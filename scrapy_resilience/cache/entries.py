@@ -21,6 +21,7 @@ from scrapy.responsetypes import responsetypes
 
 from scrapy_resilience.crawl.internals import decompressed
 from scrapy_resilience.masking.fields import PROXY_HEADERS, request_fields
+from scrapy_resilience.masking.known import hidden
 from scrapy_resilience.masking.spans import forms
 
 #: The most of a compressed body that is decoded to look for credentials.
@@ -44,12 +45,11 @@ class CacheEntry(NamedTuple):
 
 def _spellings(request: Request) -> set[bytes]:
     """Each way in which a server may write a credential that it was sent."""
-    return {
-        form.encode(errors="backslashreplace")
-        for field in request_fields(request)
-        if field.name.startswith(_SENT) and field.distinctive
-        for form in forms(field.value)
-    }
+    fields = request_fields(request)
+    sent = [field.value for field in fields if field.name.startswith(_SENT) and field.distinctive]
+    # A pool's key is added on the way out, so the request that the cache sees does not have it.
+    values = (*sent, *hidden())
+    return {form.encode(errors="backslashreplace") for value in values for form in forms(value)}
 
 
 def _hash(spelling: bytes, salt: bytes) -> str:

@@ -41,7 +41,7 @@ class _Record(dict[str, Any]):
     def of(cls: type[_R], values: dict[str, Any]) -> _R:
         """Build one on ``values``, several times faster than a frozen ``__init__`` does."""
         record = _new(cls)
-        record |= values
+        record.update(values)
         _set(record, "__dict__", values)
         return record
 

@@ -9,12 +9,13 @@ from urllib.parse import parse_qsl
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
-from scrapy_resilience.diagnosis.identity import has_credential, has_password
 from scrapy_resilience.diagnosis.intent import Intent, intent_of, operations_of, shows_action
 from scrapy_resilience.diagnosis.model import REFUSALS, UNPROCESSED_STATUSES, Diagnosis
 from scrapy_resilience.diagnosis.submissions import Submission
 from scrapy_resilience.diagnosis.values import host_of
 from scrapy_resilience.diagnosis.vendors import plain
+from scrapy_resilience.masking import has_login
+from scrapy_resilience.masking.names import DEFAULT_NAMES, Level
 
 #: Of the routes that write, and of the hosts with a login, the latest are remembered.
 MAX_REMEMBERED = 4096
@@ -55,7 +56,7 @@ class Repeats:
         submission = Submission(request)
         if status in _WRITE_STATUSES:
             _remember(self._write_routes, _route(request, submission))
-        if may_be_login and has_password(submission):
+        if may_be_login and _has_password(submission):
             _remember(self._logged_in_hosts, host_of(request.url))
 
     def is_safe(self, request: Request, diagnosis: Diagnosis) -> bool:
@@ -83,7 +84,8 @@ class Repeats:
         if _route(request, submission) in self._write_routes:
             return False
         logged_in = b"Cookie" in request.headers and host_of(request.url) in self._logged_in_hosts
-        return intent is Intent.READ or not (logged_in or has_credential(request, submission))
+        fields = ((each.name, each.value) for each in submission.parameters)
+        return intent is Intent.READ or not (logged_in or has_login(request, fields))
 
 
 def has_idempotency_key(request: Request) -> bool:
@@ -114,6 +116,11 @@ def _was_not_processed(diagnosis: Diagnosis) -> bool:
         or diagnosis.status in (401, 407)
         or diagnosis.vendor is not None
     )
+
+
+def _has_password(submission: Submission) -> bool:
+    names = (each.name[-100:] for each in submission.parameters if each.value)
+    return Level.SURE in map(DEFAULT_NAMES.level, names)
 
 
 def _remember(known: dict[Hashable, None], key: Hashable) -> None:

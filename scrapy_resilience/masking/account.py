@@ -5,14 +5,14 @@ from __future__ import annotations
 import base64
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
-from scrapy_resilience.masking.fields import as_text, cookie_pairs
+from scrapy_resilience.masking.fields import as_text, cookie_pairs, cookies_of
 from scrapy_resilience.masking.known import is_hidden
-from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, is_plain, snake_case
+from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, is_plain, looks_secret, snake_case
 from scrapy_resilience.masking.roles import Role, role_of
 from scrapy_resilience.masking.shapes import is_jwt, is_opaque, is_vendor_key, unpacked
 
@@ -38,14 +38,26 @@ _SIGNING_SCHEME = re.compile(r"aws|oss|acs|sharedkey\w*|.*hmac.*|apiauth")
 #: Beside these, a ``token`` is the signature of one link.
 _EXPIRY = re.compile(r"(?:^|&)(?:expires?|expiry|exp|e|validto|deadline)=\d{10}", re.IGNORECASE)
 
-_ANONYMOUS_COOKIE = re.compile(
-    r"[cx]srf|forgery|verification|consent|guest|anon|visitor|cart|basket|device|waf|captcha"
-    r"|nonce|state|redirect|return|test|^(ajs|amp|mp|ab|hj|cf|uet|pk|ga)_"
+#: Secrets that every visitor is given, or that are not meant for the site.
+_ANYONES = re.compile(
+    r"[cx]srf|forgery|verification|authenticity|captcha|turnstile|waf|consent|guest|visitor"
+    r"|anonym|(^|[_-])anon|^_token$|^form_?(key|token)$|^proxy-|^cookie$",
+    re.IGNORECASE,
+)
+#: The cookies of a visit, login or not.
+_VISIT_COOKIE = re.compile(
+    r"cart|basket|device|nonce|redirect|return|(^|_)(state|test)|^(ajs|amp|mp|ab|hj|cf|uet|pk|ga)_"
+)
+#: The sessions that frameworks begin on the first page.
+_AUTOMATIC_SESSION = re.compile(
+    r"phpsessid|jsessionid|asp\.?(net_)?sessionid|cftoken|(connect\.|dw)?sid$|s?sess[0-9a-f]{32}"
+    r"|.+[_-]session$|.*cookie",
+    re.IGNORECASE,
 )
 _LOGIN_COOKIE = re.compile(
     r"auth(?!or(?!iz))|logged_?in|signed_?in|log[io]n|remember|jwt|bearer|(^|_)sso(_|$)"
     r"|(access|refresh|id|user|account|member|customer|api)_?(token|key)|^token$|password"
-    r"|(user|member|customer|account)_?session|identity|asp_net_(core_cookies|application)"
+    r"|(user|member|customer|account)\w*session|identity|asp_net_(core_cookies|application)"
     r"|^(li_at|c_user|ds_user_id|sapisid|at_main|reddit_session|xf_user|wordpress_sec_\w+)$"
 )
 _NOBODY = frozenset({"", "0", "false", "no", "n", "null", "none", "undefined", "deleted"})
@@ -75,16 +87,36 @@ def credential_of(request: Request) -> str:
     return "\n".join(sorted(found))
 
 
-def has_login(request: Request) -> bool:
-    """Whether it carries an API credential, or a cookie that only a signed-in user would have."""
-    if credential_of(request):
-        return True
-    return any(_is_login_cookie(name, value) for name, value in cookie_pairs(request))
+def has_login(request: Request, fields: Iterable[tuple[str, str]] = ()) -> bool:
+    """Whether it carries a key, a token, a password, or a cookie that only a login gives.
+
+    ``fields`` are the names and values in its body, for a caller that has parsed it.
+    """
+    headers = [(as_text(k), as_text(v)) for k, values in request.headers.items() for v in values]
+    # A spider that sets even a framework's session cookie itself has it from a login.
+    given = [(as_text(c.get("name")), as_text(c.get("value", ""))) for c in cookies_of(request)]
+    address, _, query = request.url.partition("#")[0].partition("?")
+    return (
+        any(_in_url(address))
+        or bool(request.meta.get("http_user"))
+        or any(_is_personal(*pair) for pair in (*headers, *given, *parse_qsl(query), *fields))
+        or any(_is_login_cookie(*pair) for pair in cookie_pairs(request))
+    )
+
+
+def _is_personal(name: str, value: str) -> bool:
+    name = name[-100:]  # The tables remember the names that they are given.
+    if value.lower().removeprefix("bearer").strip() in _NOBODY or _ANYONES.search(name):
+        return False
+    level = max(DEFAULT_NAMES.level(name), _level(name))
+    if level is Level.SURE:
+        return not is_plain(name, value)
+    return level is Level.MAYBE and looks_secret(name, value)
 
 
 def _is_login_cookie(name: str, value: str) -> bool:
-    name = snake_case(name)
-    if value.lower() in _NOBODY or _ANONYMOUS_COOKIE.search(name):
+    words = snake_case(name)
+    if value.lower() in _NOBODY or _ANYONES.search(name) or _VISIT_COOKIE.search(words):
         return False
     if is_jwt(value):
         claims = unpacked(value.split(".")[1]) or ""
@@ -92,7 +124,9 @@ def _is_login_cookie(name: str, value: str) -> bool:
             return False
         if re.search(r'"(?:sub|email|user_?(?:id|name))"', claims, re.IGNORECASE):
             return True
-    return _LOGIN_COOKIE.search(name) is not None
+    return bool(_LOGIN_COOKIE.search(words)) or (
+        _is_personal(name, value) and not _AUTOMATIC_SESSION.match(name)
+    )
 
 
 @lru_cache(maxsize=4096)

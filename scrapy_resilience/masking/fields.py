@@ -80,7 +80,7 @@ def as_text(value: object) -> str:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
 
 
-def _with_parts(field: Field) -> Iterator[Field]:
+def with_parts(field: Field) -> Iterator[Field]:
     """A server echoes the token of ``Bearer token``, or the password of ``user:password``."""
     yield field
     name, value, level = field
@@ -92,13 +92,13 @@ def _with_parts(field: Field) -> Iterator[Field]:
             alone = index == 1 or len(value.partition(":")[2]) <= 1
             yield Field(f"{name}#{index}", unquote(part), level if alone else Level.UNKNOWN)
     elif proxy := _PROXY.fullmatch(value):
-        yield from _with_parts(Field(f"{name}#@", proxy[1], level))
+        yield from with_parts(Field(f"{name}#@", proxy[1], level))
     elif level == Level.SURE and (match := _SCHEME.fullmatch(value)):
         yield Field(f"{name}#token", match[1], level)
         if value.lower().startswith("basic "):
             with contextlib.suppress(ValueError):
                 decoded = base64.b64decode(match[1]).decode("latin-1")
-                yield from _with_parts(Field(f"{name}#basic", decoded, level))
+                yield from with_parts(Field(f"{name}#basic", decoded, level))
     elif level == Level.SURE and value.startswith(("[", "{")):
         with contextlib.suppress(ValueError, RecursionError):
             yield from _leaves(name, json.loads(value))
@@ -120,7 +120,7 @@ def text_spans(prefix: str, text: str, names: Names, url: str = "") -> list[Span
 
 def text_fields(prefix: str, text: str, names: Names, url: str = "") -> Iterator[Field]:
     for span in text_spans(prefix, text, names, url):
-        yield from _with_parts(Field(prefix + span.name, span.value, span.level))
+        yield from with_parts(Field(prefix + span.name, span.value, span.level))
         if span.encoding == "url" and "+" in text[span.start : span.end]:
             spaced = unquote(text[span.start : span.end].replace("+", " "))
             yield Field(f"{prefix}{span.name}#spaced", spaced, span.level)
@@ -139,7 +139,7 @@ def members(value: object) -> Iterable[tuple[Any, Any]]:
 def _leaves(name: str, value: object, depth: int = 0) -> Iterator[Field]:
     for key, member in islice(members(value), 20 if depth < 3 else 0):
         if isinstance(member, str | bytes) and member:
-            yield from _with_parts(Field(f"{name}#{key}", as_text(member), Level.SURE))
+            yield from with_parts(Field(f"{name}#{key}", as_text(member), Level.SURE))
         else:
             yield from _leaves(f"{name}#{key}", member, depth + 1)
 
@@ -209,7 +209,7 @@ def member_fields(
                 if not isinstance(value, str):
                     yield Field(f"{name}#text", as_text(value), level)
             if level and level != Level.INFERRED:
-                yield from _with_parts(Field(name, value, level))
+                yield from with_parts(Field(name, value, level))
                 if isinstance(value, bytes | int):
                     yield Field(f"{name}#text", as_text(value), level)
                 yield from _leaves(name, value)
@@ -250,7 +250,7 @@ def _header_fields(request: Request, names: Names) -> Iterator[Field]:
             if name == "cookie":
                 yield Field(field, value, Level.UNKNOWN)
             elif level := header_level(name, value, names):
-                yield from _with_parts(Field(field, value, level))
+                yield from with_parts(Field(field, value, level))
             else:
                 yield from text_fields(f"{field}#", value, names)
     for name, value in cookie_pairs(request):

@@ -7,10 +7,8 @@ from collections.abc import Collection
 _secrets: dict[str, None] = {}
 
 
-def hide(value: str) -> None:
-    """Keep this value out of all that is masked from now on, whichever request it came with."""
-    if value := value.strip():
-        _secrets[value] = None
+def remember(value: str) -> None:
+    _secrets[value] = None
 
 
 def is_hidden(value: str) -> bool:

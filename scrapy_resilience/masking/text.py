@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from scrapy_resilience.masking.echoes import echo_spans
-from scrapy_resilience.masking.fields import Field, request_fields
+from scrapy_resilience.masking.fields import Field, request_fields, with_parts
 from scrapy_resilience.masking.inference import credential_spans
-from scrapy_resilience.masking.known import hidden
+from scrapy_resilience.masking.known import hidden, is_hidden, remember
 from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, Names
 from scrapy_resilience.masking.spans import Span, blank, value_spans
 
@@ -27,6 +27,18 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return _UNPRINTABLE.sub("", _LINE_BREAK.sub(" ", _ESCAPE_SEQUENCE.sub("", text)))
+
+
+def hide(value: str) -> None:
+    """Keep this value out of all that is masked from now on, whichever request it came with.
+
+    So too the parts that a server may quote alone, such as the token of ``Bearer token``.
+    """
+    if (value := value.strip()) and not is_hidden(value):
+        remember(value)
+        for part in with_parts(Field("", value, Level.SURE)):
+            if part.name == "#token" or part.distinctive:
+                hide(part.value)
 
 
 def mask_url(url: str) -> str:

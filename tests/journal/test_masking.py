@@ -216,7 +216,8 @@ def test_a_password_is_the_same_wherever_scrapy_has_moved_it():
 def test_a_login_is_told_from_a_visit(cookies, expected):
     given = dict(pair.split("=") for pair in cookies.split("; "))
     assert has_login(Request(URL, headers={"Cookie": cookies})) is expected
-    assert has_login(Request(URL, cookies=given)) is expected
+    # The spider can only have a session's ID from a login.
+    assert has_login(Request(URL, cookies=given)) is (expected or "PHPSESSID" in given)
     assert has_login(Request(f"{URL}?api_key={KEY}", cookies=given))
 
 
@@ -232,6 +233,17 @@ def test_a_hidden_key_is_masked_where_no_request_carries_it(nothing_hidden):
     hide("")
     assert scrub(f"bad key {SECRET}.", Request(URL)) == "bad key ***."
     assert mask_url(f"{URL}/{quote(SECRET, safe='')}/a") == f"{URL}/***/a"
+
+
+@pytest.mark.parametrize(
+    "template", ["Bearer {}", " Client-ID  {} ", "Token token={}", 'key="{}", v=2', "Basic"]
+)
+def test_the_token_of_a_hidden_header_is_masked_alone(nothing_hidden, template):
+    token = "abc0123456789defgh"
+    hide(f"Basic {b64(f'ann:{token}')}" if template == "Basic" else template.format(token))
+    assert scrub(f"Bearer of {token} is not ann", Request(URL)) == "Bearer of *** is not ann"
+    assert token not in json.dumps(encode(Request(f"{URL}/{token}", meta={"echo": token})))
+    assert token not in shown_name(token)
 
 
 def b64(text):
