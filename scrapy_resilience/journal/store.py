@@ -26,6 +26,7 @@ from scrapy_resilience.journal.records import (
     Stored,
 )
 from scrapy_resilience.journal.schema import JOURNAL
+from scrapy_resilience.losses.gaps import REPLAY_FINISHED
 from scrapy_resilience.sqlite import transaction
 
 KEEP_SECONDS = 30 * 86400
@@ -183,7 +184,7 @@ class Store:
                 self.run,
             ),
         )
-        if ended.reason in ("finished", "replay_finished"):
+        if ended.reason in ("finished", REPLAY_FINISHED):
             # The queue ran empty, so Scrapy dropped these on purpose, as it does a redirect to
             # a page already seen. Those taken over by a replay have no attempt in this run.
             self._db.execute(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 #: Finish reasons.
 GIVEN_UP = ("circuit_open", "quota_exhausted", "preflight_failed")
 STOPPED = ("shutdown", "closespider_", "memusage_exceeded")
+REPLAY_FINISHED = "replay_finished"
 
 
 class GapKind(str, Enum):

@@ -31,6 +31,7 @@ from scrapy_resilience.journal.reader import Entry
 from scrapy_resilience.journal.records import Resolved, Sending
 from scrapy_resilience.journal.schema import JournalError
 from scrapy_resilience.journal.values import Unreplayable
+from scrapy_resilience.losses.gaps import REPLAY_FINISHED
 from scrapy_resilience.replay.credentials import FreshCredentials, explain, unmet
 from scrapy_resilience.replay.decoder import parse
 from scrapy_resilience.replay.files import FILES_KEY, FileItemsMiddleware
@@ -121,6 +122,11 @@ class ReplayAddon(_Component):
         settings["DOWNLOADER_MIDDLEWARES"].set(ReplayGuard, 899, FINAL)
         # Connected before any component exists, so that it runs before the queue is given up.
         self.crawler.signals.connect(self._keep_queued_links, signals.spider_closed)
+        # Likewise first: Scrapy takes the last handler's reason, and giving up must win.
+        self.crawler.signals.connect(self._idle, signals.spider_idle)
+
+    def _idle(self) -> None:
+        raise CloseSpider(REPLAY_FINISHED)
 
     def _keep_queued_links(self) -> None:
         """Have all that is queued recorded: the pages that led to it will not be sent again."""
@@ -174,7 +180,6 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             )
         crawler.signals.connect(self._scheduled, signals.request_scheduled)
         crawler.signals.connect(self._dropped, signals.request_dropped)
-        crawler.signals.connect(self._idle, signals.spider_idle)
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         assert self.crawler.spider
@@ -293,6 +298,3 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
         elif marker and (entry := self._plan.reader.entry(marker["id"])):
             reason = "without its cookies it is redirected to a page already done, maybe a login"
             self._replay.skip(entry, reason)
-
-    def _idle(self) -> None:
-        raise CloseSpider("replay_finished")

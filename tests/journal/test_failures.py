@@ -208,6 +208,15 @@ def test_all_runs_pass_once_replays_have_fetched_what_a_spent_quota_left(project
     assert project.passes("all")
 
 
+def test_a_replay_that_is_given_up_in_an_outage_exits_with_1(project, serve):
+    site = serve(lambda hit: 404)
+    project.crawl("links", base=site.url, paths=",".join(f"/{n}" for n in range(40)))
+    site.answer = lambda hit: DROP
+    assert project.replay("links", "-sRETRY_TIMES=2", base=site.url).exit_code == 1
+    assert Path("reason").read_text() == "circuit_open"
+    assert len(project.lost("--run", "all")) == 40
+
+
 def test_a_given_up_run_fails_whatever_the_filters(project, serve):
     quota(site := serve(), 1)
     project.crawl("links", base=site.url, paths="/1,/2,/3")
@@ -233,8 +242,9 @@ def test_what_the_core_could_not_record_is_said_everywhere(project, flaky):
 
 def test_the_report_shows_conclusions_and_keys(project, serve):
     stats = {"conclusions/<i>a.example": "It bans after about <b>100</b> requests in 30 s"}
-    stats |= {"keys/10/sent": 1200, "keys/10/state": "spent", "keys/2/sent": 7}
+    stats |= {"keys/10/sent": 1200, "keys/10/state": "benched"}
+    stats |= {"keys/2/sent": 7, "keys/2/state": "in use"}
     project.crawl("noting", base=serve().url, stats=json.dumps(stats))
     page = Selector(scrapy_command("report", "-o", "-").out)
     assert page.css(".conclusions td::text").getall() == ["<i>a.example", *list(stats.values())[:1]]
-    assert page.css(".keys td::text").getall() == ["2", "7", "10", "1,200", "spent"]
+    assert page.css(".keys td::text").getall() == ["2", "7", "in use", "10", "1,200", "benched"]
