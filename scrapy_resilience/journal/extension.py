@@ -81,7 +81,8 @@ class Journal:
         folder = None if is_interactive(crawler) else journal_folder(crawler.settings)
         self._names = masked_names(crawler.settings)
         if not is_interactive(crawler):
-            losses.watch(crawler)  # The summary needs it even where the journal is off.
+            # The summary needs the watchers even where the journal is off.
+            self._snapshots = losses.watch(crawler).snapshots
         if folder is None:
             raise NotConfigured
         self._crawler, self._folder = crawler, folder
@@ -161,6 +162,7 @@ class Journal:
     def _response_received(self, request: Request) -> None:
         if not self._writer.working or (self._lost and request in self._lost):
             return
+        self._snapshots.take(request)
         identity = self.identities.of(request)
         self._writer.add_done(identity)
         meta = request.meta

@@ -10,6 +10,7 @@ from scrapy import Request
 from scrapy_resilience.crawl.traffic import Traffic
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.losses.gaps import Gap, GapKind
+from scrapy_resilience.losses.snapshots import Snapshots
 from scrapy_resilience.signals import Outcome
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Ledger:
         self.reporter = Traffic.of(crawler).reporter
         #: The first of each kind.
         self.gaps: dict[GapKind, Gap] = {}
+        self.snapshots = Snapshots()
         self._unscraped: WeakSet[Request] = WeakSet()
 
     def stat(self, name: str) -> int:
@@ -48,7 +50,7 @@ class Ledger:
         if answered and self.stat("resilience/delivered"):
             self.reporter.count("delivered", -1)
         # A copy, because the callback may still be passing the original's meta on to its links.
-        self.reporter.lost(request.copy(), None, diagnosis, Outcome.UNSCRAPED)
+        self.reporter.lost(self.snapshots.restored(request), None, diagnosis, Outcome.UNSCRAPED)
 
 
 def message_of(error: object) -> str:

@@ -116,7 +116,7 @@ class MediaWatcher:
                 self._ledger.reporter.send(
                     events.file_missing,
                     request=request,
-                    page=page,
+                    page=self._ledger.snapshots.restored(page),
                     diagnosis=file.diagnosis,
                     outcome=file.outcome,
                     failure_id=failure_id,

@@ -20,14 +20,16 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 
-def watch(crawler: Crawler) -> None:
+def watch(crawler: Crawler) -> Ledger:
+    ledger = Ledger(crawler)
     # Signals hold their handlers weakly, and the component that calls this may not last.
-    crawler._resilience_losses = LossWatcher(crawler)  # type: ignore[attr-defined]
+    crawler._resilience_losses = LossWatcher(crawler, ledger)  # type: ignore[attr-defined]
+    return ledger
 
 
 class LossWatcher:
-    def __init__(self, crawler: Crawler) -> None:
-        self._crawler, self._ledger = crawler, Ledger(crawler)
+    def __init__(self, crawler: Crawler, ledger: Ledger) -> None:
+        self._crawler, self._ledger = crawler, ledger
         self._watchers: list[ScrapingWatcher | RetryWatcher | FeedWatcher | MediaWatcher] = []
         self._engine_runs = False
         self._reason: str | None = None

@@ -467,3 +467,19 @@ class Secretive(scrapy.Spider):
 
     def parse_more(self, response):
         yield {"path": path_of(response), "scope": response.meta.get("resilience_scope")}
+
+
+class Collecting(scrapy.Spider):
+    """Changes what its request carries before it can fail."""
+
+    name = "collecting"
+    padding = 0
+
+    async def start(self):
+        item = {"tags": ["first"], "padding": "x" * int(self.padding)}
+        yield Request(f"{self.base}/", meta={"shelf": "teas"}, cb_kwargs={"item": item})
+
+    def parse(self, response, item):
+        item["tags"].append(response.meta.pop("shelf", None))
+        fail_if_broken("callback")
+        yield {"tags": item["tags"]}

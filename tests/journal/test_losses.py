@@ -68,6 +68,20 @@ def test_a_page_that_was_not_scraped_is_recorded_and_replayed(
     assert project.passes("all")
 
 
+def test_a_replay_has_what_the_request_carried_before_its_callback(project, site):
+    breaks("callback")
+    project.crawl("collecting", base=site.url, padding=60_000)
+    project.replay("collecting", base=site.url)
+    breaks()
+    assert project.replay("collecting", base=site.url).items == [{"tags": ["first", "teas"]}]
+
+
+def test_a_request_that_is_too_large_for_a_snapshot_is_still_recorded(project, site):
+    breaks("callback")
+    project.crawl("collecting", base=site.url, padding=70_000)
+    assert [row["unreplayable"] for row in project.lost()] == [None]
+
+
 @pytest.mark.parametrize("by_hand", [False, True])
 def test_the_summary_is_right_without_the_journal_or_the_addon(site, by_hand):
     breaks("callback /b", "pipeline /c", "drop /a")

@@ -1,0 +1,54 @@
+"""What a request carried when it was answered.
+
+A callback often adds to an item in ``cb_kwargs``, or pops from ``meta``, before it raises. A replay
+of what it left would add the same again, or find nothing to pop.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import pickle
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
+
+from scrapy_resilience.masking.fields import BOOKKEEPING
+
+#: Bounds the work for each response of a spider that carries a growing list from page to page.
+MAX_SIZE = 64 * 1024
+#: Keys of ``meta`` that are not the spider's data. Most requests have no others.
+_NOT_DATA = BOOKKEEPING | {
+    *("depth", "is_start_request", "download_slot", "_download_slot_stamp", "download_timeout"),
+    *("redirect_urls", "redirect_reasons", "dont_retry", "proxy", "rule", "link_text"),
+}
+
+
+class _BoundedBuffer(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > MAX_SIZE:
+            raise OverflowError
+        return super().write(data)
+
+
+class Snapshots:
+    def __init__(self) -> None:
+        # Pickles are the fastest deep copy, and keep nothing alive. They never leave the process.
+        self._taken: WeakKeyDictionary[Request, bytes] = WeakKeyDictionary()
+
+    def take(self, request: Request) -> None:
+        meta = request.meta
+        if request.cb_kwargs or not _NOT_DATA.issuperset(meta):
+            data = {key: value for key, value in meta.items() if key not in _NOT_DATA}
+            with contextlib.suppress(Exception):  # It is too large, or cannot be pickled.
+                pickle.dump((data, request.cb_kwargs), buffer := _BoundedBuffer())
+                self._taken[request] = buffer.getvalue()
+
+    def restored(self, request: Request) -> Request:
+        """A copy of the request, with the values of its snapshot if it has one."""
+        if taken := self._taken.get(request):
+            with contextlib.suppress(Exception):  # A class of the user's may raise anything.
+                data, cb_kwargs = pickle.loads(taken)
+                return request.replace(meta=request.meta | data, cb_kwargs=cb_kwargs)
+        return request.copy()
