@@ -180,12 +180,17 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             )
         crawler.signals.connect(self._scheduled, signals.request_scheduled)
         crawler.signals.connect(self._dropped, signals.request_dropped)
+        # A spider of scrapy-redis takes its work off a shared list, at its start and when idle.
+        spider: Any = crawler.spider
+        self._shares_start = any(c.__name__ == "RedisMixin" for c in type(spider).__mro__)
+        if self._shares_start:
+            crawler.signals.disconnect(spider.spider_idle, signals.spider_idle)
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         assert self.crawler.spider
         credentials = FreshCredentials(self.crawler.spider, masked_names(self.crawler.settings))
         try:
-            if self._plan.wants_credentials:
+            if self._plan.wants_credentials and not self._shares_start:
                 await self._read_start(start, credentials)
                 credentials.read_configuration()
             for entry in self._plan:
