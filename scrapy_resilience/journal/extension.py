@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import shlex
+import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -36,7 +37,7 @@ from scrapy_resilience.journal.records import (
     Resolved,
 )
 from scrapy_resilience.journal.sources import START_REQUESTS
-from scrapy_resilience.journal.spiders import replay_target
+from scrapy_resilience.journal.spiders import arguments_digest, replay_target
 from scrapy_resilience.journal.store import Store
 from scrapy_resilience.journal.writer import Writer
 from scrapy_resilience.losses import events
@@ -125,6 +126,7 @@ class Journal:
             jobdir=jobdir,
             started=now,
             target=replay_target(spider),
+            arguments=arguments_digest(sys.argv, self._names),
         )
         self._writer = Writer(path, store)
         self._reporter.see_failures = self._command(spider, path)

@@ -39,6 +39,8 @@ class RecordedRun:
     findings: dict[str, object]
     #: The arguments by which a replay finds the spider: empty if it cannot, None if not known.
     target: list[str] | None
+    #: A hash of its ``-a`` options. None if not known.
+    arguments: str | None
     #: The first run of its job.
     since: int
     job: str | None

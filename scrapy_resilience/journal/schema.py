@@ -36,6 +36,7 @@ TO_VERSION_2 = """
 ALTER TABLE runs ADD gaps TEXT;
 ALTER TABLE runs ADD findings TEXT;
 ALTER TABLE runs ADD target TEXT;
+ALTER TABLE runs ADD arguments TEXT;
 ALTER TABLE requests ADD page INTEGER
 """
 JOURNAL = Schema(

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import ast
+import hashlib
+import json
 import re
 import sys
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from scrapy import Spider
 from scrapy.utils.spider import iter_spider_classes
+
+from scrapy_resilience.masking.fields import member_fields
+from scrapy_resilience.masking.names import Names
+from scrapy_resilience.masking.shapes import is_opaque
 
 #: The calls by which a script runs a crawl.
 _RUNS = {"crawl", "execute", "react"}
@@ -69,6 +77,28 @@ def replay_target(spider: Spider) -> list[str]:
     path = Path(file).absolute()
     alone = list(iter_spider_classes(module)) == [cls]
     return [str(path) if alone else f"{path}:{name}", *renamed]
+
+
+def arguments_digest(argv: Sequence[str], names: Names) -> str:
+    """The same for command lines whose ``-a`` options ask for the same data.
+
+    Scrapy does not keep a spider's arguments. Keys may change between runs, and so does Scrapyd's
+    ``_job``, so those are left out.
+    """
+    options = [
+        word if before == "-a" else word[2:]
+        for before, word in pairwise(argv)
+        if before == "-a" or word.startswith("-a")
+    ]
+    arguments = dict(option.split("=", 1) for option in options if "=" in option)
+    kept = sorted(
+        (name, value)
+        for name, value in arguments.items()
+        if not (name.startswith("_") or is_opaque(value))
+        and not any(field.secret for field in member_fields("", {name: value}, names))
+    )
+    # Short, so that it says little of a password that was not recognised.
+    return hashlib.sha256(json.dumps(kept).encode()).hexdigest()[:5]
 
 
 def _has_own_loader(spider: Spider) -> bool:

@@ -26,7 +26,8 @@ from scrapy_resilience.journal.records import (
     Stored,
 )
 from scrapy_resilience.journal.schema import JOURNAL
-from scrapy_resilience.losses.gaps import REPLAY_FINISHED
+from scrapy_resilience.losses.gaps import REPLAY_FINISHED, UNSTORED
+from scrapy_resilience.signals import Outcome
 from scrapy_resilience.sqlite import transaction
 
 KEEP_SECONDS = 30 * 86400
@@ -72,17 +73,19 @@ class Store:
         jobdir: Path | None,
         started: float,
         target: Sequence[str] | None = None,
+        arguments: str | None = None,
     ) -> None:
-        """``target`` is the arguments by which ``scrapy replay`` finds the spider."""
+        """``target`` and ``arguments`` are as in ``RecordedRun``."""
         self._path, self._replay, self._started = path, replay, started
         self._db = JOURNAL.open_for_writing(path)
         self._job = self._claim_job(jobdir) if jobdir else None
         with transaction(self._db):
             command, folder = "replay" if replay else "crawl", jobdir and str(jobdir)
+            found_by = json.dumps(target)
             self.run = self._db.execute(
-                "INSERT INTO runs (spider, command, started, updated, job, jobdir, target)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (spider, command, started, started, self._job, folder, json.dumps(target)),
+                "INSERT INTO runs (spider, command, started, updated, job, jobdir, target,"
+                " arguments) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (spider, command, started, started, self._job, folder, found_by, arguments),
             ).lastrowid
             (self._since,) = self._db.execute(
                 "SELECT min(since) FROM runs WHERE job = ?", (self._job,)
@@ -194,7 +197,24 @@ class Store:
                 " AND run IN (SELECT run FROM attempts WHERE failure = requests.id)",
                 {"now": now, "run": self.run, "job": self._job},
             )
+        if self._replay and (texts := [ended.gaps[k] for k in UNSTORED if k in ended.gaps]):
+            self._take_back(texts[0])
         self._prune(now - KEEP_SECONDS)
+
+    def _take_back(self, why: str) -> None:
+        """Leave all that this replay fetched to the next one, links included."""
+        self._db.execute(
+            "UPDATE requests SET resolved = NULL, resolution = NULL, run = :run, detail = :why,"
+            " outcome = :unscraped WHERE resolved >= :started"
+            " AND (resolution IN ('replayed', 'fetched') OR resolution = 'retried' AND run = :run)",
+            {
+                "run": self.run,
+                "why": why,
+                "unscraped": Outcome.UNSCRAPED.value,
+                "started": self._started,
+            },
+        )
+        self._db.execute("DELETE FROM done WHERE run = ?", (self.run,))
 
     def _prune(self, horizon: float) -> None:
         old = f"SELECT id FROM requests WHERE resolved < ? ORDER BY resolved LIMIT {PRUNE_LIMIT}"

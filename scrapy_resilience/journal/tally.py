@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from scrapy_resilience.journal.reader import Entry, Filters, Reader, RecordedRun
-from scrapy_resilience.losses.gaps import GapKind, was_cut_short
+from scrapy_resilience.losses.gaps import UNSTORED, GapKind, was_cut_short
 from scrapy_resilience.signals import Outcome
 
 #: A later run of the job goes on with what these left, and calls ``start()`` again.
 _RESUMED = (GapKind.PAUSED, GapKind.HELD_BACK, GapKind.START)
 #: In a replay these leave entries unresolved, and nothing else.
-_ENTRIES_STAY = (GapKind.START, GapKind.ROBOTS)
+_ENTRIES_STAY = (GapKind.START, GapKind.ROBOTS, *UNSTORED)
 
 
 def count_of(count: int, noun: str) -> str:
@@ -169,6 +169,7 @@ def _fills_gaps(reader: Reader, later: RecordedRun, run: RecordedRun) -> bool:
     return (
         later.command == "crawl"
         and later.spider == run.spider
+        and (run.command == "replay" or run.arguments in (None, first.arguments))
         and later.since > run.id
         and first.started >= run.updated
         and later.finish_reason is not None

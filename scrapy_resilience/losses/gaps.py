@@ -33,6 +33,10 @@ class GapKind(str, Enum):
         return self.value
 
 
+#: After one of these, it is not known which of a run's items were kept.
+UNSTORED = (GapKind.FEED, GapKind.PIPELINE)
+
+
 class Gap(NamedTuple):
     #: A sentence that holds no text of a server's or an exception's.
     text: str

@@ -16,7 +16,7 @@ from scrapy_resilience.journal.reader import Entry, Filters, Reader
 from scrapy_resilience.journal.schema import JOURNAL, JournalError
 from scrapy_resilience.journal.tally import Tally, count_of
 from scrapy_resilience.journal.values import Unreplayable
-from scrapy_resilience.losses.gaps import GIVEN_UP, GapKind
+from scrapy_resilience.losses.gaps import GIVEN_UP, UNSTORED
 from scrapy_resilience.masking import printable
 from scrapy_resilience.replay.components import Replay, enabled_pipelines
 from scrapy_resilience.replay.decoder import Decoder, parse
@@ -115,10 +115,8 @@ class Runner:
             f"Replayed {count_of(replay.sent, 'request')} and left out {self._skipped:,}."
         )
         stats = crawler.stats.get_stats() if crawler.stats else {}
-        if f"resilience/gaps/{GapKind.FEED}" in stats:
-            raise JournalError(
-                "A feed was not stored: see the log. The requests that got through are resolved."
-            )
+        if any(f"resilience/gaps/{kind}" in stats for kind in UNSTORED):
+            raise JournalError("The items were not stored: see the log. Their requests stay.")
         return int(stats.get("finish_reason") in GIVEN_UP or bool(stats.get("finish_reason_error")))
 
     def _say_what_is_left(self, opening: str) -> None:

@@ -160,6 +160,21 @@ def test_output_is_appended_whatever_feed_mode_says_and_a_failed_feed_shows(proj
     assert "A feed was not stored" in replay.log
 
 
+@pytest.mark.parametrize("fault", ["finish", "close"])
+@pytest.mark.parametrize("retries", [0, 1])
+def test_what_a_replay_could_not_store_is_left_for_the_next(project, flaky, fault, retries):
+    site = flaky({"/a": 500}, lambda hit: 500 if hit.index < retries else pages(hit))
+    site.broken["/"] = Reply(body=PAGES["/"])
+    project.crawl("fragile", base=site.url)
+    site.mend()
+    Path("broken").write_text(fault)
+    assert project.replay("fragile", "-y", "-sRETRY_TIMES=1", base=site.url).exit_code == 2
+    assert [row["state"] for row in project.lost()] == ["unscraped"]
+    Path("broken").unlink()
+    assert paths(project.replay("fragile", "-y", base=site.url)) == sorted(["/a", "/c", "/e"] * 2)
+    assert project.passes("all")
+
+
 @NEW_SCRAPY
 def test_awaited_requests_userinfo_and_a_callbacks_own_retry(project, flaky):
     def answer(hit):
