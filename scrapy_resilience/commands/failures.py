@@ -11,11 +11,13 @@ from scrapy.exceptions import UsageError
 from scrapy_resilience.commands.journals import (
     add_filter_options,
     add_journal_options,
+    add_spider_option,
     exit_status,
     feeds_from,
     filters_from,
     journal_places,
     names_journals,
+    reject_options,
 )
 
 
@@ -39,15 +41,11 @@ class Command(ScrapyCommand):
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
-        parser.add_argument("--spider", metavar="NAME", help="only this spider")
+        add_spider_option(parser)
         add_journal_options(parser, default_run="last")
         add_filter_options(parser)
         parser.add_argument("--json", action="store_true", help="print JSON")
-        parser.add_argument(
-            "--check",
-            action="store_true",
-            help="exit with 1 if data is missing",
-        )
+        parser.add_argument("--check", action="store_true", help="exit with 1 if data is missing")
         parser.add_argument(
             "--since",
             metavar="TIME",
@@ -71,8 +69,8 @@ class Command(ScrapyCommand):
         assert settings is not None
         if args[:1] == ["--"]:  # Before an ID that starts with a dash.
             args = args[1:]
-        elif unknown := [arg for arg in args if arg.startswith("--")]:
-            raise UsageError(f"unrecognized option: {unknown[0]}")
+        else:
+            reject_options(args, "--")
         if len(args) > 1:
             raise UsageError("give one request ID at most")
         feeds = feeds_from(opts, settings)

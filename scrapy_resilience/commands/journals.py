@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
 from scrapy.utils.conf import feed_process_params_from_cli
 
@@ -50,6 +51,16 @@ def add_journal_options(parser: argparse.ArgumentParser, *, default_run: str) ->
         default=default_run,
         help=f"a run's number, last, job or all (default: {default_run})",
     )
+
+
+def add_spider_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--spider", metavar="NAME", help="only this spider")
+
+
+def reject_options(args: list[str], prefix: str = "-") -> None:
+    """Scrapy passes unknown options on as arguments. A mistyped --dry-run must start no replay."""
+    if unknown := [arg for arg in args if arg.startswith(prefix)]:
+        raise UsageError(f"unrecognized option: {unknown[0]}")
 
 
 def add_filter_options(parser: argparse.ArgumentParser) -> None:

@@ -15,6 +15,7 @@ from scrapy_resilience.commands.journals import (
     feeds_from,
     filters_from,
     journal_places,
+    reject_options,
 )
 
 
@@ -37,9 +38,7 @@ class Command(BaseRunSpiderCommand):
             parser.add_argument(*options, action="store_true", help=text)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        # A mistyped --dry-run must not start a replay.
-        if unknown := [arg for arg in args if arg.startswith("-")]:
-            raise UsageError(f"unrecognized option: {unknown[0]}")
+        reject_options(args)
         if len(args) != 1:
             raise UsageError("name one spider")
         self.exitcode = exit_status(lambda: self._replay(args[0], opts))

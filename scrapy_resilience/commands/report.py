@@ -9,9 +9,11 @@ from scrapy.exceptions import UsageError
 
 from scrapy_resilience.commands.journals import (
     add_journal_options,
+    add_spider_option,
     exit_status,
     journal_places,
     names_journals,
+    reject_options,
 )
 
 
@@ -26,7 +28,7 @@ class Command(ScrapyCommand):
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
-        parser.add_argument("--spider", metavar="NAME", help="only this spider")
+        add_spider_option(parser)
         add_journal_options(parser, default_run="last")
         parser.add_argument(
             "-o",
@@ -41,8 +43,7 @@ class Command(ScrapyCommand):
 
         settings = self.settings
         assert settings is not None
-        if unknown := [arg for arg in args if arg.startswith("-")]:
-            raise UsageError(f"unrecognized option: {unknown[0]}")
+        reject_options(args)
         if len(args) + bool(opts.spider) > 1:
             raise UsageError("name one spider at most")
         spider = args[0] if args else opts.spider

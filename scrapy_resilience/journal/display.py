@@ -73,7 +73,7 @@ def attempt_record(attempt: RecordedAttempt) -> dict[str, Any]:
 
 def entry_record(entry: Entry, attempts: int) -> dict[str, Any]:
     return _clean(
-        {"request_id": entry.request_id or entry.id, "id": entry.id, "time": timestamp(entry.time)}
+        {"request_id": entry.shown_id, "id": entry.id, "time": timestamp(entry.time)}
         | {"spider": entry.spider, "run": entry.run, "state": entry.state}
         | {"method": entry.method, "url": entry.url, "host": entry.host}
         | {"status": entry.status, "kind": entry.kind, "code": entry.code, "detail": entry.detail}
@@ -113,9 +113,7 @@ def tally_record(tally: Tally) -> dict[str, Any]:
     for group in _lost_groups(tally):
         e = group.example
         cause = {"count": group.count, "state": e.state, "status": e.status, "kind": e.kind}
-        causes.append(
-            _clean(cause | {"code": e.code, "request_id": e.request_id or e.id, "url": e.url})
-        )
+        causes.append(_clean(cause | {"code": e.code, "request_id": e.shown_id, "url": e.url}))
     gaps = [
         _clean({"spider": run.spider, "run": run.id, "kind": kind, "text": text})
         for run, kind, text in tally.gaps
@@ -170,12 +168,11 @@ def _group_lines(group: Group) -> Iterator[str]:
     yield f"         {entry.method} {entry.url}"
     if body := body_excerpt(group.reader, entry):
         yield f"         body {body}"
-    yield f"         request ID {entry.request_id or entry.id}"
+    yield f"         request ID {entry.shown_id}"
 
 
 def _describe_run(run: RecordedRun) -> str:
-    end = "still running" if run.alive else run.finish_reason
-    end = end or "no end recorded (killed, or the journal could not be written)"
+    end = run.ending + (" (killed, or the journal could not be written)" if run.cut_off else "")
     items = f", {count_of(int(run.counts['items']), 'item')}" if "items" in run.counts else ""
     return f"{run.spider}, run {run.id} ({run.command}), {timestamp(run.started)}: {end}{items}"
 

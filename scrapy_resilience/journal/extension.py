@@ -200,7 +200,7 @@ class Journal:
             return
         pack = self._packer.pack_queued if outcome == Outcome.UNSENT else self._packer.pack
         stored, shown = pack(request)
-        cause = _cause(diagnosis, shown, failure_id, sent=outcome != Outcome.UNSENT)
+        cause = _cause(diagnosis, shown, failure_id, outcome)
         replayed = request.meta.pop(REPLAY_KEY, None) if self.replaying else None
         if replayed and outcome == Outcome.UNSENT:  # Nothing new has happened to it.
             if replayed["files"]:
@@ -231,7 +231,7 @@ class Journal:
             host=file.host,
             page=sent.identity,
         )
-        cause = _cause(diagnosis, shown, failure_id, sent=outcome != Outcome.UNSENT)
+        cause = _cause(diagnosis, shown, failure_id, outcome)
         since = page.meta.get(SINCE_KEY) if self.replaying else None
         self.add(Failed(failure_id, time.time(), str(outcome), cause, stored, since))
 
@@ -264,12 +264,11 @@ def _cause(
     diagnosis: Diagnosis | None,
     shown: Callable[[object], str | None],
     failure_id: str,
-    *,
-    sent: bool,
+    outcome: str,
 ) -> Cause:
     if diagnosis is None:
         return Cause()
     # An unsent request is given the diagnosis of another, whose ID is not its own.
-    request_id = shown(diagnosis.request_id if sent else None) or failure_id
+    request_id = shown(None if outcome == Outcome.UNSENT else diagnosis.request_id) or failure_id
     code, detail = shown(diagnosis.code), shown(diagnosis.detail)
     return Cause(request_id, diagnosis.status, str(diagnosis.kind), code, detail)

@@ -17,6 +17,7 @@ from scrapy_resilience.journal.schema import JOURNAL
 from scrapy_resilience.journal.spiders import crawls_on_import, split_target
 from scrapy_resilience.journal.store import job_id
 from scrapy_resilience.losses.gaps import GIVEN_UP
+from scrapy_resilience.signals import Outcome
 
 #: The states of a pending request: its run goes on, its job will, or nothing will.
 RUNNING, IN_JOBDIR, INTERRUPTED = "running", "in_jobdir", "interrupted"
@@ -52,6 +53,10 @@ class RecordedRun:
         return self.finish_reason in GIVEN_UP
 
     @property
+    def ending(self) -> str:
+        return "still running" if self.alive else self.finish_reason or "no end recorded"
+
+    @property
     def cut_off(self) -> bool:
         """Its process was killed, or could no longer write."""
         return self.ended is None and not self.alive
@@ -85,6 +90,11 @@ class Entry(NamedTuple):
     resolution: str | None
 
     @property
+    def shown_id(self) -> str:
+        """The server's ID for its last attempt, or else ours."""
+        return self.request_id or self.id
+
+    @property
     def cause(self) -> Cause:
         return Cause(self.request_id, self.status, self.kind, self.code, self.detail)
 
@@ -93,10 +103,15 @@ class Entry(NamedTuple):
         return not self.resolved and self.state not in (RUNNING, IN_JOBDIR)
 
     @property
+    def partly_scraped(self) -> bool:
+        """It may have given items, which a replay gives again."""
+        return self.state == Outcome.UNSCRAPED and self.page is None
+
+    @property
     def may_have_run(self) -> bool:
         """A write that the server may have carried out, if only while the process was killed."""
-        sent = self.state in (INTERRUPTED, "unscraped") or self.page is not None
-        return self.state == "unknown" or (sent and not self.repeatable)
+        sent = self.state in (INTERRUPTED, Outcome.UNSCRAPED) or self.page is not None
+        return self.state == Outcome.UNKNOWN or (sent and not self.repeatable)
 
 
 class RecordedAttempt(NamedTuple):

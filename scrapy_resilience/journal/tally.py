@@ -9,8 +9,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from scrapy_resilience.journal.reader import Entry, Filters, Reader, RecordedRun
-from scrapy_resilience.losses.gaps import UNSTORED, GapKind, was_cut_short
-from scrapy_resilience.signals import Outcome
+from scrapy_resilience.losses.gaps import (
+    UNFINISHED,
+    UNSTORED,
+    GapKind,
+    unfinished_kind,
+    was_cut_short,
+)
 
 #: A later run of the job goes on with what these left, and calls ``start()`` again.
 _RESUMED = (GapKind.PAUSED, GapKind.HELD_BACK, GapKind.START)
@@ -35,7 +40,7 @@ class OpenGap(NamedTuple):
     """Data that is still missing from a run, and that no entry stands for."""
 
     run: RecordedRun
-    #: A ``GapKind``, "killed" or "given_up".
+    #: A ``GapKind``, or one that a later release has stored.
     kind: str
     text: str
 
@@ -80,7 +85,7 @@ class Tally:
             self.may_have_run += 1
         else:
             self._replayable[reader, entry.spider] += 1
-            self.partly_scraped += entry.state == Outcome.UNSCRAPED and entry.page is None
+            self.partly_scraped += entry.partly_scraped
 
     @property
     def groups(self) -> list[Group]:
@@ -147,19 +152,18 @@ def _open_gaps(reader: Reader, run: RecordedRun) -> Iterator[OpenGap]:
 
 def _gaps(reader: Reader, run: RecordedRun) -> dict[str, str]:
     if run.cut_off:
-        return {"killed": "No end is recorded, so what it had queued is unknown."}
+        return {GapKind.KILLED: "No end is recorded, so what it had queued is unknown."}
     gaps = dict(run.gaps or {})
     if run.command == "replay":
         gaps = {kind: text for kind, text in gaps.items() if kind not in _ENTRIES_STAY}
-    if run.gaps is None and run.job and was_cut_short(run.finish_reason or ""):
+    if run.gaps is None and run.job and was_cut_short(reason := run.finish_reason or ""):
         # Version 1 of the journal did not say whether the job had work left.
-        kind = GapKind.HELD_BACK if run.given_up else GapKind.PAUSED
-        gaps[kind.value] = "The job is unfinished: resume it."
+        gaps[unfinished_kind(reason)] = UNFINISHED
     if run.given_up and not gaps:
         # Once all that it lost has been fetched, nothing is missing.
         nothing_recorded = not run.job and run.command == "crawl" and not run.counts.get("lost")
         if nothing_recorded or any(entry.lost for entry in reader.entries(Filters(), [run.id])):
-            gaps["given_up"] = f"It was given up as {run.finish_reason}."
+            gaps[GapKind.GIVEN_UP] = f"It was given up as {run.finish_reason}."
     return gaps
 
 

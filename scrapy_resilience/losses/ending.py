@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scrapy_resilience.crawl import internals
-from scrapy_resilience.losses.gaps import GIVEN_UP, STOPPED, GapKind, has_queue, was_cut_short
+from scrapy_resilience.losses.gaps import (
+    GIVEN_UP,
+    UNFINISHED,
+    GapKind,
+    has_queue,
+    unfinished_kind,
+    was_cut_short,
+)
 from scrapy_resilience.losses.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -25,8 +32,7 @@ def has_work_left(crawler: Crawler, reason: str) -> bool:
 
 def judge_ending(crawler: Crawler, ledger: Ledger, reason: str, *, error: bool) -> None:
     if has_work_left(crawler, reason):
-        kind = GapKind.PAUSED if reason.startswith(STOPPED) else GapKind.HELD_BACK
-        ledger.gap(kind, "The job is unfinished: resume it.")
+        ledger.gap(unfinished_kind(reason), UNFINISHED)
     elif was_cut_short(reason) and internals.has_unread_start(crawler):
         ledger.gap(GapKind.START, "start() had not ended, and its further requests are unknown.")
     # Only newer Scrapy has a finish reason for this.

@@ -28,11 +28,15 @@ class GapKind(str, Enum):
     HELD_BACK = "held_back"
     #: It keeps them because the run was stopped, which is no failure.
     PAUSED = "paused"
+    #: These two are never stored: a journal's reader infers them from how the run ended.
+    KILLED = "killed"
+    GIVEN_UP = "given_up"
 
     def __str__(self) -> str:
         return self.value
 
 
+UNFINISHED = "The job is unfinished: resume it."
 #: After one of these, it is not known which of a run's items were kept.
 UNSTORED = (GapKind.FEED, GapKind.PIPELINE)
 
@@ -47,6 +51,11 @@ class Gap(NamedTuple):
 def was_cut_short(reason: str) -> bool:
     """As opposed to running out of requests, or the spider deciding that it is done."""
     return reason.startswith(GIVEN_UP + STOPPED)
+
+
+def unfinished_kind(reason: str) -> GapKind:
+    """The gap of a job that ended for this reason with work left."""
+    return GapKind.PAUSED if reason.startswith(STOPPED) else GapKind.HELD_BACK
 
 
 def has_queue(jobdir: Path) -> bool:

@@ -282,10 +282,11 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
     def _scheduled(self, request: Request) -> None:
         if request.dont_filter or request.meta.get("skip_dupefilter_once"):
             return
-        if request.meta.get(REPLAY_KEY, {}).get("files"):
+        marker = request.meta.get(REPLAY_KEY, {})
+        if marker.get("files"):
             return  # The page is done, and so is any that it redirects to.
         identity = as_number(self._journal.identities.of(request))
-        if identity == request.meta.get(REPLAY_KEY, {}).get("identity"):
+        if identity == marker.get("identity"):
             return  # A redirect back to itself, to set a cookie.
         if self._plan.is_done(identity, request.meta.get(SINCE_KEY, self._plan.since)):
             assert self.crawler.stats
@@ -296,10 +297,10 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
     def _dropped(self, request: Request) -> None:
         """A replayed request was redirected to a page that is done."""
         marker = request.meta.get(REPLAY_KEY)
-        if marker and marker["files"]:
-            return  # They stay unresolved.
-        if marker and not marker["had_cookies"]:
+        if not marker or marker["files"]:  # The files' entries stay unresolved.
+            return
+        if not marker["had_cookies"]:
             self._journal.add(Resolved(marker["id"], "dropped"))
-        elif marker and (entry := self._plan.reader.entry(marker["id"])):
+        elif entry := self._plan.reader.entry(marker["id"]):
             reason = "without its cookies it is redirected to a page already done, maybe a login"
             self._replay.skip(entry, reason)

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 
 from scrapy_resilience.journal.reader import IN_JOBDIR, RUNNING, Entry, Filters, Reader
 from scrapy_resilience.journal.schema import JOURNAL
-from scrapy_resilience.signals import Outcome
 
 #: Later than any run, so that no link to the request is followed.
 _ALWAYS = 2**62
@@ -74,7 +73,7 @@ class Plan:
     def _add(self, entry: Entry) -> None:
         if entry.page is None:
             self._queue(entry)
-            self.partly_scraped += entry.state == Outcome.UNSCRAPED
+            self.partly_scraped += entry.partly_scraped
             self._db.execute("INSERT OR IGNORE INTO wanted VALUES (?)", (entry.identity,))
         else:
             self.has_files = True

@@ -16,7 +16,7 @@ from scrapy_resilience.journal.reader import Entry, Filters, Reader
 from scrapy_resilience.journal.schema import JOURNAL, JournalError
 from scrapy_resilience.journal.tally import Tally, count_of
 from scrapy_resilience.journal.values import Unreplayable
-from scrapy_resilience.losses.gaps import GIVEN_UP, UNSTORED
+from scrapy_resilience.losses.gaps import GIVEN_UP, UNSTORED, GapKind
 from scrapy_resilience.masking import printable
 from scrapy_resilience.replay.components import Replay, enabled_pipelines
 from scrapy_resilience.replay.decoder import Decoder, parse
@@ -55,9 +55,7 @@ class Runner:
 
     def _skip(self, entry: Entry, reason: str) -> None:
         self._skipped += 1
-        self._say(
-            f"Not replayed: {entry.method} {entry.url} ({entry.request_id or entry.id}): {reason}"
-        )
+        self._say(f"Not replayed: {entry.method} {entry.url} ({entry.shown_id}): {reason}")
 
     def select(self, filters: Filters, runs: list[int], *, include_unknown: bool) -> None:
         self._plan.select(filters, set(runs), self._skip, include_unknown=include_unknown)
@@ -125,7 +123,7 @@ class Runner:
         self._say(f"{opening} Unresolved now: {tally.lost:,}.")
         for line in gap_lines(tally):
             self._say(line)
-        if any(gap.kind != "given_up" for gap in tally.gaps):
+        if any(gap.kind != GapKind.GIVEN_UP for gap in tally.gaps):
             self._say("A replay cannot fetch that part: run the crawl again.")
 
     def _confirm(self, pipelines: list[str]) -> bool:

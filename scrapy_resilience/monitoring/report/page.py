@@ -65,10 +65,6 @@ def _moment(seconds: float, zone: str = "") -> str:
     return f"{datetime.fromtimestamp(seconds).astimezone():%Y-%m-%d %H:%M:%S{zone}}"
 
 
-def _ending(run: RecordedRun) -> str:
-    return "still running" if run.alive else run.finish_reason or "no end recorded"
-
-
 def _header(findings: Findings, spiders: str) -> Markup:
     runs = findings.tally.runs
     tally = findings.tally
@@ -78,7 +74,7 @@ def _header(findings: Findings, spiders: str) -> Markup:
     return tag(
         "header",
         tag("h1", spiders),
-        tag("span", ", ".join(dict.fromkeys(map(_ending, runs))), class_=badge),
+        tag("span", ", ".join(dict.fromkeys(run.ending for run in runs)), class_=badge),
         tag("p", f"{which} · {_moment(runs[0].started, ' %Z')} · {duration(seconds)}"),
     )
 
@@ -213,7 +209,7 @@ def _text(value: object, longest: int = 2000) -> str:
 
 def _row(entry: Entry, attempts: list[RecordedAttempt]) -> dict[str, object]:
     return {
-        "id": _text(entry.request_id or entry.id),
+        "id": _text(entry.shown_id),
         "entry": _text(entry.id),
         "request": _text(f"{entry.method} {entry.url}"),
         "cause": _text(cause_of(entry)),
@@ -230,7 +226,7 @@ def _row(entry: Entry, attempts: list[RecordedAttempt]) -> dict[str, object]:
 def _runs(runs: list[RecordedRun]) -> Iterator[Markup]:
     def row(run: RecordedRun) -> Markup:
         items = f"{run.counts['items']:,}" if "items" in run.counts else ""
-        cells = (f"{run.spider} {run.id}", _moment(run.started), _ending(run), items, run.journal)
+        cells = (f"{run.spider} {run.id}", _moment(run.started), run.ending, items, run.journal)
         return tag("tr", *(tag("td", cell) for cell in cells))
 
     if len(runs) > 1:
