@@ -15,6 +15,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import redis
+from scrapy_resilience.policy.pacer import Pacer
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit
 from scrapy_resilience.fleet import events
@@ -22,7 +23,6 @@ from scrapy_resilience.fleet.events import Event
 from scrapy_resilience.fleet.link import Link
 from scrapy_resilience.fleet.mirror import Mirror
 from scrapy_resilience.policy.breaker import Breaker, BreakerRules
-from scrapy_resilience.policy.pacer import Pacer
 from scrapy_resilience.policy.scope import Scope
 
 SECONDS, IN_FLIGHT, SCOPE, ROUTE = 5, 8, "https://api.example.com", "/items/*"

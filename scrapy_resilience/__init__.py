@@ -3,7 +3,7 @@
 from scrapy_resilience import exceptions, signals
 from scrapy_resilience.addon import Addon
 from scrapy_resilience.crawl.callbacks import retry
-from scrapy_resilience.crawl.guard import CircuitBreaker
+from scrapy_resilience.crawl.ending import CircuitBreaker
 from scrapy_resilience.crawl.middlewares import (
     ProblemDetailsMiddleware,
     RateLimitMiddleware,

@@ -21,11 +21,11 @@ from scrapy import Request, signals
 from scrapy.exceptions import NotConfigured
 from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
 
-from scrapy_resilience.crawl import internals
+from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.journal.config import JOB_FILE
 from scrapy_resilience.losses.ending import has_work_left
 from scrapy_resilience.losses.gaps import has_queue
-from scrapy_resilience.settings import SettingError
+from scrapy_resilience.settings import RECURRING_JOB
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -59,11 +59,7 @@ class RecurringJob(BaseSpiderMiddleware):
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
-        try:
-            wanted = crawler.settings.getbool("RESILIENCE_RECURRING_JOB")
-        except ValueError as error:
-            raise SettingError(f"RESILIENCE_RECURRING_JOB is wrong: {error}") from None
-        if not wanted or internals.is_interactive(crawler):
+        if not RECURRING_JOB.read(crawler.settings) or scrapy_api.is_interactive(crawler):
             raise NotConfigured
         if not crawler.settings["JOBDIR"]:
             raise NotConfigured("RESILIENCE_RECURRING_JOB needs a JOBDIR")
@@ -135,8 +131,8 @@ class RecurringJob(BaseSpiderMiddleware):
                 if fingerprint in earlier:
                     continue
                 # Once the crawl is closing, the scheduler may no longer keep it.
-                if not internals.is_closing(crawler):
+                if not scrapy_api.is_closing(crawler):
                     state.queued.append(fingerprint)
             yield request
-        if not internals.is_closing(crawler):
+        if not scrapy_api.is_closing(crawler):
             state.start_ended, state.queued = True, []

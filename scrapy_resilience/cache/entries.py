@@ -19,7 +19,7 @@ from scrapy import Request
 from scrapy.http import Headers, Response
 from scrapy.responsetypes import responsetypes
 
-from scrapy_resilience.crawl.internals import decompressed
+from scrapy_resilience.crawl.scrapy_api import decompressed
 from scrapy_resilience.masking.fields import PROXY_HEADERS, request_fields
 from scrapy_resilience.masking.known import hidden
 from scrapy_resilience.masking.spans import forms

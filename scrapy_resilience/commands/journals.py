@@ -95,8 +95,8 @@ def feeds_from(options: argparse.Namespace, settings: BaseSettings) -> dict[str,
 
 def journal_places(options: argparse.Namespace, settings: BaseSettings) -> list[Path]:
     """The files and folders in which to look for journals."""
-    from scrapy_resilience.journal.config import journal_folder
     from scrapy_resilience.journal.schema import JournalError
+    from scrapy_resilience.settings import journal_folder
 
     if missing := [path for path in options.journal if not path.exists()]:
         raise JournalError(f"There is no journal at {missing[0]}.")

@@ -70,7 +70,7 @@ class Command(ScrapyCommand):
         from scrapy_resilience.preflight.standalone import Standalone, process_began
         from scrapy_resilience.proxies.config import PoolConfig
         from scrapy_resilience.proxies.proxy import numbered
-        from scrapy_resilience.settings import Config
+        from scrapy_resilience.settings import check
 
         began, process = process_began(), self.crawler_process
         assert process is not None
@@ -86,7 +86,7 @@ class Command(ScrapyCommand):
             for name, given in (("RESILIENCE_PREFLIGHT", targets), ("RESILIENCE_PROXIES", proxies)):
                 if given:
                     settings.set(name, None, priority="cmdline")
-            Config.from_settings(settings)
+            check(settings)
             config = PreflightConfig.from_settings(settings)
             pool = PoolConfig.from_settings(settings)
         except ValueError as error:
@@ -99,8 +99,8 @@ class Command(ScrapyCommand):
 
 
 def _targets(args: list[str], files: list[str]) -> tuple[str, ...]:
+    from scrapy_resilience.lists import names_file, read_file
     from scrapy_resilience.preflight.config import few_enough, parse_target
-    from scrapy_resilience.proxies.lists import names_file, read_file
 
     targets: list[str] = []
     for number, arg in enumerate(args, 1):
@@ -114,8 +114,8 @@ def _targets(args: list[str], files: list[str]) -> tuple[str, ...]:
 
 
 def _proxies(opts: argparse.Namespace, settings: Settings) -> list[Proxy]:
+    from scrapy_resilience.lists import read_file
     from scrapy_resilience.proxies.config import proxy_parser
-    from scrapy_resilience.proxies.lists import read_file
 
     parse = proxy_parser(settings)
     given = [_parsed(text, parse, f"--proxy {number}") for number, text in enumerate(opts.proxy, 1)]

@@ -7,7 +7,7 @@ import math
 from scrapy import Request
 from scrapy.http import Response
 
-from scrapy_resilience.crawl import meta
+from scrapy_resilience.crawl import state
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 
 
@@ -22,18 +22,18 @@ def retry(response: Response, reason: str = "retry", *, wait: float | None = Non
         raise ValueError("retry() needs a response that came from a request")
     if wait is not None and not 0 <= wait < math.inf:
         raise ValueError(f"wait must be a number of seconds, not {wait!r}")
-    seen: Diagnosis | None = response.request.meta.get(meta.DIAGNOSIS)
-    request = meta.for_rescheduling(response.request)
-    meta.unmute(request)
-    meta.take(request, "owner")
+    seen: Diagnosis | None = response.request.meta.get(state.DIAGNOSIS)
+    request = state.for_rescheduling(response.request)
+    state.unmute(request)
+    state.take(request, "owner")
     asked = [str(reason), wait, response.status, seen.request_id if seen else None]
-    meta.note(request, asked=asked)
+    state.note(request, asked=asked)
     return request
 
 
 def take_requested_retry(request: Request) -> Diagnosis | None:
     """What the callback that yielded this request found wrong, if one did."""
-    if not (asked := meta.take(request, "asked")):
+    if not (asked := state.take(request, "asked")):
         return None
     reason, wait, status, request_id = asked
     return Diagnosis(

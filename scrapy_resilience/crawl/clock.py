@@ -1,16 +1,24 @@
-"""Time and timers for the components."""
+"""Time, timers and waiting, on any of Scrapy's event loops."""
 
 from __future__ import annotations
 
 import asyncio
+import logging
 import math
 import time
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Generic, TypeVar, cast
 
 from scrapy.utils.asyncio import CallLaterResult, call_later, is_asyncio_available
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorFromThreads
+from twisted.python.failure import Failure
 
+T = TypeVar("T")
+logger = logging.getLogger(__name__)
+
+POLL = 0.25
 _EPOCH = time.time() - time.monotonic()
 
 
@@ -52,3 +60,128 @@ class Alarm:
     def _fire(self) -> None:
         self._call, self._at = None, math.inf
         self._ring()
+
+
+class Promise(Generic[T]):
+    """A result that one coroutine waits for. Only the first that is given counts."""
+
+    __slots__ = ("_deferred",)
+
+    def __init__(self) -> None:
+        self._deferred: Deferred[T] = Deferred()
+
+    def keep(self, result: T) -> None:
+        if not self._deferred.called:
+            self._deferred.callback(result)
+
+    def wait(self) -> Awaitable[T]:
+        return maybe_deferred_to_future(self._deferred)
+
+
+class Event:
+    """Wakes everything that is waiting for it, each time that it fires."""
+
+    __slots__ = ("waiting",)
+
+    def __init__(self) -> None:
+        self.waiting: list[Promise[None]] = []
+
+    def wait(self) -> Awaitable[None]:
+        promise: Promise[None] = Promise()
+        self.waiting.append(promise)
+        return promise.wait()
+
+    def fire(self) -> None:
+        waiting, self.waiting = self.waiting, []
+        for promise in waiting:
+            promise.keep(None)
+
+
+async def sleep(seconds: float) -> None:
+    done: Promise[None] = Promise()
+    call_later(seconds, done.keep, None)
+    await done.wait()
+
+
+class Tasks:
+    """Coroutines that run in the background until they end or are cancelled."""
+
+    def __init__(self) -> None:
+        self._running: set[Deferred[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def start(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        task = deferred_from_coro(coroutine)
+        self._running.add(task)
+        task.addBoth(self._ended, task)
+
+    def cancel(self) -> None:
+        running, self._running = self._running, set()
+        for task in running:
+            task.cancel()
+
+    def _ended(self, result: object, task: Deferred[Any]) -> None:
+        if task in self._running:
+            self._running.remove(task)
+            if isinstance(result, Failure):
+                logger.error("A task of the add-on's has failed", exc_info=result.value)
+
+
+class Shutdown:
+    """Nothing announces a shutdown until the requests in flight are done, so it is looked for."""
+
+    def __init__(self, is_closing: Callable[[], bool]) -> None:
+        self._is_closing = is_closing
+        self._alarm = Alarm(self._look)
+        self._listeners: dict[Callable[[], object], None] = {}
+
+    def call_on(self, listener: Callable[[], object]) -> None:
+        self._listeners[listener] = None
+        self._alarm.set(now() + POLL)
+
+    def forget(self, listener: Callable[[], object]) -> None:
+        self._listeners.pop(listener, None)
+        if not self._listeners:
+            self._alarm.cancel()
+
+    def _look(self) -> None:
+        self._alarm.set(now() + POLL)
+        for listener in list(self._listeners) if self._is_closing() else ():
+            listener()
+
+
+class Interruptible(Generic[T]):
+    """Awaits a coroutine that can be broken off, and have another result put in its place."""
+
+    __slots__ = ("_cancel", "_result", "on_asyncio")
+
+    def __init__(self, *, on_asyncio: bool) -> None:
+        self.on_asyncio = on_asyncio
+        self._cancel: Callable[[], object] | None = None
+        self._result: T | Exception | None = None
+
+    def interrupt(self, result: T | Exception) -> None:
+        if self._cancel and self._result is None:
+            self._result = result
+            self._cancel()
+
+    async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        # A task of its own for each download would cost as much as the rest of the add-on.
+        running = asyncio.current_task() if self.on_asyncio else Deferred.fromCoroutine(coroutine)
+        assert running is not None
+        self._cancel = running.cancel
+        try:
+            return await (running if isinstance(running, Deferred) else coroutine)
+        except (Exception, asyncio.CancelledError):
+            if self._result is None:
+                raise
+        finally:
+            self._cancel = None
+        if hasattr(running, "uncancel"):
+            running.uncancel()
+        result, self._result = self._result, None
+        if isinstance(result, Exception):
+            raise result
+        return result

@@ -18,10 +18,10 @@ from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.httpobj import urlparse_cached
 from w3lib.url import add_or_replace_parameters
 
-from scrapy_resilience.crawl import clock, internals
-from scrapy_resilience.crawl.exchange import Exchange
+from scrapy_resilience.crawl import clock, state
+from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.masking import scrub
-from scrapy_resilience.policy.retries import Attempts
+from scrapy_resilience.policy.retry import Attempts
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -35,8 +35,8 @@ FUTILE_FOR = 60.0
 #: Old values that are still recognised, for each field.
 MAX_OLD_VALUES = 1000
 
-#: A place in a request, such as ``("header", "Authorization")``.
-Place = tuple[str, Any]
+#: A part of a request, such as ``("header", "Authorization")``.
+Field = tuple[str, Any]
 
 
 async def authorize(spider: Any, request: Request) -> Request:
@@ -58,7 +58,7 @@ def _body_fields(request: Request) -> tuple[str, dict[str, Any]]:
     return "json", document
 
 
-def _fields(request: Request) -> dict[Place, Any]:
+def _fields(request: Request) -> dict[Field, Any]:
     kind, body = _body_fields(request)
     parts: dict[str, Mapping[Any, Any]] = {
         "header": {name.title(): value for name, value in request.headers.items()},
@@ -70,7 +70,7 @@ def _fields(request: Request) -> dict[Place, Any]:
     return {(part, name): value for part in parts for name, value in parts[part].items()}
 
 
-def _with_fields(request: Request, values: Mapping[Place, Any]) -> Request:
+def _with_fields(request: Request, values: Mapping[Field, Any]) -> Request:
     def part(wanted: str) -> dict[Any, Any]:
         return {name: value for (kind, name), value in values.items() if kind == wanted}
 
@@ -95,8 +95,8 @@ def _with_fields(request: Request, values: Mapping[Place, Any]) -> Request:
 class Patch:
     """The changes that the hook has made, to be made alike in other requests."""
 
-    new: dict[Place, Any] = field(default_factory=dict)
-    old: dict[Place, list[Any]] = field(default_factory=dict)
+    new: dict[Field, Any] = field(default_factory=dict)
+    old: dict[Field, list[Any]] = field(default_factory=dict)
 
     def learn(self, before: Request, after: Request) -> None:
         had = _fields(before)
@@ -129,10 +129,11 @@ class Renewal:
     succeeded: bool = False
     #: The request that the hook was called for.
     failure_id: str = ""
+    ended: clock.Event = field(default_factory=clock.Event)
 
     async def finished(self) -> None:
         while self.running:
-            await internals.sleep(0.02)
+            await self.ended.wait()
 
 
 class Credentials:
@@ -142,30 +143,30 @@ class Credentials:
         self.renewals: dict[tuple[str | None, str, str], Renewal] = {}
 
     @staticmethod
-    def _key(exchange: Exchange) -> tuple[str | None, str, str]:
-        url = urlparse_cached(exchange.request)
-        return exchange.scope_name, url.scheme, url.netloc
+    def _key(attempt: Attempt) -> tuple[str | None, str, str]:
+        url = urlparse_cached(attempt.request)
+        return attempt.request.meta.get(state.SCOPE), url.scheme, url.netloc
 
-    async def updated(self, exchange: Exchange) -> Request:
+    async def updated(self, attempt: Attempt) -> Request:
         """The request with the latest credentials, before it is sent."""
-        renewal = self.renewals.get(self._key(exchange))
-        if renewal is None or (renewal.running and exchange.direct):
-            return exchange.request  # it may be the hook's own request for a token
+        renewal = self.renewals.get(self._key(attempt))
+        if renewal is None or (renewal.running and attempt.direct):
+            return attempt.request  # it may be the hook's own request for a token
         await renewal.finished()
-        return renewal.patch.apply(exchange.request)
+        return renewal.patch.apply(attempt.request)
 
-    async def renewed(self, exchange: Exchange, attempts: Attempts) -> Request | None:
+    async def renewed(self, attempt: Attempt, attempts: Attempts) -> Request | None:
         """The request to send after a 401, or None if there are no better credentials."""
-        request, sent = exchange.request, exchange.sent
-        renewal = self.renewals.setdefault(self._key(exchange), Renewal())
+        request, sent = attempt.request, attempt.permit.sent if attempt.permit else 0.0
+        renewal = self.renewals.setdefault(self._key(attempt), Renewal())
         # The hook's own request for a token may be the one that was refused.
-        if attempts.renewals >= MAX_RENEWALS or (renewal.running and exchange.direct):
+        if attempts.renewals >= MAX_RENEWALS or (renewal.running and attempt.direct):
             return None
         await renewal.finished()
         attempts.renewals += 1
         if sent < renewal.at:
             return renewal.patch.apply(request) if renewal.succeeded else None
-        worked = exchange.scope is not None and exchange.scope.policy.breaker.worked_at > renewal.at
+        worked = attempt.scope is not None and attempt.scope.policy.has_passed_since(renewal.at)
         # Its retry may have waited until the next expiry, so only a third 401 is the page's own.
         forbidden = renewal.failure_id == attempts.failure_id and attempts.renewals > 2
         futile = not worked or forbidden
@@ -185,8 +186,10 @@ class Credentials:
             extra = {"spider": self._crawler.spider}
             logger.error("resilience_authorize() failed: %s", message, extra=extra)
             return None
+        else:
+            renewal.patch.learn(request, renewed)
+            renewal.succeeded = True
+            return renewed
         finally:
             renewal.running, renewal.at = False, clock.now()
-        renewal.patch.learn(request, renewed)
-        renewal.succeeded = True
-        return renewed
+            renewal.ended.fire()

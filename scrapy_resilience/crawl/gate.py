@@ -1,114 +1,215 @@
-"""The last stop before the network, where a request takes its permit.
+"""The last stop before the network, behind every middleware, where a request takes its permit.
 
-A request from our queue passes at once, or goes back if its scope has closed since. Any other
-waits here: robots.txt, media, ``engine.download_async``, and those of another scheduler.
+Only here is it certain which key and proxy a request carries, and so whose budget it draws on. One
+from our queue passes at once, or goes back if that budget has no room. Any other waits in a line:
+robots.txt, media, ``engine.download_async``, and those of another scheduler.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Awaitable
+from typing import NoReturn
 
-from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
 
-from scrapy_resilience.crawl import clock, internals, leftovers, meta
-from scrapy_resilience.crawl.exchange import Exchange
-from scrapy_resilience.crawl.line import Line
+from scrapy_resilience.crawl import clock, leftovers, scrapy_api, state
+from scrapy_resilience.crawl.attempt import Attempt, SentBack
+from scrapy_resilience.crawl.choices import Choices
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.directory import identity_in
+from scrapy_resilience.crawl.line import Line, assign
+from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.overflow import Overflow
-from scrapy_resilience.crawl.scopes import LiveScope, scope_name
-from scrapy_resilience.crawl.traffic import Traffic
+from scrapy_resilience.crawl.places import Place, place_of
 from scrapy_resilience.exceptions import NotSent
+from scrapy_resilience.policy.rules import GivenUp
 from scrapy_resilience.signals import Outcome
 
 #: Waiting requests that don't count toward CONCURRENT_REQUESTS. They are all in memory.
 MAX_PARKED = 1000
 #: A request with more than this left of its own delay waits without a permit or a connection.
 SHORT_DELAY = 0.05
+#: The shortest wait that a middleware's spare key is worth a refusal for.
+WORTH_A_REFUSAL = 30.0
+#: How often a control request goes back to the middlewares for the key that it is to test.
+CONTROL_BOUNCES = 12
+#: The longest that a pool's request is put off for, where the queue can't tell that it must wait.
+PUT_OFF = 5.0
 
 
 class Gate:
-    def __init__(self, traffic: Traffic) -> None:
-        self.traffic = traffic
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
         self._lines: dict[LiveScope, Line] = {}
-        traffic.gated = not traffic.interactive
-        traffic.parked = self._parked
-        self._overflow = Overflow(traffic)
+        self.overflow = Overflow(controller)
+        #: A middleware of the project's may switch keys when it sees a refusal.
+        self._switchable = controller.slots.downloader.has_own_response_middleware()
 
-    def _parked(self) -> int:
-        count = sum(line.parked for line in self._lines.values())
-        return min(count, MAX_PARKED)
+    @property
+    def parked(self) -> int:
+        return min(sum(line.parked for line in self._lines.values()), MAX_PARKED)
 
-    def enter(self, request: Request) -> Request | Awaitable[Request | None] | None:
-        traffic = self.traffic
-        exchange = traffic.exchange_of(request)
-        scope, now = exchange.scope, clock.now()
-        if scope is None:
-            return None
-        if exchange.control:
-            traffic.permit(exchange, scope, now)
-            return None
-        chosen = meta.SCOPE in request.meta or meta.VIA in request.meta
-        if exchange.queued and chosen and scope_name(request) != scope.name:
-            return self._send_back(exchange)  # a middleware has put it in another scope
-        if traffic.refusal_of(scope, now, exchange.route):
-            return self._dismiss(exchange, scope)
-        if not exchange.direct and scope.was_held and internals.is_closing(traffic.crawler):
+    def enter(self, attempt: Attempt, expected: Place) -> Awaitable[None] | None:
+        """Raises SentBack or NotSent for a request that gets no permit."""
+        controller, request, now = self._controller, attempt.request, clock.now()
+        carried = place_of(request, expected.route) or expected
+        scope, place = assign(controller, attempt, carried, now)
+        if (slot := controller.slots.downloader.slot_of(request)) != attempt.slot:
+            controller.slots.unreserve(attempt)
+            attempt.slot = slot
+        home = attempt.queued_in
+        if home is None:
+            return self._enter_unqueued(attempt, scope, carried, now)
+        if place != expected or home.choices or (self._switchable and place.identity):
+            self._note_choice(attempt, home, carried, now)
+        if scope is not home:
+            scope.feeders = {home.name, *(scope.feeders or ())}
+        identity = identity_in(scope, place)
+        given_up = controller.barred(scope, now, place.route, identity)
+        if scope.was_held and scrapy_api.is_closing(controller.crawler):
             # Its robots.txt may have been dismissed, which reads as allowing everything.
-            return self._dismiss(exchange, scope)
-        if (delay := internals.delay_left(request)) > SHORT_DELAY:
-            meta.note(request, not_before=now + delay)
-            if exchange.queued:
-                return self._send_back(exchange)
-        if exchange.reserved and not (traffic.fleet and traffic.fleet.shares(scope)):
-            if traffic.ready_at(scope, now, exchange.route, ()) > now:
-                return self._send_back(exchange)
-            traffic.permit(exchange, scope, now)
+            self._dismiss(attempt, scope, given_up)
+        if (delay := scrapy_api.delay_left(request)) > SHORT_DELAY and not given_up:
+            state.note(request, not_before=now + delay)
+            self._send_back(attempt)
+        if not attempt.reserved and not given_up:
+            return self._line_up(attempt, carried, now)
+        ready = math.inf if given_up else controller.ready_at(scope, now, place.route, identity)
+        if ready > now and not self._provokes(attempt, home, ready, now, given_up):
+            self._turn_back(attempt, scope, home, ready, given_up)
+        if controller.peers and controller.peers.share(scope) and not attempt.provoking:
+            return self._line_up(attempt, carried, now)
+        controller.admit(attempt, scope, place, now)
+        return None
+
+    def _note_choice(self, attempt: Attempt, home: LiveScope, carried: Place, now: float) -> None:
+        choices = home.choices = home.choices or Choices(carried.origin)
+        if attempt.key:
+            keys = [key for key in self._controller.keys.keys if key.entry is attempt.key.entry]
+            names = {key: (carried.home, key.on(carried).identity) for key in keys}
+            benched = [key for key in keys if key.benched_until > now and key is not attempt.key]
+            choices.offer(
+                [names[key] for key in keys if key not in benched], [names[key] for key in benched]
+            )
+            return
+        choice = carried.home, carried.identity
+        choices.rotates |= tuple(state.of(attempt.request).get("via", choice)) != choice
+        choices.arrived(choice, switchable=self._switchable and bool(carried.identity))
+
+    def _provokes(
+        self, attempt: Attempt, home: LiveScope, ready: float, now: float, given_up: GivenUp | None
+    ) -> bool:
+        choices, scope = home.choices, attempt.scope
+        long = given_up or now + WORTH_A_REFUSAL < ready < math.inf
+        if not (choices and choices.may_provoke and long and scope) or scope.policy.is_shut:
+            return False
+        if self._controller.vitals.given_up or not (
+            attempt.exploring or choices.is_switched_singly
+        ):
+            return False
+        choices.may_provoke, attempt.provoking = False, True
+        return True
+
+    def _turn_back(
+        self,
+        attempt: Attempt,
+        scope: LiveScope,
+        home: LiveScope,
+        ready: float,
+        given_up: GivenUp | None,
+    ) -> NoReturn:
+        """The request may get another key or proxy the next time, unless it keeps getting this."""
+        request, place, choices = attempt.request, attempt.place, home.choices
+        noted = state.of(request)
+        bounces = noted.get("bounces", 0) + (not attempt.exploring)
+        is_last = choices is None or noted.get("pinned") or attempt.hopeless
+        if given_up and (is_last or self._controller.vitals.given_up):
+            self._dismiss(attempt, scope, given_up)
+        if choices is None or place is None:
+            self._send_back(attempt)
+        state.take(request, "pinned")
+        state.note(request, bounces=bounces, via=[place.home, place.identity])
+        if not choices.should_pin(bounces):
+            self._send_back(attempt)
+        if given_up:
+            self._dismiss(attempt, scope, given_up)
+        if attempt.key or attempt.carrier:
+            now = clock.now()
+            state.note(
+                request, not_before=min(ready, now + PUT_OFF) if ready < math.inf else now + 0.1
+            )
+        else:
+            state.take(request, "queued_as")
+            state.note(request, pinned=True, bounces=0)
+            attempt.queued_as = None
+        self._send_back(attempt)
+
+    def _enter_unqueued(
+        self, attempt: Attempt, scope: LiveScope, carried: Place, now: float
+    ) -> Awaitable[None] | None:
+        request, control = attempt.request, attempt.control
+        if control and scope is not control.scope:
+            bounces = state.of(request).get("bounces", 0)
+            if bounces >= CONTROL_BOUNCES:
+                raise IgnoreRequest("It cannot be sent as the requests were that it is to test")
+            state.note(request, bounces=bounces + 1)
+            self._send_back(attempt)
+        if scope.policy.given_up and not attempt.aside and not state.of(request).get("failed_at"):
+            self._controller.asked_again(scope)
+        if (delay := scrapy_api.delay_left(request)) > SHORT_DELAY:
+            state.note(request, not_before=now + delay)
+        return self._line_up(attempt, carried, now)
+
+    def _line_up(self, attempt: Attempt, carried: Place, now: float) -> Awaitable[None] | None:
+        controller = self._controller
+        home = controller.scopes.home(carried.home, carried.origin)
+        line = self._lines.get(home) or Line(controller, home, self._lines.pop)
+        if attempt.queued_in is None and not attempt.direct and self.overflow.defers(attempt, line):
+            self._send_back(attempt, deferred=True)
+        if line.lets_through(attempt, now):
             return None
-        return self._line_up(exchange, scope)
+        self._lines[home] = line
+        return self._wait(line.join(attempt, carried), attempt)
 
-    def _line_up(
-        self, exchange: Exchange, scope: LiveScope
-    ) -> Request | Awaitable[Request | None] | None:
-        line = self._lines.get(scope) or Line(self.traffic, scope, self._lines.pop)
-        if not exchange.queued:
-            exchange.slot = self.traffic.downloader.slot_of(exchange.request)
-            if not exchange.direct and self._overflow.defers(exchange, line):
-                self.traffic.finish(exchange)
-                return self._overflow.deferred(exchange.request)
-        if line.lets_through(exchange):
-            return None
-        self._lines[scope] = line
-        return self._wait(line.join(exchange), exchange, scope)
+    async def _wait(self, permitted: Awaitable[bool], attempt: Attempt) -> None:
+        if await permitted:
+            return
+        scope, place = attempt.scope, attempt.place
+        assert scope and place  # noqa: PT018
+        identity = identity_in(scope, place)
+        self._dismiss(
+            attempt, scope, self._controller.barred(scope, clock.now(), place.route, identity)
+        )
 
-    async def _wait(
-        self, permitted: Awaitable[bool], exchange: Exchange, scope: LiveScope
-    ) -> Request | None:
-        return None if await permitted else self._dismiss(exchange, scope)
+    def _send_back(self, attempt: Attempt, *, deferred: bool = False) -> NoReturn:
+        if attempt.carrier:
+            attempt.carrier.unsent()
+        copy = attempt.copy_for_queue()
+        raise SentBack(self.overflow.deferred(copy) if deferred else copy)
 
-    def _send_back(self, exchange: Exchange) -> Request:
-        self.traffic.finish(exchange)
-        return meta.for_rescheduling(exchange.request)
-
-    def _dismiss(self, exchange: Exchange, scope: LiveScope) -> Request:
+    def _dismiss(self, attempt: Attempt, scope: LiveScope, given_up: GivenUp | None) -> NoReturn:
         """Return the request to a scheduler that will keep it, or else fail it."""
-        traffic, request = self.traffic, exchange.request
-        given_up = traffic.refusal_of(scope, clock.now(), exchange.route)
-        closing = internals.is_closing(traffic.crawler)
+        controller, request, queued = self._controller, attempt.request, attempt.queued_in
+        closing = scrapy_api.is_closing(controller.crawler)
+        if given_up and not attempt.aside:
+            controller.vitals.turned_away(scope, given_up)
         # Once every scope is given up, the spider closes before a lasting queue is drained.
-        ending = closing or (traffic.guard is not None and traffic.guard.is_ending)
-        kept = traffic.scheduler_persists and (closing if exchange.queued else ending)
-        if not exchange.direct and (kept or (closing and exchange.queued)):
-            return self._send_back(exchange)
-        if not exchange.aside:
-            meta.note(request, direct=exchange.direct)
+        ending = closing or (controller.vitals.is_ending and not queued)
+        if not attempt.direct and ending and (queued or controller.scheduler_persists):
+            self._send_back(attempt)
+        if attempt.carrier:
+            attempt.carrier.unsent()
+        if not attempt.aside:
+            state.note(request, direct=attempt.direct)
             if given_up:
-                leftovers.turn_away(traffic, scope, request, given_up)
+                leftovers.turn_away(controller, scope, request, given_up)
             else:
-                tried = meta.state_of(request).get("failed_at")
-                outcome = Outcome.CANCELLED if tried else Outcome.UNSENT
-                traffic.reporter.lost(request, scope.name, None, outcome)
-        request.meta[meta.DIAGNOSIS] = leftovers.diagnosis_of(given_up)
-        meta.mark_finished(request)
-        traffic.finish(exchange)
+                outcome = (
+                    Outcome.CANCELLED if state.of(request).get("failed_at") else Outcome.UNSENT
+                )
+                controller.reporter.lost(request, scope.name, None, outcome)
+            request.meta[state.DIAGNOSIS] = leftovers.diagnosis_of(given_up)
         why = (
             f"was given up ({given_up.reason})" if given_up else "was waiting when the crawl closed"
         )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scrapy_resilience.crawl import clock
-from scrapy_resilience.crawl.scopes import Scopes
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -35,18 +35,13 @@ def load_waits(crawler: Crawler) -> dict[str, float]:
         return {}
 
 
-def save_waits(crawler: Crawler, scopes: Scopes) -> None:
+def save_waits(crawler: Crawler, waits: Callable[[], dict[str, float]]) -> None:
     path = _path(crawler)
     if path is None:
         return
-    now, waits = clock.now(), dict(scopes.resumed_waits)
-    for scope in scopes:
-        until = max(scope.open_at(now), scope.policy.breaker.until)
-        # A spent quota is tried again, since the user may have bought more or changed the key.
-        if now < until <= now + scope.policy.max_wait:
-            waits[scope.name] = until
+    pending = waits()
     try:
-        if waits or path.exists():
-            path.write_text(json.dumps({"version": VERSION, "waits": waits}), encoding="utf-8")
+        if pending or path.exists():
+            path.write_text(json.dumps({"version": VERSION, "waits": pending}), encoding="utf-8")
     except OSError as error:
         logger.warning("The servers' waits could not be saved in %s: %s", path, error)

@@ -1,4 +1,4 @@
-"""One of the queues that the priority queue is made of."""
+"""One of the queues that the priority queue is made of, and when it may hand out a request."""
 
 from __future__ import annotations
 
@@ -6,20 +6,29 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from scrapy import Request
 from scrapy.pqueues import ScrapyPriorityQueue
 from scrapy.utils.httpobj import urlparse_cached
 
-from scrapy_resilience.crawl.scopes import LiveScope
+from scrapy_resilience.crawl.choices import Choices
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.directory import identity_in
+from scrapy_resilience.crawl.live import LiveScope
+from scrapy_resilience.crawl.places import Place
+from scrapy_resilience.policy.limits import CHEAP_WAIT
+from scrapy_resilience.policy.rules import GivenUp
 
 #: Keys become folder names, with a hash added.
 MAX_KEY = 150
+#: Stands for a lane's identity or route where its requests differ in that.
+MIXED = "*"
 
 
 @dataclass(slots=True, eq=False)
 class Lane:
-    """Requests of one scope and download slot, in the order that Scrapy would send them."""
+    """Requests of one home and download slot, in the order that Scrapy would send them."""
 
     key: str
     requests: ScrapyPriorityQueue
@@ -27,11 +36,18 @@ class Lane:
     size: int = 0
     #: False for a lane found in ``JOBDIR``, until a request shows whose it is.
     known: bool = False
-    scope: LiveScope | None = None
+    #: What its requests have in common. None if nothing limits them.
+    place: Place | None = None
     slot: str = ""
-    #: The route of all its requests, or None if they differ.
-    route: str | None = None
+    #: The place's scope, as of this version of the directory.
+    scope: LiveScope | None = None
+    version: int = -1
+    #: How often parts had left that scope when the lane was begun. Later ones may be in it.
+    partings: int = 0
+    #: It holds requests that were sorted out of another lane, to wait while those go on.
     is_side: bool = False
+    #: Its requests keep their key and proxy, whatever middlewares choose for others.
+    pinned: bool = False
     #: It is in line to be asked for a request.
     in_line: bool = False
     wake_at: float = math.inf
@@ -41,17 +57,87 @@ class Lane:
     def scope_changed(self) -> None:
         self.on_change(self)
 
-    def backlog(self) -> tuple[str | None, int]:
-        return self.route, self.size
+    def contents(self) -> tuple[str | None, int]:
+        return self.place and _unless_mixed(self.place.route), self.size
+
+    def take_in(self, place: Place) -> None:
+        """Note another request's place."""
+        own = self.place or place
+        identity = own.identity if own.identity == place.identity else MIXED
+        route = own.route if own.route == place.route else MIXED
+        if (identity, route) != own[2:]:
+            self.place, self.version = Place(own.home, own.origin, identity, route), -1
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.place is not None and MIXED in self.place[2:]
 
 
-def lane_key(request: Request, scope: LiveScope | None, slot: str, route: str = "") -> str:
-    """``route`` names a side lane, for requests that wait while the scope's others go on."""
-    key = scope.name if scope else ""
+def lane_key(request: Request, place: Place | None, slot: str, *more: object) -> str:
+    key = place.home if place else ""
     if slot != urlparse_cached(request).hostname:
         key += f" {slot}"
-    if route:
-        key += f" route {route}"
+    if any(more):
+        key += f" {more}"
     if len(key) > MAX_KEY or not key.isascii():
         return hashlib.sha256(key.encode(errors="replace")).hexdigest()
     return key
+
+
+class Outlook(NamedTuple):
+    ready: float
+    #: The scope that this holds for.
+    scope: LiveScope
+    given_up: GivenUp | None = None
+    #: A request may leave only to see what the middlewares make of it.
+    exploring: bool = False
+
+
+def outlook(
+    controller: Controller, scope: LiveScope, place: Place, now: float, *, pinned: bool
+) -> Outlook:
+    """When a request for this place may leave the queue."""
+    if scope.choices and not pinned:
+        return _best_choice(controller, scope, scope.choices, place.route, now)
+    return _outlook(controller, scope, place, now, scope.reserved)
+
+
+def _outlook(
+    controller: Controller, scope: LiveScope, place: Place, now: float, ahead: list[str]
+) -> Outlook:
+    route = _unless_mixed(place.route)
+    identity = None if place.identity == MIXED else identity_in(scope, place)
+    scope.policy.advance(now)
+    if given_up := controller.barred(scope, now, route, identity):
+        return Outlook(math.inf, scope, given_up)
+    return Outlook(controller.ready_at(scope, now, route, identity, ahead), scope)
+
+
+def _best_choice(
+    controller: Controller, home: LiveScope, choices: Choices, route: str, now: float
+) -> Outlook:
+    best: Outlook | None = None
+    alike: set[LiveScope] = set()
+    for name, identity in reversed(choices.seen):
+        place = Place(name, choices.origin, identity, route)
+        scope = controller.scopes.resolve(place)
+        if scope in alike:
+            continue
+        found = _outlook(controller, scope, place, now, home.reserved)
+        if found.ready <= now:
+            return found
+        if scope is not home:
+            scope.feeders = {home.name, *(scope.feeders or ())}
+        if not scope.policy.sorts_identities(now):
+            alike.add(scope)
+        if best is None or (bool(found.given_up), found.ready) < (bool(best.given_up), best.ready):
+            best = found
+    if best is None:
+        return Outlook(now, home)
+    waits = best.given_up or now + CHEAP_WAIT < best.ready < math.inf
+    idle = not (home.reserved or best.scope.busy or controller.vitals.given_up)
+    return Outlook(now, home, exploring=True) if waits and idle and choices.looks else best
+
+
+def _unless_mixed(name: str) -> str | None:
+    return None if name == MIXED else name

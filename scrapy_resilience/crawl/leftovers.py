@@ -3,59 +3,79 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from scrapy import Request
 
-from scrapy_resilience.crawl import clock, meta
-from scrapy_resilience.crawl.scopes import LiveScope
-from scrapy_resilience.crawl.traffic import Traffic
+from scrapy_resilience.crawl import clock, state
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.diagnosis import Diagnosis, Kind
-from scrapy_resilience.policy.scope import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp
+from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp
 from scrapy_resilience.signals import Outcome
 
+SHUTDOWN = "shutdown"
 #: Reasons for closing that cut a crawl short, as opposed to a spider deciding that it is done.
-INTERRUPTIONS = ("shutdown", "closespider_", "memusage_exceeded", CIRCUIT_OPEN, QUOTA_EXHAUSTED)
-#: How long a stop may take to record requests that the add-on was not holding back.
-RECORDING_TIME = 1.5
+INTERRUPTIONS = (SHUTDOWN, "closespider_", "memusage_exceeded", CIRCUIT_OPEN, QUOTA_EXHAUSTED)
+#: How long a stop may take to record requests.
+RECORDING_TIME = 1.0
+#: Requests that are recorded before the event loop gets a turn, as for a second Ctrl-C.
+BATCH = 250
 
 
-def record(
-    traffic: Traffic, lanes: Iterable[tuple[LiveScope | None, int, Iterable[Request]]], reason: str
-) -> None:
-    """Record what is still in memory at close. ``lanes`` gives scope, size and requests."""
-    untroubled = []
-    for scope, size, requests in lanes:
-        if scope and (
-            scope.was_held or scope.policy.given_up or traffic.given_up or traffic.stopped
-        ):
-            _record_held(traffic, scope, requests)
-        else:
-            untroubled.append((scope, size, requests))
-    # Plain Scrapy would drop these too, so they are no loss of ours, but a replay can send them.
-    left = sum(size for _, size, _ in untroubled)
-    if not left or not reason.startswith(INTERRUPTIONS):
-        return
-    traffic.reporter.count("left", left)
+class Leftover(NamedTuple):
+    scope: LiveScope | None
+    size: int
+    requests: Iterable[Request]
+
+
+async def record(controller: Controller, leftovers: list[Leftover], reason: str) -> None:
+    """Record what is still in memory at close.
+
+    What the add-on held back is lost, and only Ctrl-C cuts its recording short. The rest would be
+    dropped by plain Scrapy too, but is recorded for as long as that is quick, for a replay.
+    """
+    reporter, vitals = controller.reporter, controller.vitals
+    everything = controller.records_all or vitals.given_up or vitals.stopped
+    held = [lot for lot in leftovers if lot.scope and (everything or lot.scope.was_held)]
+    free = [lot for lot in leftovers if not (lot.scope and (everything or lot.scope.was_held))]
+    hurried = reason == SHUTDOWN and not controller.records_all
     deadline = clock.now() + RECORDING_TIME
-    for scope, _, requests in untroubled if traffic.reporter.see_failures else ():
+    missed = await _record(controller, held, deadline if hurried else math.inf, held=True)
+    if reason.startswith(INTERRUPTIONS) and (left := sum(lot.size for lot in free)):
+        reporter.count("left", left)
+        if reporter.see_failures:
+            deadline = deadline if hurried else clock.now() + RECORDING_TIME
+            missed += await _record(controller, free, deadline, held=False)
+    if missed:
+        reporter.count("unrecorded", missed)
+        message = "%d queued requests were not recorded, to stop quickly. JOBDIR keeps all."
+        reporter.log(logging.WARNING, message, missed)
+
+
+async def _record(
+    controller: Controller, lots: list[Leftover], deadline: float, *, held: bool
+) -> int:
+    """The number for which there was no time."""
+    reporter, left = controller.reporter, sum(lot.size for lot in lots)
+    for scope, _, requests in lots:
+        given_up = controller.vitals.given_up or (scope.policy.given_up if scope else None)
+        name, cause = scope.name if scope else None, diagnosis_of(given_up) if given_up else None
         for request in requests:
-            if clock.now() > deadline:
-                message = "%d queued requests were not recorded, to stop quickly. JOBDIR keeps all."
-                traffic.reporter.log(logging.WARNING, message, left)
-                return
-            traffic.reporter.left(request, scope.name if scope else None)
+            if state.of(request).get("failure_id"):
+                reporter.lost(request, name, None, Outcome.CANCELLED)
+            elif held:
+                reporter.lost(request, name, cause, Outcome.UNSENT)
+            else:
+                reporter.left(request, name)
             left -= 1
-
-
-def _record_held(traffic: Traffic, scope: LiveScope, requests: Iterable[Request]) -> None:
-    given_up = traffic.given_up or scope.policy.given_up
-    cause = diagnosis_of(given_up) if given_up else None
-    for request in requests:
-        if "failure_id" in meta.state_of(request):
-            traffic.reporter.lost(request, scope.name, None, Outcome.CANCELLED)
-        else:
-            traffic.reporter.lost(request, scope.name, cause, Outcome.UNSENT)
+            if left % BATCH == 0:
+                if clock.now() > deadline:
+                    return left
+                await clock.sleep(0)
+    return 0
 
 
 def diagnosis_of(given_up: GivenUp | None) -> Diagnosis:
@@ -66,23 +86,24 @@ def diagnosis_of(given_up: GivenUp | None) -> Diagnosis:
     return Diagnosis(kind=Kind.QUOTA if spent else Kind.TRANSIENT, code="NotSent", never_sent=True)
 
 
-def turn_away(traffic: Traffic, scope: LiveScope, request: Request, given_up: GivenUp) -> None:
+def turn_away(controller: Controller, scope: LiveScope, request: Request, why: GivenUp) -> None:
     """Record a request of a scope that has been given up."""
-    outcome = Outcome.FAILED if meta.state_of(request).get("failed_at") else Outcome.UNSENT
-    traffic.reporter.lost(request, scope.name, diagnosis_of(given_up), outcome)
-    meta.note(request, turned_away=True)
+    outcome = Outcome.FAILED if state.of(request).get("failed_at") else Outcome.UNSENT
+    controller.reporter.lost(request, scope.name, diagnosis_of(why), outcome)
+    state.note(request, turned_away=True)
 
 
-def was_turned_away(traffic: Traffic, scope: LiveScope, request: Request, why: GivenUp) -> bool:
+def was_turned_away(
+    controller: Controller, scope: LiveScope, request: Request, why: GivenUp
+) -> bool:
     """True if the request must not reach its errback, which would only yield it again."""
-    if meta.state_of(request).get("turned_away"):
+    if state.of(request).get("turned_away"):
         return True
-    assert traffic.crawler.request_fingerprinter is not None
-    fingerprint = traffic.crawler.request_fingerprinter.fingerprint(request)
-    if scope.rejected is None:
-        scope.rejected = set()
-    if fingerprint in scope.rejected:
-        turn_away(traffic, scope, request, why)
+    assert controller.crawler.request_fingerprinter is not None
+    fingerprint = controller.crawler.request_fingerprinter.fingerprint(request)
+    rejected = scope.rejected = scope.rejected or set()
+    if fingerprint in rejected:
+        turn_away(controller, scope, request, why)
         return True
-    scope.rejected.add(fingerprint)
+    rejected.add(fingerprint)
     return False

@@ -1,47 +1,66 @@
-"""The requests of one scope that wait at the gate."""
+"""The requests for one origin, or one named scope, that wait at the gate."""
 
 from __future__ import annotations
 
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
-from scrapy.utils.defer import maybe_deferred_to_future
-from twisted.internet.defer import Deferred
+from scrapy_resilience.crawl import clock, scrapy_api, state
+from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.directory import identity_in
+from scrapy_resilience.crawl.live import LiveScope
+from scrapy_resilience.crawl.places import Place
 
-from scrapy_resilience.crawl import clock, internals, meta
-from scrapy_resilience.crawl.exchange import Exchange
-from scrapy_resilience.crawl.scopes import LiveScope
-from scrapy_resilience.crawl.traffic import Traffic
-from scrapy_resilience.policy.permit import Permit
-
-#: Nothing announces a shutdown, so waiting requests look for one this often.
-POLL = 0.25
 #: A closing crawl still finishes downloads that have no longer than this to wait.
 GRACE = 1.0
 
 
+def assign(
+    controller: Controller, attempt: Attempt, carried: Place, now: float
+) -> tuple[LiveScope, Place]:
+    """Give the attempt its scope, and of a pool's keys the one that has room soonest."""
+    place, pool, control = carried, controller.keys, attempt.control
+    if pool.keys and (keys := pool.offered(attempt.request, carried, now)):
+        if control:
+            own = [k for k in keys if controller.scopes.resolve(k.on(carried)) is control.scope]
+            keys = own or keys
+        attempt.key = pool.choose(
+            keys, attempt.request, lambda k: controller.outlook(k.on(carried), now)
+        )
+        place = attempt.key.on(carried)
+    scope = controller.scopes.resolve(place)
+    # A page of any route may speak for a route that has been set apart.
+    if control and control.scope.whole == scope.name and not place.identity:
+        scope = control.scope
+    attempt.place, attempt.scope = place, scope
+    scope.policy.advance(now)
+    return scope, place
+
+
 @dataclass(slots=True, eq=False)
 class Waiter:
-    exchange: Exchange
-    not_before: float
-    #: Fires with True once it has its permit, or with False if it will get none.
-    done: Deferred[bool]
+    attempt: Attempt
+    #: Its place before a pool gives it a key.
+    carried: Place
+    #: Kept with True once it has its permit, or with False if it will get none.
+    done: clock.Promise[bool] = field(default_factory=clock.Promise)
 
 
 class Line:
-    """First come, first served among those of one route and download slot."""
+    """First come, first served among those of one route, identity and download slot."""
 
     def __init__(
-        self, traffic: Traffic, scope: LiveScope, on_empty: Callable[[LiveScope], object]
+        self, controller: Controller, home: LiveScope, on_empty: Callable[[LiveScope], object]
     ) -> None:
-        self._traffic, self._scope, self._on_empty = traffic, scope, on_empty
-        self._files: dict[tuple[str, str], deque[Waiter]] = {}
+        self._controller, self._home, self._on_empty = controller, home, on_empty
+        self._files: dict[object, deque[Waiter]] = {}
         self._backing_off: list[Waiter] = []
         #: Those that have asked the fleet for a permit.
-        self._claiming: list[Waiter] = []
+        self._claiming: list[Attempt] = []
         self.size = 0
         #: How many wait for time to pass rather than for a connection, with those behind them.
         self.parked = 0
@@ -51,136 +70,165 @@ class Line:
     def scope_changed(self) -> None:
         self._alarm.set(0.0)
 
-    def backlog(self) -> tuple[str | None, int]:
+    def contents(self) -> tuple[str | None, int]:
         return None, self.size
 
-    def is_held(self, exchange: Exchange) -> bool:
-        now = clock.now()
-        return max(not_before(exchange), self._ready_at(exchange, now)) > now
+    def is_held(self, attempt: Attempt, now: float) -> bool:
+        return max(_not_before(attempt), self._ready_at(attempt, now)) > now
 
-    def lets_through(self, exchange: Exchange) -> bool:
+    def lets_through(self, attempt: Attempt, now: float) -> bool:
         """Give the request its permit, if it need not wait at all."""
-        if self.size or self._is_shared or not self._has_room(exchange) or self.is_held(exchange):
+        scope, place = attempt.scope, attempt.place
+        if self.size or not scope or not place or self._is_shared(attempt):
             return False
-        self._traffic.permit(exchange, self._scope, clock.now())
-        return True
+        if self.is_held(attempt, now) or self._is_dismissed(attempt, now, now):
+            return False
+        if room := self._has_room(attempt):
+            self._controller.admit(attempt, scope, place, now)
+        return room
 
-    def join(self, exchange: Exchange) -> Awaitable[bool]:
+    def join(self, attempt: Attempt, carried: Place) -> Awaitable[bool]:
         if not self.size:
-            self._scope.watchers.append(self)
-        waiter = Waiter(exchange, not_before(exchange), Deferred())
-        self._backing_off.append(waiter)
+            self._home.watchers.append(self)
+            self._controller.shutdown.call_on(self.scope_changed)
+        self._backing_off.append(waiter := Waiter(attempt, carried))
         self.size += 1
+        self._home.backlog += not attempt.aside
         self.scope_changed()
-        return maybe_deferred_to_future(waiter.done)
+        return waiter.done.wait()
 
-    @property
-    def _is_shared(self) -> bool:
-        fleet = self._traffic.fleet
-        return fleet is not None and fleet.shares(self._scope)
+    def _is_shared(self, attempt: Attempt) -> bool:
+        peers = self._controller.peers
+        return bool(peers and attempt.scope and peers.share(attempt.scope))
 
     def _file_of(self, waiter: Waiter) -> deque[Waiter]:
-        route = self._scope.policy.pacer.budgets.routes.name(waiter.exchange.route)
-        return self._files.setdefault((route, waiter.exchange.slot), deque())
+        attempt, carried, policy = waiter.attempt, waiter.carried, self._home.policy
+        apart = attempt.scope is not self._home or policy.knows(carried.identity)
+        identity = carried.identity if apart else ""
+        key = (
+            policy.route_name(carried.route),
+            attempt.slot,
+            identity,
+            attempt.purpose,
+            attempt.control,
+        )
+        return self._files.setdefault(key, deque())
 
     def _admit(self) -> None:
-        traffic, now = self._traffic, clock.now()
-        traffic.sweep()
-        if internals.is_closing(traffic.crawler):
+        now = clock.now()
+        if scrapy_api.is_closing(self._controller.crawler):
             self._closing_since = min(self._closing_since, now)
         decided: list[tuple[Waiter, bool]] = []
         backing_off, self._backing_off = self._backing_off, []
         for waiter in backing_off:
-            if waiter.not_before <= now:
+            if (due := _not_before(waiter.attempt)) <= now:
                 self._file_of(waiter).append(waiter)
-            elif self._is_dismissed(waiter.exchange, waiter.not_before, now):
+            elif self._is_dismissed(waiter.attempt, due, now):
                 decided.append((waiter, False))
             else:
                 self._backing_off.append(waiter)
+                self._alarm.set(due)
         self.parked = len(self._backing_off)
-        moments = [now + POLL, *(waiter.not_before for waiter in self._backing_off)]
         for key, file in list(self._files.items()):
-            moments.append(self._advance(file, now, decided))
+            self._alarm.set(self._advance(file, now, decided))
             if not file:
                 del self._files[key]
-        self._alarm.set(min(moments))
         if self.parked:
             # Pages wait behind their robots.txt.
-            self.parked += len(self._scope.reserved)
-            internals.wake_engine(traffic.crawler)
+            self.parked += len(self._home.reserved)
+            scrapy_api.wake_engine(self._controller.crawler)
         for waiter, permitted in decided:
-            self._leave(waiter, permitted)
+            self._leave(waiter, permitted=permitted)
 
     def _advance(
         self, file: deque[Waiter], now: float, decided: list[tuple[Waiter, bool]]
     ) -> float:
         """Let through those that may go, and say when the next one may."""
+        controller = self._controller
         while file:
-            exchange = file[0].exchange
-            ready = self._ready_at(exchange, now)
-            if self._is_dismissed(exchange, ready, now):
+            attempt = file[0].attempt
+            scope, place = assign(controller, attempt, file[0].carried, now)
+            ready = self._ready_at(attempt, now)
+            if self._is_dismissed(attempt, ready, now):
                 decided.append((file.popleft(), False))
             elif ready > now:
                 self.parked += len(file)
+                if scope is not self._home:
+                    scope.feeders = {self._home.name, *(scope.feeders or ())}
+                if ready < math.inf and not attempt.control:
+                    controller.reporter.held(scope, place.route, now, ready)
                 return ready
-            elif not self._has_room(exchange):
-                break
-            elif self._traffic.fleet and self._is_shared:
-                self._claiming.append(waiter := file.popleft())
-                self._traffic.fleet.claim(
-                    self._scope, exchange.route, partial(self._decide, waiter)
+            elif not self._has_room(attempt):
+                controller.slots.await_room(attempt.slot, self)
+                # A request that sits out DOWNLOAD_DELAY frees no place when it leaves.
+                return now + (
+                    controller.slots.downloader.delay_left(attempt.slot, True) or math.inf
                 )
+            elif controller.peers and self._is_shared(attempt):
+                self._claiming.append(attempt)
+                controller.peers.claim(attempt, partial(self._decide, file.popleft()))
             else:
-                self._traffic.permit(exchange, self._scope, now)
+                controller.admit(attempt, scope, place, now)
                 decided.append((file.popleft(), True))
         return math.inf
 
-    def _decide(self, waiter: Waiter) -> Permit | None:
+    def _decide(self, waiter: Waiter) -> bool:
         """The claim has its place in the fleet's order, so the scope now shows if it stands."""
-        self._claiming.remove(waiter)
+        attempt, now = waiter.attempt, clock.now()
+        self._claiming.remove(attempt)
         self.scope_changed()
-        exchange, now = waiter.exchange, clock.now()
-        if self._ready_at(exchange, now, first=True) > now:
+        if not (attempt.scope and attempt.place) or self._ready_at(attempt, now, first=True) > now:
             self._file_of(waiter).appendleft(waiter)
-            return None
-        self._traffic.permit(exchange, self._scope, now)
-        permit = exchange.permit
-        self._leave(waiter, True)
-        return permit
+            return False
+        self._controller.admit(attempt, attempt.scope, attempt.place, now)
+        self._leave(waiter, permitted=True)
+        return True
 
-    def _leave(self, waiter: Waiter, permitted: bool) -> None:
+    def _leave(self, waiter: Waiter, *, permitted: bool) -> None:
         self.size -= 1
+        self._home.backlog -= not waiter.attempt.aside
         if not self.size:
             self._alarm.cancel()
-            self._scope.watchers.remove(self)
-            self._on_empty(self._scope)
-        waiter.done.callback(permitted)
+            self._home.watchers.remove(self)
+            self._controller.shutdown.forget(self.scope_changed)
+            self._controller.scopes.release(self._home)
+            self._on_empty(self._home)
+        waiter.done.keep(permitted)
 
-    def _ready_at(self, exchange: Exchange, now: float, *, first: bool = False) -> float:
-        traffic, scope = self._traffic, self._scope
-        ahead = [] if first else [waiter.exchange.route for waiter in self._claiming]
-        if exchange.aside:  # pages wait for robots.txt, the breaker's probe among them
-            ready = scope.policy.pacer.ready_at(now, exchange.route, ahead)
-            return traffic.noting_wait(scope, exchange.route, now, ready)
-        return traffic.ready_at(scope, now, exchange.route, ahead)
+    def _ready_at(self, attempt: Attempt, now: float, *, first: bool = False) -> float:
+        controller, scope, place = self._controller, attempt.scope, attempt.place
+        assert scope and place  # noqa: PT018
+        if attempt.aside:
+            stopped = controller.vitals.stopped
+            return (
+                math.inf
+                if stopped
+                else scope.policy.side_ready_at(now, place.route, attempt.purpose)
+            )
+        claiming = () if first else self._claiming
+        ahead = [other.place.route for other in claiming if other.scope is scope and other.place]
+        return controller.ready_at(scope, now, place.route, identity_in(scope, place), ahead)
 
-    def _has_room(self, exchange: Exchange) -> bool:
-        """Past the gate a request can't be stopped, so it must not queue in the downloader."""
-        traffic, slot = self._traffic, exchange.slot
-        sending = self._scope.sending_in.get(slot, 0)
-        sending += sum(waiter.exchange.slot == slot for waiter in self._claiming)
-        if sending >= traffic.concurrency(slot):
-            return False
-        return not sending or not traffic.downloader.is_backed_up(slot, sending)
+    def _has_room(self, attempt: Attempt) -> bool:
+        claimed = sum(other.slot == attempt.slot for other in self._claiming)
+        return self._controller.slots.may_send(attempt.slot, claimed)
 
-    def _is_dismissed(self, exchange: Exchange, ready: float, now: float) -> bool:
+    def _is_dismissed(self, attempt: Attempt, ready: float, now: float) -> bool:
+        scope, place = attempt.scope, attempt.place
+        assert scope and place  # noqa: PT018
         if self._closing_since <= now:
-            if not exchange.direct or (ready > now and now > self._closing_since + GRACE):
+            if not attempt.direct or attempt.control or now + GRACE < ready < math.inf:
                 return True
-            if now + GRACE < ready < math.inf:
+            if ready > now > self._closing_since + GRACE:
                 return True
-        return self._traffic.refusal_of(self._scope, now, exchange.route) is not None
+        if attempt.control:
+            backlog = scope.backlog + len(scope.reserved) + bool(scope.feeders)
+            worthwhile = ready <= now or scope.policy.can_ask(now, place.route, backlog)
+            if attempt.control.is_stale or not worthwhile:
+                return True
+        identity = identity_in(scope, place)
+        return self._controller.barred(scope, now, place.route, identity) is not None
 
 
-def not_before(exchange: Exchange) -> float:
-    return float(meta.state_of(exchange.request).get("not_before", 0.0))
+def _not_before(attempt: Attempt) -> float:
+    return float(state.of(attempt.request).get("not_before", 0.0))

@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
 from scrapy.pqueues import ScrapyPriorityQueue
-from scrapy.utils.httpobj import urlparse_cached
 
-from scrapy_resilience.crawl import clock, internals, leftovers, meta
-from scrapy_resilience.crawl.lanes import Lane, lane_key
-from scrapy_resilience.crawl.scopes import LiveScope
-from scrapy_resilience.crawl.traffic import Traffic
-from scrapy_resilience.policy.routes import route_of
+from scrapy_resilience.crawl import clock, leftovers, scrapy_api, state
+from scrapy_resilience.crawl.lanes import MIXED, Lane, Outlook, lane_key, outlook
+from scrapy_resilience.crawl.leftovers import Leftover
+from scrapy_resilience.crawl.live import LiveScope
+from scrapy_resilience.crawl.passage import Passage
+from scrapy_resilience.crawl.places import Place
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -50,40 +50,40 @@ class PriorityQueue:
         self._crawler = crawler
         self._folder = key  # empty for the queue in memory
         self._classes = downstream_queue_cls, start_queue_cls
-        self._traffic = Traffic.of(crawler)
-        self._traffic.attach()
-        self._traffic.queues.append(self)
+        self._passage = Passage.of(crawler)
+        self._passage.add_queue(self)
+        self._controller = self._passage.controller
         self._lanes: dict[str, Lane] = {}
         self._line: deque[Lane] = deque()
-        #: The lane at the head of the line has been found ready.
+        #: Set once the lane at the head of the line has been found ready.
         self._head_ready = False
+        self._head: Outlook | None = None
         #: Lanes that wait for a moment, and requests in their backoff.
         self._timers: list[tuple[float, int, Lane | Request]] = []
-        self._backoffs = 0
+        self.backoffs = 0
         self._order = itertools.count()
-        self._alarm = clock.Alarm(lambda: internals.wake_engine(crawler))
+        self._alarm = clock.Alarm(lambda: scrapy_api.wake_engine(crawler))
         self._size = 0
         #: ``state()`` has changed. The scheduler resets this, under ``JOBDIR_SYNC_EVERY``.
         self.changed = False
         self._resume(startprios)
 
-    def _resume(self, state: Mapping[str, Iterable[int]] | Iterable[int]) -> None:
-        if isinstance(state, Mapping):
-            for key, priorities in state.items():
+    def _resume(self, stored: Mapping[str, Iterable[int]] | Iterable[int]) -> None:
+        if isinstance(stored, Mapping):
+            for key, priorities in stored.items():
                 self._new_lane(key, priorities)
-        elif state:  # ScrapyPriorityQueue keeps its files in the folder itself
-            self._new_lane("/", state, folder=self._folder)
+        elif stored:  # ScrapyPriorityQueue keeps its files in the folder itself
+            self._new_lane("/", stored, folder=self._folder)
         for lane in list(self._lanes.values()):
-            lane.size = len(lane.requests)
-            self._size += lane.size
+            self._resize(lane, len(lane.requests))
             self._line_up(lane)
         # That layout has no name in ours, so it is moved over at once.
-        while not isinstance(state, Mapping) and (flat := self._lanes.get("/")):
+        while not isinstance(stored, Mapping) and (flat := self._lanes.get("/")):
             if request := self._take(flat):
                 self._put(request)
 
     def _new_lane(self, key: str, priorities: Iterable[int] = (), folder: str = "") -> Lane:
-        folder = folder or (self._folder and f"{self._folder}/{internals.queue_folder(key)}")
+        folder = folder or (self._folder and f"{self._folder}/{scrapy_api.queue_folder(key)}")
         queue_cls, start_cls = self._classes
         requests = ScrapyPriorityQueue(
             self._crawler, queue_cls, folder, priorities, start_queue_cls=start_cls
@@ -95,22 +95,55 @@ class PriorityQueue:
         return self._size
 
     def push(self, request: Request) -> None:
-        meta.drop_inherited(request)
-        state = request.meta.get(meta.STATE)
-        if state and state.get("not_before", 0) > clock.now():
-            self._back_off(request, state["not_before"])
-        else:
-            self._put(request)
+        state.drop_inherited(request)
+        noted = request.meta.get(state.STATE)
+        if noted and noted.get("not_before", 0) > clock.now():
+            self._back_off(request, noted["not_before"])
+            return
+        scope = self._put(request).scope
+        if scope and scope.policy.given_up and not noted:
+            self._controller.asked_again(scope)
 
     def _back_off(self, request: Request, until: float) -> None:
         heapq.heappush(self._timers, (until, next(self._order), request))
         self._alarm.set(until)
         self._size += 1
-        self._backoffs += 1
+        self.backoffs += 1
+        if state.of(request).get("told"):
+            self._controller.vitals.on_trouble()
 
-    def _put(self, request: Request, side_route: str = "") -> None:
-        scope, slot = self._traffic.scope_of(request), self._traffic.downloader.slot_of(request)
-        key = lane_key(request, scope, slot, side_route)
+    def hurry(self, deadline: float, vouched_at: float) -> None:
+        """End the waits that single pages have asked for, if they outlast the crawl's ``deadline``."""
+        for index, (until, order, request) in enumerate(self._timers):
+            noted = state.of(request) if isinstance(request, Request) else {}
+            if until > deadline and noted.get("told") and noted["failed_at"] <= vouched_at:
+                assert isinstance(request, Request)
+                state.note(request, not_before=0.0, hurried=True)
+                self._timers[index] = 0.0, order, request
+                self._alarm.set(0.0)
+        heapq.heapify(self._timers)
+
+    def _place_of(self, request: Request) -> Place | None:
+        place = self._controller.place_of(request)
+        if place and state.STATE in request.meta and (was := state.of(request).get("queued_as")):
+            return Place(was[0], place.origin, was[1], place.route)
+        return place
+
+    def _put(self, request: Request, *, aside: bool = False) -> Lane:
+        """``aside``: it has to wait, while others of its home may go."""
+        controller, place = self._controller, self._place_of(request)
+        slot, pinned = controller.slots.downloader.slot_of(request), "pinned" in state.of(request)
+        side, partings = None, 0
+        if place:
+            home = controller.scopes.home(place.home, place.origin)
+            scope = controller.scopes.resolve(place) if home.partings or place.identity else home
+            if aside or pinned or scope is not home:
+                # Lanes are folders, so there must not be one for each of endless tokens.
+                known = scope is not home or home.policy.knows(place.identity) or not place.identity
+                route = home.policy.route_name(place.route)
+                side = place = Place(*place[:2], place.identity if known else MIXED, route)
+            partings = scope.partings
+        key = lane_key(request, place, slot, side and side[2:], pinned, partings)
         lane = self._lanes.get(key) or self._new_lane(key)
         try:
             lane.requests.push(request)
@@ -120,39 +153,68 @@ class PriorityQueue:
             raise
         if self._folder:
             self._note_change(lane)
-        mixed = lane.known and lane.route is None
-        route = None if mixed else side_route or route_of(urlparse_cached(request).path)
         if not lane.known:
-            self._identify(lane, scope, slot)
-            lane.route, lane.is_side = None if lane.size else route, bool(side_route)
-        elif lane.route != route:
-            lane.route, self._head_ready = None, False
-        look_again = lane.frozen or (
-            lane.route is None and scope is not None and scope.policy.pacer.routes_may_differ
-        )
-        if lane.frozen:
-            lane.frozen = False
-            self._size += lane.size
-        lane.size += 1
-        self._size += 1
-        if lane.size == 1 or look_again:
+            lane.known, lane.slot, lane.partings = True, slot, partings
+            lane.is_side, lane.pinned = side is not None, pinned
+            lane.place = Place(*place[:2], MIXED, MIXED) if place and lane.size else place
+        elif place and place != lane.place:
+            lane.take_in(place)
+        look_again = lane.version != controller.scopes.version or lane.frozen
+        if look_again:
+            self._thaw(lane)
+            self._bind(lane)
+        self._resize(lane, 1)
+        if (
+            look_again
+            or lane.size == 1
+            or (
+                lane.scope
+                and lane.is_mixed
+                and not lane.in_line
+                and lane.scope.policy.sorts_requests(clock.now())
+            )
+        ):
             self._line_up(lane)
+        return lane
 
-    @staticmethod
-    def _identify(lane: Lane, scope: LiveScope | None, slot: str) -> None:
-        lane.known, lane.scope, lane.slot = True, scope, slot
+    def _bind(self, lane: Lane) -> None:
+        scopes = self._controller.scopes
+        lane.version, self._head_ready = scopes.version, False
+        self._watch(lane, scopes.resolve(lane.place) if lane.place else None)
+
+    def _watch(self, lane: Lane, scope: LiveScope | None) -> None:
+        before, lane.scope = lane.scope, scope
+        if scope is before:
+            return
         if scope:
             scope.watchers.append(lane)
+            scope.backlog += lane.size
+        if before:
+            before.watchers.remove(lane)
+            before.backlog -= lane.size
+            self._controller.scopes.release(before)
+
+    def _resize(self, lane: Lane, change: int) -> None:
+        lane.size += change
+        self._size += change
+        if lane.scope:
+            lane.scope.backlog += change
+
+    def _thaw(self, lane: Lane) -> None:
+        self._size += lane.size * lane.frozen
+        lane.frozen = False
 
     def _line_up(self, lane: Lane) -> None:
-        if not lane.in_line and not lane.frozen:
+        if not lane.in_line and not lane.frozen and lane.size:
             lane.in_line = True
             self._line.append(lane)
 
     def _lane_changed(self, lane: Lane) -> None:
         self._head_ready = False
+        if lane.frozen:
+            self._thaw(lane)
         self._line_up(lane)
-        internals.wake_engine(self._crawler)
+        scrapy_api.wake_engine(self._crawler)
 
     def has_ready(self) -> bool:
         """Find a lane that may hand out a request now, and leave it at the head of the line."""
@@ -165,62 +227,71 @@ class PriorityQueue:
             if not self._line:
                 break
             lane = self._line[0]
-            ready = self._ready_at(lane, now) if lane.known and lane.size else now
+            ready = self._ready_at(lane, now)
             if ready <= now:
                 self._head_ready = True
                 return True
-            self._line.remove(lane)
-            lane.in_line = False
-            if ready < lane.wake_at:
-                lane.wake_at = ready
-                heapq.heappush(self._timers, (ready, next(self._order), lane))
+            self._rest(lane, ready)
         if self._line or self._timers:
             self._alarm.set(now if self._line else self._timers[0][0])
         return False
 
+    def _rest(self, lane: Lane, until: float) -> None:
+        if lane.in_line:
+            self._line.remove(lane)
+            lane.in_line = False
+        if until < lane.wake_at:
+            lane.wake_at = until
+            heapq.heappush(self._timers, (until, next(self._order), lane))
+
     def has_plenty(self) -> bool:
-        return self._size >= BACKLOG * (len(self._lanes) + self._backoffs or 1)
+        return self._size >= BACKLOG * (len(self._lanes) + self.backoffs or 1)
 
     def _wake_due(self, now: float) -> None:
         while self._timers and self._timers[0][0] <= now:
             moment, _, due = heapq.heappop(self._timers)
             if isinstance(due, Request):
                 self._size -= 1
-                self._backoffs -= 1
+                self.backoffs -= 1
                 self._end_backoff(due)
             elif due.wake_at == moment:
                 due.wake_at = math.inf
-                if due.size:
-                    self._line_up(due)
+                self._line_up(due)
 
     def _end_backoff(self, request: Request) -> None:
         try:
             self._put(request)
         except ValueError:  # the disk can't store it; the scheduler made its queue in memory first
-            self._traffic.queues[0].push(request)
-            internals.wake_engine(self._crawler)
+            self._passage.queues[0].push(request)
+            scrapy_api.wake_engine(self._crawler)
 
     def _ready_at(self, lane: Lane, now: float) -> float:
-        scope, traffic = lane.scope, self._traffic
-        if scope is None:
+        controller, self._head = self._controller, None
+        if lane.place and lane.size and lane.version != controller.scopes.version:
+            self._bind(lane)
+        scope, place = lane.scope, lane.place
+        if scope is None or place is None:
             return now
-        route = lane.route
-        if route is None and not scope.policy.pacer.routes_may_differ:
-            route = scope.policy.pacer.budgets.routes.any_name()
-        if traffic.refusal_of(scope, now, route):
+        delay = controller.slots.may_reserve(lane.slot)
+        if delay is None:
+            controller.slots.await_room(lane.slot, lane)
+            return math.inf
+        if lane.partings != scope.partings and lane.is_mixed and not scope.choices:
+            return now + delay  # some of its requests may belong to a part that has room
+        found = self._head = outlook(controller, scope, place, now, pinned=lane.pinned)
+        if found.given_up:
             if not self._folder:
                 return now  # the gate turns them away, so that their errbacks run
+            controller.vitals.turned_away(found.scope, found.given_up)
             lane.frozen = True
             self._size -= lane.size
-            internals.wake_engine(self._crawler)  # it may be idle now
-            return math.inf
-        reserved = scope.reserved_in.get(lane.slot, 0)
-        if reserved + scope.sending_in.get(lane.slot, 0) >= traffic.concurrency(lane.slot):
-            return math.inf
-        scope.policy.pacer.backlog = lane.size
-        ready = traffic.ready_at(scope, now, route, scope.reserved)
-        delay = traffic.downloader.delay_left(lane.slot, reserved > 0)
-        return max(ready, now + delay) if delay else ready
+            scrapy_api.wake_engine(self._crawler)  # it may be idle now
+        elif found.ready > now:
+            scope.awaits_gate |= bool(scope.reserved)
+            if found.ready < math.inf:
+                controller.reporter.held(found.scope, lane.contents()[0], now, found.ready)
+                scope.was_held |= found.scope.was_held
+        return max(found.ready, now + delay)
 
     def next_priority(self) -> int | None:
         """By this the scheduler chooses between its queues in memory and on disk."""
@@ -235,20 +306,22 @@ class PriorityQueue:
                 return None
             self._head_ready = False
             lane = self._line.popleft()
-            lane.in_line = False
+            scope, lane.in_line = lane.scope, False
+            if scope:
+                scope.busy += 1  # it must not be forgotten while its last request is in our hands
             request = self._take(lane)
-            if lane.size:
-                self._line_up(lane)
-            if request and self._may_leave(request, lane):
+            self._line_up(lane)
+            request = request and self._let_out(request, lane, scope)
+            if scope:
+                scope.busy -= 1
+            if request:
                 return request
         self._alarm.set(clock.now())
         return None
 
     def _take(self, lane: Lane) -> Request | None:
         request = lane.requests.pop() if lane.size else None
-        taken = 1 if request else lane.size
-        lane.size -= taken
-        self._size -= taken
+        self._resize(lane, -1 if request else -lane.size)
         if not lane.size:
             self._remove(lane)
         elif self._folder:
@@ -267,39 +340,40 @@ class PriorityQueue:
         if self._folder:
             self.changed = True
             with suppress(OSError):
-                Path(self._folder, internals.queue_folder(lane.key)).rmdir()
-        if lane.scope:
-            lane.scope.watchers.remove(lane)
+                Path(self._folder, scrapy_api.queue_folder(lane.key)).rmdir()
+        self._watch(lane, None)
 
-    def _may_leave(self, request: Request, lane: Lane) -> bool:
+    def _let_out(self, request: Request, lane: Lane, scope: LiveScope | None) -> Request | None:
         """Reserve the request's place, or put it where it belongs."""
-        traffic, now = self._traffic, clock.now()
-        state = request.meta.get(meta.STATE)
-        if state and state.get("not_before", 0) > now:  # it was stored in its backoff
-            self._back_off(request, state["not_before"])
-            return False
+        controller, now, place, found = self._controller, clock.now(), lane.place, self._head
+        noted = request.meta.get(state.STATE)
+        if noted and noted.get("not_before", 0) > now:  # it was stored in its backoff
+            self._back_off(request, noted["not_before"])
+            return None
         if not lane.known:
             self._put(request)
-            return False
-        scope = lane.scope
-        if scope is None:
-            return True
-        # A side lane's route may be a coarser name than the request's own.
-        route = (not lane.is_side and lane.route) or route_of(urlparse_cached(request).path)
-        refused = traffic.refusal_of(scope, now, route)
-        if lane.route is None and scope.policy.pacer.routes_may_differ:
-            held = (
-                self._folder
-                if refused
-                else traffic.ready_at(scope, now, route, scope.reserved) > now
-            )
-            if held:
-                self._put(request, scope.policy.pacer.budgets.routes.name(route) or "*")
-                return False
-        if refused and leftovers.was_turned_away(traffic, scope, request, refused):
-            return False
-        traffic.reserve(request, scope, route, lane.slot)
-        return True
+            return None
+        if scope is None or place is None:
+            return request
+        if lane.is_mixed or lane.is_side:
+            place = self._place_of(request) or place
+        if found is None or (lane.is_mixed and (scope.choices or scope.policy.sorts_requests(now))):
+            scope = scope if scope.choices else controller.scopes.resolve(place)
+            found = outlook(controller, scope, place, now, pinned=lane.pinned)
+            if found.ready > now and (self._folder or not found.given_up):
+                if self._put(request, aside=True) is lane:  # it can be sorted no further
+                    lane.partings, scope.awaits_gate = scope.partings, True
+                    self._rest(lane, found.ready)
+                return None
+        if found.given_up and leftovers.was_turned_away(controller, scope, request, found.given_up):
+            return None
+        if request in controller.attempts:
+            request = request.copy()  # attempts are known by their request
+        attempt = controller.reserve(request, place, scope, lane.slot)
+        attempt.exploring, attempt.hopeless = found.exploring, found.given_up is not None
+        if found.exploring and scope.choices:
+            scope.choices.looks -= 1
+        return request
 
     def _flush_backoffs(self) -> None:
         self._wake_due(math.inf)
@@ -309,18 +383,17 @@ class PriorityQueue:
         """The scheduler calls this only for the queue on disk."""
         self._flush_backoffs()
         if kept := sum(lane.size for lane in self._lanes.values() if lane.frozen):
-            self._traffic.reporter.count("kept", kept)
-        state = {key: lane.requests.close() for key, lane in self._lanes.items()}
+            self._controller.reporter.count("kept", kept)
+        stored = {key: lane.requests.close() for key, lane in self._lanes.items()}
         self._lanes.clear()
         self._size = 0
-        return state
+        return stored
 
-    def abandon(self, reason: str) -> None:
-        """Record what is left in memory."""
+    def abandon(self) -> list[Leftover]:
+        """The crawl is over: what is left in memory."""
         self._flush_backoffs()
-        if not self._folder:
-            lanes = [(lane.scope, lane.size, self._drain(lane)) for lane in self._lanes.values()]
-            leftovers.record(self._traffic, lanes, reason)
+        lanes = () if self._folder else self._lanes.values()
+        return [Leftover(lane.scope, lane.size, self._drain(lane)) for lane in lanes]
 
     def _drain(self, lane: Lane) -> Iterator[Request]:
         while request := self._take(lane):

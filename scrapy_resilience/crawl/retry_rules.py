@@ -1,42 +1,112 @@
-"""Which failures are retried, by Scrapy's retry settings and by the diagnosis."""
+"""What Scrapy's retry settings, the request and its diagnosis allow after a failure."""
 
 from __future__ import annotations
 
+from scrapy import Request
+from scrapy.http import Response
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
-from scrapy_resilience.crawl.exchange import Exchange
+from scrapy_resilience import settings
+from scrapy_resilience.crawl import state
+from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.controller import Caution
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
+from scrapy_resilience.policy.backoff import Backoff
+from scrapy_resilience.policy.retry import MOST_TRIES, Terms
 from scrapy_resilience.settings import set_by_user
+
+NO_BACKOFF = Backoff(0.0, 0.0)
+#: The retries that a refusal gets in any case. They don't count against ``RETRY_TIMES``.
+AFTER_REFUSAL = 3
 
 
 class RetryRules:
-    def __init__(self, settings: BaseSettings) -> None:
-        self.enabled = settings.getbool("RETRY_ENABLED")
-        self.times = settings.getint("RETRY_TIMES")
-        self.priority_adjust = settings.getint("RETRY_PRIORITY_ADJUST")
-        self._codes = {int(code) for code in settings.getlist("RETRY_HTTP_CODES")}
-        self._own_codes = set_by_user(settings, "RETRY_HTTP_CODES")
-        self._exceptions = tuple(map(load_object, settings.getlist("RETRY_EXCEPTIONS")))
-        self._own_exceptions = set_by_user(settings, "RETRY_EXCEPTIONS")
+    def __init__(self, values: BaseSettings) -> None:
+        self._enabled = values.getbool("RETRY_ENABLED")
+        self._times = values.getint("RETRY_TIMES")
+        self._own_times = set_by_user(values, "RETRY_TIMES")
+        self.priority_adjust = values.getint("RETRY_PRIORITY_ADJUST")
+        self._codes = {int(code) for code in values.getlist("RETRY_HTTP_CODES")}
+        self._own_codes = set_by_user(values, "RETRY_HTTP_CODES")
+        self._exceptions = tuple(map(load_object, values.getlist("RETRY_EXCEPTIONS")))
+        self._own_exceptions = set_by_user(values, "RETRY_EXCEPTIONS")
+        self._backoff = settings.backoff(values)
+        self._own_backoff = settings.BACKOFF_START.is_set(values) or settings.BACKOFF_CAP.is_set(
+            values
+        )
+        self._max_wait = settings.MAX_WAIT.read(values)
+        self.time_budget = settings.TIME_BUDGET.read(values)
 
-    def is_listed(self, status: int | None) -> bool:
-        return status in self._codes
+    def may_retry(self, request: Request) -> bool:
+        return self._enabled and not request.meta.get("dont_retry")
 
-    def is_retryable(self, exchange: Exchange, diagnosis: Diagnosis) -> bool:
+    def time_left(self, request: Request, spent: float) -> float | None:
+        budget = request.meta.get(state.TIME_BUDGET, self.time_budget)
+        return budget - spent if budget else None
+
+    def is_listed(self, result: Response | Exception) -> bool:
+        """Scrapy's own retry middleware would take it."""
+        if isinstance(result, Response):
+            return result.status in self._codes
+        return isinstance(result, self._exceptions)
+
+    def is_retryable(self, attempt: Attempt, diagnosis: Diagnosis) -> bool:
         """From strongest to weakest: the user's rules, the user's lists, our tables."""
         status = diagnosis.status
-        by_kind = diagnosis.kind is Kind.TRANSIENT or exchange.refusal
-        by_kind |= diagnosis.kind is Kind.RATE_LIMITED
-        if exchange.handled or (exchange.scope is None and status and not exchange.overruled):
+        by_kind = diagnosis.kind is Kind.TRANSIENT or diagnosis.kind in REFUSALS
+        if attempt.handled or (attempt.scope is None and status and not attempt.overruled):
             return status in self._codes and (by_kind or self._own_codes or not diagnosis.explicit)
-        if exchange.overruled:
-            return by_kind or diagnosis.kind in REFUSALS
-        if status is None:
-            listed = isinstance(exchange.diagnosed, self._exceptions)
-            return listed if self._own_exceptions else listed or by_kind
-        if not self._own_codes:
+        if attempt.overruled or attempt.diagnosed is None:
             return by_kind
+        if isinstance(attempt.diagnosed, Exception):
+            listed = self.is_listed(attempt.diagnosed)
+            return listed if self._own_exceptions else listed or by_kind
+        if status in self._codes and (self._own_codes or diagnosis.kind is Kind.BLOCKED):
+            return True
         left_out = status in default_settings.RETRY_HTTP_CODES or not diagnosis.explicit
-        return status in self._codes or (by_kind and not left_out)
+        return by_kind and not (self._own_codes and left_out)
+
+    def terms(
+        self,
+        attempt: Attempt,
+        diagnosis: Diagnosis,
+        caution: Caution,
+        *,
+        safe: bool,
+        asked: bool = False,
+    ) -> Terms:
+        """``safe``: sending it again could do no harm. ``asked``: a callback wants that."""
+        request, scope = attempt.request, attempt.scope
+        own_times = request.meta.get("max_retry_times")
+        times = (caution.retries or self._times) if own_times is None else own_times
+        allowed = asked or (safe and self.may_retry(request))
+        retryable = allowed and self.is_retryable(attempt, diagnosis)
+        refusal = retryable and diagnosis.kind in REFUSALS and not attempt.handled and bool(scope)
+        retries = max(times, AFTER_REFUSAL) if refusal else times if retryable else 0
+        # Beyond that, it is ours to judge only where the user has not.
+        ours = allowed and not (
+            attempt.handled or attempt.aside or self._is_left_out(attempt, retryable)
+        )
+        capped = (self._own_times or own_times is not None) and not refusal
+        unlisted = self._own_codes and not retryable and diagnosis.kind is not Kind.OK
+        by_proxy = diagnosis.status == 407
+        return Terms(
+            retries=retries,
+            charged=retryable and not refusal,
+            most=retries if not ours or unlisted else times if capped else MOST_TRIES,
+            resendable=ours and (refusal or times > 0),
+            backoff=(caution.backoff or self._backoff) if scope and not by_proxy else NO_BACKOFF,
+            firm=self._own_backoff or caution.backoff is not None,
+            told=(diagnosis.retry_after or 0.0) if scope else 0.0,
+            max_wait=self._max_wait,
+        )
+
+    def _is_left_out(self, attempt: Attempt, retryable: bool) -> bool:
+        """The user has taken it off one of Scrapy's lists."""
+        result = attempt.diagnosed
+        if isinstance(result, Response):
+            usual = result.status in default_settings.RETRY_HTTP_CODES
+            return self._own_codes and usual and not retryable
+        return self._own_exceptions and not retryable

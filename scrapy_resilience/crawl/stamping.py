@@ -10,8 +10,8 @@ from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
 
-from scrapy_resilience.crawl import meta
-from scrapy_resilience.settings import parse_field, read
+from scrapy_resilience.crawl import state
+from scrapy_resilience.settings import REQUEST_ID_FIELD
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -24,8 +24,8 @@ class RequestIdMiddleware(BaseSpiderMiddleware):
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
-        name = read(crawler.settings, "RESILIENCE_REQUEST_ID_FIELD", parse_field)
-        if name is None:
+        name = REQUEST_ID_FIELD.read(crawler.settings)
+        if not name:
             raise NotConfigured
         self._field = name
         self._unstampable: set[type] = set()
@@ -33,7 +33,7 @@ class RequestIdMiddleware(BaseSpiderMiddleware):
     def get_processed_item(self, item: Any, response: Response | None) -> Any:
         if response is None or response.request is None or not is_item(item):
             return item
-        diagnosis, adapter = response.meta.get(meta.DIAGNOSIS), ItemAdapter(item)
+        diagnosis, adapter = response.meta.get(state.DIAGNOSIS), ItemAdapter(item)
         if adapter.get(self._field) is not None or type(item) in self._unstampable:
             return item
         try:

@@ -1,5 +1,5 @@
 """Sharing budgets, waits and breakers among workers, through Redis."""
 
-from scrapy_resilience.fleet.extension import DEFAULTS, Fleet
+from scrapy_resilience.fleet.extension import Fleet
 
-__all__ = ["DEFAULTS", "Fleet"]
+__all__ = ["Fleet"]

@@ -1,7 +1,7 @@
 """The extension that joins a crawl to a fleet.
 
 Workers write their claims and answers to one Redis stream, and each feeds the others' to its own
-pacer. A worker may send once its claim has come back and the pacer, having seen every earlier
+scopes. A worker may send once its claim has come back and the scope, having seen every earlier
 claim, still agrees. So the stream's order decides each race, and all pacing is the usual code.
 """
 
@@ -13,43 +13,51 @@ import math
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
-from scrapy.utils.asyncio import call_later, run_in_thread
+from scrapy.utils.asyncio import call_later
 
-from scrapy_resilience import signals
-from scrapy_resilience.crawl import clock
-from scrapy_resilience.crawl.exchange import Exchange
-from scrapy_resilience.crawl.scopes import LiveScope
-from scrapy_resilience.crawl.traffic import Traffic
-from scrapy_resilience.diagnosis import Diagnosis
+from scrapy_resilience import settings, signals
+from scrapy_resilience.crawl import clock, scrapy_api
+from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.live import LiveScope
+from scrapy_resilience.crawl.peers import PeerDesk
+from scrapy_resilience.crawl.places import Place
 from scrapy_resilience.fleet import events
-from scrapy_resilience.fleet.events import Event, Wait
-from scrapy_resilience.fleet.mirror import Mirror
+from scrapy_resilience.fleet.events import Message, Wait
+from scrapy_resilience.fleet.mirror import Mirror, encode_closure
 from scrapy_resilience.fleet.turns import Turns
 from scrapy_resilience.masking import printable
-from scrapy_resilience.policy.breaker import State
-from scrapy_resilience.policy.permit import Permit
-from scrapy_resilience.settings import SettingError, read
+from scrapy_resilience.policy.bracket import Lesson
+from scrapy_resilience.policy.exchange import Answer, Permit
+from scrapy_resilience.settings import SettingError
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
-DEFAULTS = {"RESILIENCE_REDIS_URL": None, "RESILIENCE_REDIS_PREFIX": "resilience"}
+T = TypeVar("T")
 #: Redis counts as away once a claim has not come back for this long.
 CLAIM_TIMEOUT = 2.0
-#: Scopes for which shares of the permits are tracked.
-MAX_TURNS = 1000
+#: Scopes for which shares of the permits, and what has been told, are tracked.
+MAX_SCOPES = 1000
 
 
-def parse_text(value: Any) -> str:
-    if value is not None and not isinstance(value, str):
-        raise ValueError(f"expected text, got a {type(value).__name__}")
-    return value or ""
+@dataclass(slots=True)
+class Told:
+    """What the others know of one of our scopes."""
+
+    shut: bool = False
+    lesson: Lesson | None = None
+    #: Pages that have passed untold, since no limit was known, and when the first and last did.
+    untold: int = 0
+    first: float = 0.0
+    last: float = 0.0
 
 
 class Fleet:
@@ -58,25 +66,25 @@ class Fleet:
         return cls(crawler)
 
     def __init__(self, crawler: Crawler) -> None:
-        self._url = read(crawler.settings, "RESILIENCE_REDIS_URL", parse_text)
-        prefix = read(crawler.settings, "RESILIENCE_REDIS_PREFIX", parse_text)
-        self._traffic = traffic = Traffic.of(crawler)
-        if not self._url or traffic.interactive:
+        self._url = settings.REDIS_URL.read(crawler.settings)
+        prefix = settings.REDIS_PREFIX.read(crawler.settings)
+        self._max_wait = settings.MAX_WAIT.read(crawler.settings)
+        self._controller = controller = Controller.of(crawler)
+        if not self._url or controller.interactive:
             raise NotConfigured
-        self._connect(prefix or str(DEFAULTS["RESILIENCE_REDIS_PREFIX"]))
+        self._connect(prefix or settings.REDIS_PREFIX.default)
         self._name = uuid.uuid4().hex[:12]
         self._numbers = itertools.count()
-        self._mirror = Mirror()
+        self._mirror = Mirror(PeerDesk(controller), self._max_wait)
         self._turns: dict[str, Turns] = {}
-        #: Our claims that have not come back, with their deadlines, and those that were granted.
-        self._pending: dict[int | None, tuple[float, Callable[[], Permit | None]]] = {}
-        self._granted: dict[Permit, int | None] = {}
+        self._told: dict[str, Told] = {}
+        #: Our claims that have not come back, with their deadlines.
+        self._pending: dict[int | None, tuple[float, Callable[[], bool]]] = {}
         self._watchdog = clock.Alarm(self._check_claims)
-        self._up = self._closed = self._mirroring = False
-        traffic.fleet = self
+        self._up = self._closed = False
+        controller.peers = self
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._close, scrapy_signals.spider_closed)
-        crawler.signals.connect(self._breaker_changed, signals.breaker_changed)
         crawler.signals.connect(self._paused, signals.scope_paused)
 
     def _connect(self, prefix: str) -> None:
@@ -89,7 +97,7 @@ class Fleet:
                 "RESILIENCE_REDIS_URL needs redis-py: pip install 'redis>=5'"
             ) from None
         try:
-            self._link = Link(self._url, prefix, self._traffic.config.max_wait + 600)
+            self._link = Link(self._url, prefix, self._max_wait + 600)
             self._past = self._link.past()
         except (RedisError, OSError, TypeError, ValueError) as error:
             cause = self._without_password(str(error))
@@ -110,7 +118,7 @@ class Fleet:
         for event in past_events:
             self._apply(event, past=True)
         for wait in waits:
-            self._traffic.scopes.wait_until(wait.scope, wait.until - self._link.offset)
+            self._controller.wait_until(wait.scope, wait.until - self._link.offset)
         in_loop = clock.from_any_thread()
 
         def hand_over(method: Callable[[Any], None], argument: object) -> None:
@@ -123,13 +131,13 @@ class Fleet:
     async def _close(self) -> None:
         self._up, self._closed = False, True
         self._watchdog.cancel()
-        await run_in_thread(self._link.stop)
+        await scrapy_api.in_thread(self._link.stop)
 
     def _status(self, error: str | None) -> None:
         if self._closed or self._up == (error is None):
             return
         self._up = error is None
-        reporter = self._traffic.reporter
+        reporter = self._controller.reporter
         if error is None:
             reporter.log(logging.INFO, "Redis is back, and this worker has rejoined the fleet")
             return
@@ -143,21 +151,26 @@ class Fleet:
         for _, decide in pending.values():
             decide()
 
-    def shares(self, scope: LiveScope) -> bool:
-        return self._up and (scope.policy.pacer.knows_limit or scope.policy.breaker.is_open)
+    def share(self, scope: LiveScope) -> bool:
+        return self._up and (scope.policy.knows_limit or scope.policy.is_shut)
 
-    def claim(self, scope: LiveScope, route: str, decide: Callable[[], Permit | None]) -> None:
-        breaker, number = scope.policy.breaker, next(self._numbers)
-        data = {"probe": True} if breaker.is_open else {}
-        event = Event(events.CLAIM, self._name, scope.name, number, route, data)
+    def _event(self, kind: str, place: Place, claim: int | None = None, /, **data: Any) -> Message:
+        data |= {"identity": place.identity} if place.identity else {}
+        data |= {"origin": place.origin} if place.origin != place.home else {}
+        return Message(kind, self._name, place.home, claim, place.route, data)
+
+    def claim(self, attempt: Attempt, decide: Callable[[], bool]) -> None:
+        assert attempt.place is not None
+        attempt.claim = number = next(self._numbers)
+        event = self._event(events.CLAIM, attempt.place, number)
         self._pending[number] = math.inf, decide
-        self._traffic.reporter.count("fleet/claims")
-        if delay := self._turns_of(scope.name).delay(self._name):
+        self._controller.reporter.count("fleet/claims")
+        if delay := _entry(self._turns, event.scope, Turns).delay(self._name):
             call_later(delay, self._send_claim, event)
         else:
             self._send_claim(event)
 
-    def _send_claim(self, claim: Event) -> None:
+    def _send_claim(self, claim: Message) -> None:
         # Its time runs only from now, or a slow callback would pass for a silent Redis.
         if self._up and claim.claim in self._pending:
             deadline = clock.now() + CLAIM_TIMEOUT
@@ -174,95 +187,88 @@ class Fleet:
                 self._link.reconnect()
                 self._status("it does not answer")
 
-    def settled(
-        self, exchange: Exchange, scope: LiveScope, permit: Permit, diagnosis: Diagnosis
-    ) -> None:
-        claim = self._granted.pop(permit, None)
-        told = diagnosis.retry_after is not None
-        if self._up and (claim is not None or told or self.shares(scope)):
-            offset = self._link.offset
+    def answered(self, attempt: Attempt, scope: LiveScope, permit: Permit, answer: Answer) -> None:
+        place, offset, diagnosis = attempt.place, self._link.offset, answer.diagnosis
+        if not (self._up and place):
+            return
+        told = _entry(self._told, scope.name, Told)
+        if attempt.claim is not None or diagnosis.retry_after is not None or self.share(scope):
             data = {
                 "sent": permit.sent + offset,
                 "answered": permit.answered + offset,
-                "latency": exchange.request.meta.get("download_latency", exchange.latency),
-                "refusal": exchange.refusal,
+                "latency": answer.latency,
+                "symptom": answer.symptom,
+                "excused": answer.excused,
                 "diagnosis": events.encode_diagnosis(diagnosis),
             }
-            self._link.send(
-                Event(events.ANSWER, self._name, scope.name, claim, exchange.route, data)
-            )
+            self._link.send(self._event(events.ANSWER, place, attempt.claim, **data))
+        elif not answer.symptom:
+            told.first = told.first if told.untold else permit.counted
+            told.untold, told.last = told.untold + 1, permit.counted
+        self._tell_news(scope, place, told)
 
-    def _breaker_changed(self, scope: str | None, state: str) -> None:
-        live = self._traffic.scopes.find(scope) if scope else None
-        if live is None or not self._up or self._mirroring:
-            return
-        breaker, offset = live.policy.breaker, self._link.offset
-        if breaker.state is State.OPEN:
-            data = {
-                "until": breaker.until + offset,
-                "since": breaker.failing_since + offset,
-                "failed_probes": breaker.failed_probes,
-                "worked": breaker.worked,
-            }
-            self._link.send(Event(events.OPEN, self._name, live.name, data=data))
-        elif state == "closed":
-            self._link.send(Event(events.CLOSE, self._name, live.name))
+    def withdrawn(self, attempt: Attempt) -> None:
+        if self._up and attempt.place and attempt.claim is not None:
+            self._link.send(self._event(events.WITHDRAW, attempt.place, attempt.claim))
+
+    def _tell_news(self, scope: LiveScope, place: Place, told: Told) -> None:
+        policy, offset = scope.policy, self._link.offset
+        if policy.is_shut != told.shut:
+            told.shut, closure = policy.is_shut, policy.closure_snapshot()
+            data = {"closure": encode_closure(closure, offset)} if closure else {}
+            self._link.send(self._event(events.SHUT if closure else events.CLOSE, place, **data))
+        self._tell_tally(scope, place, told)
+        if policy.knows_limit and (lesson := policy.lesson) and lesson != told.lesson:
+            told.lesson = lesson
+            self._link.send(self._event(events.LESSON, place, lesson=asdict(lesson)))
+
+    def _tell_tally(self, scope: LiveScope, place: Place, told: Told) -> None:
+        """A limit is learnt from what all workers got through before the site closed."""
+        if told.untold and scope.policy.is_shut:
+            offset, count, told.untold = self._link.offset, told.untold, 0
+            span = {"first": told.first + offset, "last": told.last + offset}
+            self._link.send(self._event(events.TALLY, place, count=count, **span))
 
     def _paused(self, scope: str) -> None:
-        live, now = self._traffic.scopes.find(scope), clock.now()
-        if (
-            live
-            and self._up
-            and now + 1 < (until := live.open_at(now)) <= now + live.policy.max_wait
-        ):
+        live, now = self._controller.scopes.find(scope), clock.now()
+        until = live.policy.open_at(now) if live and self._up else now
+        if now + 1 < until <= now + self._max_wait:
             self._link.send(Wait(scope, until + self._link.offset))
 
-    def _received(self, batch: list[Event]) -> None:
-        if self._closed:
-            return
-        touched: dict[str, LiveScope] = {}
-        for event in batch:
+    def _received(self, batch: list[Message]) -> None:
+        for event in () if self._closed else batch:
             if event.type == events.CLAIM:
-                self._turns_of(event.scope).claimed(event.worker, event.claim)
+                _entry(self._turns, event.scope, Turns).claimed(event.worker, event.claim)
             elif event.type == events.WITHDRAW:
-                self._turns_of(event.scope).withdrawn(event.worker, event.claim)
+                _entry(self._turns, event.scope, Turns).withdrawn(event.worker, event.claim)
             if event.worker != self._name:
-                if scope := self._apply(event):
-                    touched[scope.name] = scope
+                self._apply(event)
             elif event.type == events.CLAIM:
                 self._decide(event)
-        for scope in touched.values():
-            self._traffic.changed(scope)
 
-    def _decide(self, claim: Event) -> None:
-        _, decide = self._pending.pop(claim.claim, (0.0, lambda: None))
-        if permit := decide():
-            if claim.route:
-                self._granted[permit] = claim.claim
-        else:
-            self._traffic.reporter.count("fleet/claims_withdrawn")
-            self._link.send(Event(events.WITHDRAW, self._name, claim.scope, claim.claim))
+    def _decide(self, claim: Message) -> None:
+        _, decide = self._pending.pop(claim.claim, (0.0, lambda: False))
+        if not decide():
+            self._controller.reporter.count("fleet/claims_withdrawn")
+            self._link.send(self._event(events.WITHDRAW, claim.place, claim.claim))
 
-    def _apply(self, event: Event, *, past: bool = False) -> LiveScope | None:
-        traffic = self._traffic
-        self._mirroring = True
+    def _apply(self, event: Message, *, past: bool = False) -> None:
         try:
-            scope = traffic.scopes.get(event.scope)
-            state = scope.policy.breaker.state
-            self._mirror.apply(event, scope.policy, self._link.offset, past=past)
-            if scope.policy.breaker.state is not state:
-                scope.cause = scope.cause or "as another worker found"
-                if traffic.guard and scope.seen:  # only a worker that crawls it reports on it
-                    traffic.guard.review(scope)
-            traffic.scopes.release(scope)
+            self._mirror.apply(event, self._link.offset, past=past)
         except (AttributeError, LookupError, TypeError, ValueError):
-            traffic.reporter.count("fleet/unreadable_events")
-            return None
-        finally:
-            self._mirroring = False
-        return scope
+            self._controller.reporter.count("fleet/unreadable_events")
+            return
+        if event.type in (events.SHUT, events.CLOSE) and not past:
+            scope = self._controller.scopes.resolve(event.place)
+            told = _entry(self._told, scope.name, Told)
+            told.shut = scope.policy.is_shut
+            self._tell_tally(scope, event.place, told)
+            self._controller.scopes.release(scope)
 
-    def _turns_of(self, scope: str) -> Turns:
-        if scope not in self._turns and len(self._turns) >= MAX_TURNS:
-            del self._turns[next(iter(self._turns))]
-        return self._turns.setdefault(scope, Turns())
+
+def _entry(entries: dict[str, T], scope: str, make: Callable[[], T]) -> T:
+    if scope not in entries:
+        if len(entries) >= MAX_SCOPES:
+            del entries[next(iter(entries))]
+        entries[scope] = make()
+    return entries[scope]

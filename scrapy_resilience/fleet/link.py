@@ -14,7 +14,7 @@ from redis.connection import parse_url
 from redis.retry import Retry
 
 from scrapy_resilience.crawl import clock
-from scrapy_resilience.fleet.events import Event, Wait
+from scrapy_resilience.fleet.events import Message, Wait
 
 TIMEOUT = 2.0
 #: How long a read waits for news, and the pause between tries while Redis is away.
@@ -41,7 +41,7 @@ class Link:
         self._redis: Any = redis.Redis(connection_pool=redis.ConnectionPool(**options))
         self._stream, self._waits = f"{prefix}:events:1", f"{prefix}:waits:1"
         self._lifetime = int(lifetime)
-        self._outbox: queue.SimpleQueue[Event | Wait | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[Message | Wait | None] = queue.SimpleQueue()
         self._stopping, self._broken = threading.Event(), threading.Event()
         self._threads: list[threading.Thread] = []
         #: Redis's clock less ours.
@@ -67,7 +67,7 @@ class Link:
             trips.append((after - before, seconds + microseconds / 1e6 - (before + after) / 2))
         self.offset = min(trips)[1]
 
-    def past(self) -> tuple[list[Event], list[Wait]]:
+    def past(self) -> tuple[list[Message], list[Wait]]:
         """What happened before we joined, and the waits that still hold."""
         entries = self._redis.xrevrange(self._stream, max=self._cursor, count=CATCH_UP)
         now = clock.now() + self.offset
@@ -75,7 +75,7 @@ class Link:
         return decode(entries[::-1]), [Wait(scope.decode(), until) for scope, until in waits]
 
     def start(
-        self, received: Callable[[list[Event]], object], status: Callable[[str | None], object]
+        self, received: Callable[[list[Message]], object], status: Callable[[str | None], object]
     ) -> None:
         """Both are called in a thread; ``status`` with the error, or None when Redis is back."""
         self._threads = [
@@ -87,7 +87,7 @@ class Link:
         for thread in self._threads:
             thread.start()
 
-    def send(self, message: Event | Wait) -> None:
+    def send(self, message: Message | Wait) -> None:
         self._outbox.put(message)
 
     def reconnect(self) -> None:
@@ -113,10 +113,10 @@ class Link:
             if None in batch:
                 return
 
-    def _write_batch(self, batch: list[Event | Wait]) -> None:
+    def _write_batch(self, batch: list[Message | Wait]) -> None:
         pipe = self._redis.pipeline(transaction=False)
         for message in batch:
-            if isinstance(message, Event):
+            if isinstance(message, Message):
                 pipe.xadd(self._stream, {"event": message.encode()}, maxlen=STREAM_LENGTH)
             else:
                 pipe.zadd(self._waits, {message.scope: message.until})
@@ -126,7 +126,7 @@ class Link:
         pipe.execute()
 
     def _read(
-        self, received: Callable[[list[Event]], object], status: Callable[[str | None], object]
+        self, received: Callable[[list[Message]], object], status: Callable[[str | None], object]
     ) -> None:
         while not self._stopping.is_set():
             try:
@@ -150,10 +150,10 @@ class Link:
         self._redis.connection_pool.disconnect()
 
 
-def decode(entries: list[tuple[bytes, dict[bytes, bytes]]]) -> list[Event]:
+def decode(entries: list[tuple[bytes, dict[bytes, bytes]]]) -> list[Message]:
     events = []
     for entry_id, values in entries:
         # An entry's ID begins with the millisecond at which Redis received it.
         with suppress(KeyError, TypeError, ValueError):
-            events.append(Event.decode(values[b"event"], int(entry_id.split(b"-")[0]) / 1000))
+            events.append(Message.decode(values[b"event"], int(entry_id.split(b"-")[0]) / 1000))
     return events

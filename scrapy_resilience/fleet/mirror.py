@@ -1,70 +1,75 @@
-"""Showing other workers' requests to our own pacers and breakers, as if they were ours."""
+"""Showing other workers' requests to our own scopes, as if they were ours."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
+from dataclasses import asdict
+from typing import Any
 
+from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.peers import PeerDesk
 from scrapy_resilience.diagnosis import Kind
 from scrapy_resilience.fleet import events
-from scrapy_resilience.fleet.events import Event
-from scrapy_resilience.policy.breaker import State
-from scrapy_resilience.policy.permit import Permit
-from scrapy_resilience.policy.scope import Context, Scope, stated_wait
+from scrapy_resilience.fleet.events import Message
+from scrapy_resilience.policy.bracket import Lesson
+from scrapy_resilience.policy.exchange import Answer
+from scrapy_resilience.policy.snapshot import ClosureSnapshot
+from scrapy_resilience.policy.stated import stated_wait
 
 #: Claims whose answer is still expected. Those of a killed worker never get one.
 MAX_OPEN_CLAIMS = 10_000
-#: Their requests' fate is their own affair, so only the scope's limits learn from them.
-THEIRS = Context(aside=True)
+_MOMENTS = ("since", "noticed", "until")
+
+
+def encode_closure(closure: ClosureSnapshot, offset: float) -> dict[str, Any]:
+    values: dict[str, Any] = asdict(closure) | {"cause": events.encode_diagnosis(closure.cause)}
+    return values | {name: values[name] + offset for name in _MOMENTS}
+
+
+def _decode_closure(values: dict[str, Any], offset: float) -> ClosureSnapshot:
+    values = values | {name: values[name] - offset for name in _MOMENTS}
+    values["cause"] = events.decode_diagnosis(values["cause"])
+    return ClosureSnapshot(**values)
 
 
 class Mirror:
-    def __init__(self) -> None:
-        self._claims: OrderedDict[tuple[str, int | None], Permit] = OrderedDict()
-        #: By scope, the claim that we take for its open breaker's probe.
-        self._probes: dict[str, tuple[str, int | None]] = {}
+    def __init__(self, desk: PeerDesk, max_wait: float) -> None:
+        self._desk, self._max_wait = desk, max_wait
+        self._claims: OrderedDict[tuple[str, int | None], Attempt] = OrderedDict()
 
-    def apply(self, event: Event, scope: Scope, offset: float, *, past: bool = False) -> None:
+    def apply(self, event: Message, offset: float, *, past: bool = False) -> None:
         """``offset`` is Redis's clock less ours. A ``past`` event is from before we started."""
-        at, data, breaker = event.at - offset, event.data, scope.breaker
+        at, data, desk, place = event.at - offset, event.data, self._desk, event.place
         if event.type == events.CLAIM:
-            self._claim(event, scope, at)
-        elif event.type == events.WITHDRAW:
-            if permit := self._claims.pop((event.worker, event.claim), None):
-                scope.pacer.cancel(permit)
-            if self._probes.get(event.scope) == (event.worker, event.claim):
-                breaker.inconclusive(breaker.entered, at)
-        elif event.type == events.ANSWER:
-            self._answer(event, scope, offset, past)
-        elif event.type == events.OPEN and not past:
-            breaker.worked |= data["worked"]
-            until, since = data["until"] - offset, data["since"] - offset
-            breaker.opened_elsewhere(at, until, since, data["failed_probes"])
-        elif event.type == events.CLOSE:
-            breaker.closed_elsewhere(at)
-            self._probes.pop(event.scope, None)
-
-    def _claim(self, event: Event, scope: Scope, at: float) -> None:
-        if scope.breaker.state is State.OPEN and event.data.get("probe"):
-            scope.breaker.sending(at)
-            self._probes[event.scope] = event.worker, event.claim
-        if event.route:  # a control request's claim is for the probe alone
-            self._claims[event.worker, event.claim] = scope.pacer.take(at, event.route)
+            self._claims[event.worker, event.claim] = desk.sent(place, at)
             if len(self._claims) > MAX_OPEN_CLAIMS:
                 self._claims.popitem(last=False)
+        elif event.type == events.WITHDRAW:
+            if attempt := self._claims.pop((event.worker, event.claim), None):
+                desk.withdrawn(attempt, at)
+        elif event.type == events.ANSWER:
+            self._answer(event, offset, past=past)
+        elif event.type == events.LESSON:
+            desk.learnt(place, Lesson(**data["lesson"]))
+        elif past:
+            pass  # a new run finds out for itself whether the site is open
+        elif event.type == events.SHUT:
+            desk.shut(place, _decode_closure(data["closure"], offset), at)
+        elif event.type == events.CLOSE:
+            desk.opened(place, at)
+        elif event.type == events.TALLY:
+            desk.passed(place, data["count"], data["first"] - offset, data["last"] - offset)
 
-    def _answer(self, event: Event, scope: Scope, offset: float, past: bool) -> None:
-        data = event.data
+    def _answer(self, event: Message, offset: float, *, past: bool) -> None:
+        data, desk = event.data, self._desk
         diagnosis = events.decode_diagnosis(data["diagnosis"])
-        permit = self._claims.pop((event.worker, event.claim), None)
-        permit = permit or scope.pacer.take(data["sent"] - offset, event.route)
-        answered = max(data["answered"] - offset, permit.sent)
+        attempt = self._claims.pop((event.worker, event.claim), None)
+        attempt = attempt or desk.sent(event.place, data["sent"] - offset)
+        answered = data["answered"] - offset
         wait = stated_wait(diagnosis) or (diagnosis.rate_limit and diagnosis.rate_limit.reset_in)
-        if past and (diagnosis.kind is Kind.QUOTA or (wait or 0) > scope.max_wait):
-            scope.pacer.cancel(permit)  # a new run may have a new plan or key, so it tries
-        elif data["refusal"]:
-            scope.cause = diagnosis
-            scope.refused(permit, answered, diagnosis, THEIRS)
-        elif diagnosis.status is not None and diagnosis.kind in (Kind.OK, Kind.PERMANENT):
-            scope.passed(permit, answered, diagnosis, THEIRS, data["latency"])
+        if past and (diagnosis.kind is Kind.QUOTA or (wait or 0) > self._max_wait):
+            desk.withdrawn(attempt, answered)  # a new run may have a new plan or key, so it tries
         else:
-            scope.pacer.failed(permit, answered, diagnosis)
+            symptom = data.get("symptom", "" if diagnosis.kind is Kind.OK else str(diagnosis.kind))
+            answer = Answer(diagnosis, data["latency"], symptom, excused=data.get("excused", False))
+            desk.answered(attempt, answer, answered)

@@ -20,7 +20,7 @@ from scrapy import Request, Spider
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 
-from scrapy_resilience.crawl.internals import has_own_proxy
+from scrapy_resilience.crawl.scrapy_api import ATTEMPT_NOTES, SLOT_STAMP, has_own_proxy
 from scrapy_resilience.journal.rules import describe_rule
 from scrapy_resilience.journal.sources import CONFIGURED, Sources, origin_of
 from scrapy_resilience.journal.values import (
@@ -61,14 +61,6 @@ MAX_SHOWN = 2000
 #: Each is looked for in all of the request's text.
 MAX_MASKED = 500
 
-#: Where Scrapy notes the download slot that it chose.
-_SLOT_STAMP = "_download_slot_stamp"
-#: What Scrapy notes of one attempt. Other keys with an underscore must stay: they may be the
-#: spider's, and one of Scrapy's keeps ``http_pass`` from the host that a redirect led to.
-_ATTEMPT_NOTES = frozenset(
-    {_SLOT_STAMP, "_auth_proxy", "_scheme_proxy", "_dont_cache", "_httpcache_downloading"}
-    | {"_delay_deadline"}
-)
 _SCHEMES = frozenset({"bearer", "basic", "token", "client-id", "apikey", "key"})
 _SCALAR_TAGS = {cls: tag for tag, (cls, _, _) in SCALARS.items()}
 _SEQUENCE_TAGS = {cls: tag for tag, cls in SEQUENCES.items()}
@@ -318,7 +310,7 @@ class Encoder:
         urls = [url for url in meta.get("redirect_urls") or () if isinstance(url, str)]
         slot = meta.get("download_slot")
         hosts = (urlsplit(url).hostname for url in (request.url, *urls))
-        if slot and (slot == meta.get(_SLOT_STAMP) or slot in hosts):
+        if slot and (slot == meta.get(SLOT_STAMP) or slot in hosts):
             del meta["download_slot"]
         if _is_temporary(meta.get("body_file")):
             meta["body_file"] = True
@@ -328,7 +320,7 @@ class Encoder:
             meta.pop("proxy", None)
         if urls:  # They are never sent, so they can do without their credentials.
             meta["redirect_urls"] = [blank(url, self._spans(url), "") for url in urls]
-        return {key: value for key, value in meta.items() if key not in _ATTEMPT_NOTES}
+        return {key: value for key, value in meta.items() if key not in ATTEMPT_NOTES}
 
     def _members(self, mapping: Mapping[Any, Any], prefix: str) -> Any:
         return self._mapping(dict(mapping), prefix, 0) if mapping else {}

@@ -16,14 +16,13 @@ from scrapy import Request, Spider
 from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
 from scrapy.settings import SETTINGS_PRIORITIES
-from scrapy.utils.asyncio import run_in_thread
 from scrapy.utils.project import inside_project
 
 from scrapy_resilience import losses, signals
-from scrapy_resilience.crawl.internals import is_interactive
-from scrapy_resilience.crawl.traffic import Traffic
-from scrapy_resilience.diagnosis import Diagnosis, Kind, Repeats
-from scrapy_resilience.journal.config import journal_file, journal_folder, masked_names
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.scrapy_api import in_thread, is_interactive
+from scrapy_resilience.diagnosis import Diagnosis, Kind
+from scrapy_resilience.journal.config import journal_file, masked_names
 from scrapy_resilience.journal.encoder import Encoder, EncodingContext
 from scrapy_resilience.journal.identity import Identities, as_number
 from scrapy_resilience.journal.packing import Packer
@@ -43,7 +42,7 @@ from scrapy_resilience.journal.writer import Writer
 from scrapy_resilience.losses import events
 from scrapy_resilience.losses.gaps import Gap, GapKind
 from scrapy_resilience.masking import printable
-from scrapy_resilience.settings import parse_methods, read
+from scrapy_resilience.settings import journal_folder
 from scrapy_resilience.signals import Outcome
 
 if TYPE_CHECKING:
@@ -87,12 +86,12 @@ class Journal:
         if folder is None:
             raise NotConfigured
         self._crawler, self._folder = crawler, folder
-        self._reporter = Traffic.of(crawler).reporter
+        self._reporter = Controller.of(crawler).reporter
         #: ``scrapy replay`` sets this, before the spider opens, to the file that it replays.
         self.replaying: Path | None = None
         self._lost: WeakSet[Request] = WeakSet()
         self._scheduled = self._unsent = 0
-        self._idempotent = read(crawler.settings, "RESILIENCE_IDEMPOTENT_METHODS", parse_methods)
+        self._repeats = Controller.of(crawler).examiner.repeats
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._ended, events.crawl_ended)
 
@@ -240,7 +239,7 @@ class Journal:
 
     def is_repeatable(self, request: Request) -> bool:
         """Whether it may be sent again even if nothing is known of its last attempt."""
-        return Repeats(self._idempotent).is_safe(request, _NO_ANSWER)
+        return self._repeats.is_safe(request, _NO_ANSWER)
 
     async def _ended(self, spider: Spider, reason: str, gaps: Mapping[GapKind, Gap]) -> None:
         if not hasattr(self, "_writer"):  # A check must not take the run before for this one.
@@ -257,7 +256,7 @@ class Journal:
             if str(name).startswith(tuple(f"resilience/{prefix}" for prefix in FINDINGS))
         }
         self.add(Ended(printable(reason), counts, texts, findings))
-        await run_in_thread(self._writer.close)
+        await in_thread(self._writer.close)
 
 
 def _cause(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from scrapy_resilience.crawl import internals
+from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.losses.gaps import (
     GIVEN_UP,
     UNFINISHED,
@@ -26,14 +26,14 @@ def has_work_left(crawler: Crawler, reason: str) -> bool:
     if not jobdir:
         return crawler.settings.getbool("SCHEDULER_PERSIST") and was_cut_short(reason)
     if was_cut_short(reason):
-        return internals.has_unread_start(crawler) or has_queue(Path(jobdir))
+        return scrapy_api.has_unread_start(crawler) or has_queue(Path(jobdir))
     return reason == "finished" and has_queue(Path(jobdir))
 
 
 def judge_ending(crawler: Crawler, ledger: Ledger, reason: str, *, error: bool) -> None:
     if has_work_left(crawler, reason):
         ledger.gap(unfinished_kind(reason), UNFINISHED)
-    elif was_cut_short(reason) and internals.has_unread_start(crawler):
+    elif was_cut_short(reason) and scrapy_api.has_unread_start(crawler):
         ledger.gap(GapKind.START, "start() had not ended, and its further requests are unknown.")
     # Only newer Scrapy has a finish reason for this.
     tried = ledger.stat("resilience/delivered") or ledger.stat("resilience/lost")

@@ -7,7 +7,7 @@ from weakref import WeakSet
 
 from scrapy import Request
 
-from scrapy_resilience.crawl.traffic import Traffic
+from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.losses.gaps import Gap, GapKind
 from scrapy_resilience.losses.snapshots import Snapshots
@@ -21,7 +21,7 @@ class Ledger:
     def __init__(self, crawler: Crawler) -> None:
         assert crawler.stats is not None
         self._stats = crawler.stats
-        self.reporter = Traffic.of(crawler).reporter
+        self.reporter = Controller.of(crawler).reporter
         #: The first of each kind.
         self.gaps: dict[GapKind, Gap] = {}
         self.snapshots = Snapshots()

@@ -22,7 +22,7 @@ from scrapy.pipelines.media import MediaPipeline
 from scrapy.utils.misc import arg_to_iter
 
 from scrapy_resilience import signals
-from scrapy_resilience.crawl import internals
+from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.diagnosis import Diagnosis
 from scrapy_resilience.losses import events
 from scrapy_resilience.losses.ledger import Ledger, message_of, raised
@@ -51,7 +51,7 @@ class MediaWatcher:
     def __init__(self, crawler: Crawler, ledger: Ledger) -> None:
         self._crawler, self._ledger = crawler, ledger
         self._lost: dict[str, LostFile] = {}
-        processor = internals.engine_of(crawler).scraper.itemproc
+        processor = scrapy_api.engine_of(crawler).scraper.itemproc
         for pipeline in getattr(processor, "middlewares", ()):
             if isinstance(pipeline, MediaPipeline):
                 self._wrap(pipeline)

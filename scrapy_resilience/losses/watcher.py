@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from scrapy import signals
 
-from scrapy_resilience.crawl import internals
+from scrapy_resilience.crawl import clock
 from scrapy_resilience.losses import events
 from scrapy_resilience.losses.ending import judge_ending
 from scrapy_resilience.losses.feeds import FeedWatcher
@@ -53,7 +53,7 @@ class LossWatcher:
         else:
             self._ledger.gap(GapKind.START, "The spider could not be opened.")
         if not self._engine_runs:  # No later signal will come.
-            await internals.sleep(0)  # The other handlers of this one may report losses.
+            await clock.sleep(0)  # The other handlers of this one may report losses.
             await self._end(reason)
 
     async def _stopped(self) -> None:

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING
 from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
 
-from scrapy_resilience import signals
-from scrapy_resilience.crawl import clock, internals
-from scrapy_resilience.crawl.reporter import spoken
-from scrapy_resilience.crawl.traffic import Traffic
+from scrapy_resilience import settings, signals
+from scrapy_resilience.crawl import clock, scrapy_api
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.wording import spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
-from scrapy_resilience.monitoring.config import parse_webhook, setting
 from scrapy_resilience.monitoring.digest import Digest, Event, lines, quoted
 from scrapy_resilience.monitoring.webhook import Delivery
-from scrapy_resilience.policy.scope import QUOTA_EXHAUSTED
+from scrapy_resilience.policy.rules import QUOTA_EXHAUSTED
 from scrapy_resilience.signals import Outcome
 
 if TYPE_CHECKING:
@@ -38,11 +37,11 @@ class Alerts:
         return cls(crawler)
 
     def __init__(self, crawler: Crawler) -> None:
-        url = setting(crawler.settings, "RESILIENCE_WEBHOOK_URL", parse_webhook)
-        if url is None or internals.is_interactive(crawler):
+        url = settings.WEBHOOK_URL.read(crawler.settings)
+        if url is None or scrapy_api.is_interactive(crawler):
             raise NotConfigured
         self._crawler, self._url = crawler, url
-        self._traffic = Traffic.of(crawler)
+        self._controller = Controller.of(crawler)
         self._digest = Digest()
         self._alarm = clock.Alarm(self._send)
         #: Scopes whose breaker has been reported open, and those whose quota is spent.
@@ -63,7 +62,7 @@ class Alerts:
             self._alarm.set(self._digest.due_at(clock.now()))
 
     def _cause(self, scope: str | None) -> str:
-        live = self._traffic.scopes.find(scope) if scope else None
+        live = self._controller.scopes.find(scope) if scope else None
         return quoted(live.cause) if live and live.cause else ""
 
     def _breaker_changed(self, scope: str | None, state: str) -> None:
@@ -72,7 +71,7 @@ class Alerts:
                 self._open.remove(scope)
                 self._add(scope, Event.RECOVERED)
         # The spider's breaker also shows open when each scope's is, which has been said.
-        elif scope not in self._open and (scope or self._traffic.stopped):
+        elif scope not in self._open and (scope or self._controller.vitals.stopped):
             self._open.add(scope)
             self._add(scope, Event.OPENED, self._cause(scope))
 
@@ -123,7 +122,7 @@ class Alerts:
 
     def _arrived(self, delivery: Delivery) -> bool:
         problem = delivery.problem
-        self._traffic.reporter.count("alerts/failed" if problem else "alerts/sent")
+        self._controller.reporter.count("alerts/failed" if problem else "alerts/sent")
         if problem and not self._warned:
             self._warned = True
             logger.warning("An alert did not reach RESILIENCE_WEBHOOK_URL: %s", problem)
@@ -142,7 +141,7 @@ class Alerts:
         delivery = await _finished(self._deliver(message), deadline)
         busy = (delivery.problem or "").startswith(("HTTP 429", "HTTP 5"))
         if busy and clock.now() + 2 * RETRY_PAUSE < deadline:
-            await internals.sleep(RETRY_PAUSE)
+            await clock.sleep(RETRY_PAUSE)
             delivery = await _finished(self._deliver(message), deadline)
         self._arrived(delivery)
 
@@ -158,12 +157,12 @@ class Alerts:
             f"Ended as {quoted(str(reason))} with {lost:,} of {lost + delivered:,} requests lost:"
             f" {split}"
         ]
-        if command := self._traffic.reporter.see_failures:
+        if command := self._controller.reporter.see_failures:
             ending.append(f"To see them: {quoted(command, longest=1000)}")
         return ending
 
 
 async def _finished(delivery: Delivery, deadline: float) -> Delivery:
     while delivery.is_alive() and clock.now() < deadline:
-        await internals.sleep(0.02)
+        await clock.sleep(0.02)
     return delivery

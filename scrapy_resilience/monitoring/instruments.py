@@ -9,12 +9,12 @@ from prometheus_client.core import GaugeMetricFamily
 from scrapy import Request
 
 from scrapy_resilience.crawl import clock
-from scrapy_resilience.crawl.reporter import clean
+from scrapy_resilience.crawl.wording import clean
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.masking import printable
 from scrapy_resilience.monitoring.forecast import BREAKER_STATES, GIVEN_UP
-from scrapy_resilience.monitoring.survey import Snapshot, Status
-from scrapy_resilience.policy.scope import CIRCUIT_OPEN, QUOTA_EXHAUSTED
+from scrapy_resilience.monitoring.survey import Overview, ScopeStatus
+from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED
 from scrapy_resilience.signals import Outcome
 
 PREFIX = "scrapy_resilience_"
@@ -28,12 +28,12 @@ def _until(moment: float | None) -> float | None:
     return None if moment is None else max(0.0, moment - clock.now())
 
 
-def _over_quota(status: Status) -> int:
+def _over_quota(status: ScopeStatus) -> int:
     shortfall = status.forecast.shortfall
     return shortfall.needed - shortfall.fitting if shortfall else 0
 
 
-SCOPE_GAUGES: dict[str, tuple[str, Callable[[Status], float | None]]] = {
+SCOPE_GAUGES: dict[str, tuple[str, Callable[[ScopeStatus], float | None]]] = {
     "budget_remaining": (
         "What is left of the scope's tightest budget.",
         lambda s: s.forecast.budget.remaining if s.forecast.budget else None,
@@ -111,7 +111,7 @@ class Instruments:
         self._codes, self._statuses = Labels(MAX_CODES), Labels(MAX_STATUSES)
         self._limited, self._failing = Labels(MAX_LIMITED_SCOPES), Labels(MAX_FAILING_SCOPES)
         self._states: dict[str, str] = {}
-        self._scopes: list[Status] = []
+        self._scopes: list[ScopeStatus] = []
         self._waited_so_far = 0.0
 
     def diagnosed(self, request: Request, diagnosis: Diagnosis, latency: float) -> None:
@@ -145,12 +145,12 @@ class Instruments:
         self._given_up.labels(reason).inc()
         self.breaker_changed(scope, "open" if scope is None else GIVEN_UP)
 
-    def surveyed(self, snapshot: Snapshot) -> None:
-        self._scopes = [status for status in snapshot.scopes if self._has_label(status)]
-        self._waiting.set(snapshot.waiting)
-        self._count_waits(snapshot.waited)
+    def surveyed(self, overview: Overview) -> None:
+        self._scopes = [status for status in overview.scopes if self._has_label(status)]
+        self._waiting.set(overview.waiting)
+        self._count_waits(overview.waited)
 
-    def _has_label(self, status: Status) -> bool:
+    def _has_label(self, status: ScopeStatus) -> bool:
         if status.name in self._limited.values or status.name in self._failing.values:
             return True
         if status.forecast.budget:

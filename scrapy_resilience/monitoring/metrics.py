@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING
 from scrapy import Spider
 from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
-from scrapy.utils.asyncio import run_in_thread
 
-from scrapy_resilience import signals
-from scrapy_resilience.crawl import clock, internals
-from scrapy_resilience.monitoring.config import parse_host, parse_ports, setting
+from scrapy_resilience import settings, signals
+from scrapy_resilience.crawl import clock, scrapy_api
+from scrapy_resilience.crawl.scrapy_api import in_thread
 from scrapy_resilience.monitoring.survey import Survey
-from scrapy_resilience.settings import SettingError, number
+from scrapy_resilience.settings import SettingError
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -31,10 +30,10 @@ class Metrics:
         return cls(crawler)
 
     def __init__(self, crawler: Crawler) -> None:
-        self._ports = setting(crawler.settings, "RESILIENCE_METRICS_PORT", parse_ports)
-        self._host = setting(crawler.settings, "RESILIENCE_METRICS_HOST", parse_host)
-        self._linger = setting(crawler.settings, "RESILIENCE_METRICS_LINGER", number())
-        if not self._ports or internals.is_interactive(crawler):
+        self._ports = settings.METRICS_PORT.read(crawler.settings)
+        self._host = settings.METRICS_HOST.read(crawler.settings)
+        self._linger = settings.METRICS_LINGER.read(crawler.settings)
+        if not self._ports or scrapy_api.is_interactive(crawler):
             raise NotConfigured
         if not find_spec("prometheus_client"):
             raise SettingError(
@@ -54,9 +53,7 @@ class Metrics:
 
         instruments, host, ports = self._instruments, self._host, self._ports
         try:
-            self._endpoint = await run_in_thread(
-                Endpoint.join, host, ports, spider.name, instruments
-            )
+            self._endpoint = await in_thread(Endpoint.join, host, ports, spider.name, instruments)
         except (OSError, UnicodeError) as error:
             logger.error(
                 "Metrics cannot be served on %s, port %s: %s. The crawl goes on without them;"
@@ -89,5 +86,5 @@ class Metrics:
                 logger.info("Waiting up to %.0f s for a last scrape of metrics", deadline - now)
             # A Ctrl-C that comes after the closing began shows only in ``crawling``.
             while endpoint.scraped_at < now and clock.now() < deadline and self._crawler.crawling:
-                await internals.sleep(0.05)
-        await run_in_thread(endpoint.leave, self._instruments)
+                await clock.sleep(0.05)
+        await in_thread(endpoint.leave, self._instruments)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -10,13 +11,15 @@ from typing import TYPE_CHECKING
 from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
 
-from scrapy_resilience import signals
+from scrapy_resilience import settings, signals
 from scrapy_resilience.crawl import clock
-from scrapy_resilience.crawl.reporter import spoken
+from scrapy_resilience.crawl.keys import Key
+from scrapy_resilience.crawl.passage import Passage
+from scrapy_resilience.crawl.wording import spoken
 from scrapy_resilience.masking import printable
-from scrapy_resilience.monitoring.config import parse_switch, setting
-from scrapy_resilience.monitoring.forecast import GIVEN_UP, Budget, Shortfall
-from scrapy_resilience.monitoring.survey import Snapshot, Status, Survey
+from scrapy_resilience.monitoring.forecast import GIVEN_UP, Shortfall
+from scrapy_resilience.monitoring.survey import Overview, ScopeStatus, Survey
+from scrapy_resilience.policy.snapshot import Budget
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -25,6 +28,8 @@ MAX_LINES = 5
 MAX_WARNINGS = 20
 #: A small quota may be gone before the first survey, so a crawl's first answers are each checked.
 FIRST_ANSWERS = 50
+#: DOWNLOAD_DELAY is worth a word if a budget allows this many times more, and so many wait.
+FAR_BELOW, MIN_BACKLOG = 3, 20
 #: Past this, a moment is too far off to have a date on every platform.
 CENTURY = 100 * 365 * 86400
 
@@ -35,16 +40,18 @@ class Progress:
         return cls(crawler)
 
     def __init__(self, crawler: Crawler) -> None:
-        if not setting(crawler.settings, "RESILIENCE_PROGRESS", parse_switch):
+        if not settings.PROGRESS.read(crawler.settings):
             raise NotConfigured
         self._crawler = crawler
         self._survey = survey = Survey.of(crawler)
-        self._traffic = survey.traffic
+        self._controller = survey.controller
         self._interval = crawler.settings.getfloat("LOGSTATS_INTERVAL")
         self._due = self._last = 0.0
         self._answers = 0
         self._warned: set[str] = set()
+        self._delay = crawler.settings.getfloat("DOWNLOAD_DELAY")
         survey.on_shortfall = self._warn
+        survey.listeners.append(self._hint_at_delay)
         if self._interval > 0:
             survey.period = min(survey.period, self._interval)
             survey.listeners.append(self._log)
@@ -58,51 +65,85 @@ class Progress:
         self._answers += 1
         if self._answers == FIRST_ANSWERS:
             self._crawler.signals.disconnect(self._answered, signals.attempt_diagnosed)
-        if scope and (live := self._traffic.scopes.find(scope)):
+        if scope and (live := self._controller.scopes.find(scope)):
             self._warn(self._survey.status_of(live, clock.now()))
 
-    def _warn(self, status: Status) -> None:
+    def _warn(self, status: ScopeStatus) -> None:
         shortfall = status.forecast.shortfall
         if shortfall and status.name not in self._warned and len(self._warned) < MAX_WARNINGS:
             self._warned.add(status.name)
-            text = warning(shortfall, clock.now(), kept=self._traffic.scheduler_persists)
-            self._traffic.reporter.log(logging.WARNING, "%s: %s", printable(status.name), text)
+            text = warning(shortfall, clock.now(), kept=self._controller.scheduler_persists)
+            self._controller.reporter.log(logging.WARNING, "%s: %s", printable(status.name), text)
 
-    def _log(self, snapshot: Snapshot) -> None:
-        if snapshot.time < self._due - self._survey.period / 2:
+    def _log(self, overview: Overview) -> None:
+        if overview.time < self._due - self._survey.period / 2:
             return
-        self._due = max(self._due + self._interval, snapshot.time)
+        self._due = max(self._due + self._interval, overview.time)
         # Another scheduler's backlog is out of sight.
-        for line in lines(snapshot, self._last, whole_queue=bool(self._traffic.queues)):
-            self._traffic.reporter.log(logging.INFO, "Progress: %s", printable(line))
-        self._last = snapshot.time
+        for line in lines(overview, self._last, whole_queue=bool(Passage.of(self._crawler).queues)):
+            self._controller.reporter.log(logging.INFO, "Progress: %s", printable(line))
+        if keys := self._controller.keys.keys:
+            self._controller.reporter.log(logging.INFO, "Progress: %s", self._keys(keys))
+        self._last = overview.time
+
+    def _keys(self, keys: list[Key]) -> str:
+        now, texts = clock.now(), []
+        for key in keys:
+            rests = self._controller.rest_of(key, now)
+            doing = (
+                "benched"
+                if key.benched_until > now
+                else f"rests for {spoken(rests)}"
+                if rests
+                else "in use"
+            )
+            texts.append(f"{key.name} {doing}, {key.sent:,} sent")
+        return "; ".join(texts)
+
+    def _hint_at_delay(self, overview: Overview) -> None:
+        for status in overview.scopes if self._delay else ():
+            budget = status.forecast.budget
+            if not budget or status.conclusion or status.waiting < MIN_BACKLOG:
+                continue
+            allowed = budget.rate or (budget.allowance or 0) / (budget.length or math.inf)
+            if allowed * self._delay >= FAR_BELOW:
+                message = (
+                    "%s allows %s, but DOWNLOAD_DELAY holds the crawl to %s. The add-on keeps to"
+                    " the limit by itself, so you can set DOWNLOAD_DELAY = 0."
+                )
+                rates, self._delay = (_rate(allowed), _rate(1 / self._delay)), 0.0
+                self._controller.reporter.log(logging.INFO, message, printable(status.name), *rates)
+                return
 
 
-def lines(snapshot: Snapshot, since: float, *, whole_queue: bool = True) -> Iterator[str]:
+def lines(overview: Overview, since: float, *, whole_queue: bool = True) -> Iterator[str]:
     """A line for each of the busiest scopes. One that has been idle ``since`` then gets none."""
-    now = snapshot.time
-    if snapshot.stopped:
+    now = overview.time
+    if overview.stopped:
         yield "the spider's breaker is open, so every request waits"
     busy = [
         status
-        for status in snapshot.scopes
+        for status in overview.scopes
         if status.waiting
         or (status.forecast.last_sent > since and status.forecast.breaker != GIVEN_UP)
     ]
     shown = busy[:MAX_LINES]
     for status in shown:
-        yield f"{status.name}: {'; '.join(_parts(status, now, whole_queue, snapshot.stopped))}"
-    if (more := snapshot.busy - len(shown)) > 0:
-        waiting = snapshot.waiting - sum(status.waiting for status in shown)
+        yield f"{status.name}: {'; '.join(_parts(status, now, whole_queue, overview.stopped))}"
+    if (more := overview.busy - len(shown)) > 0:
+        waiting = overview.waiting - sum(status.waiting for status in shown)
         text = f"{more:,} more limited or failing, with {waiting:,} waiting"
-        if snapshot.finish_at and whole_queue and not snapshot.stopped:
-            text += f"; the last done {in_and_at(snapshot.finish_at, now)}"
+        if overview.finish_at and whole_queue and not overview.stopped:
+            text += f"; the last done {in_and_at(overview.finish_at, now)}"
         yield text
 
 
-def _parts(status: Status, now: float, whole_queue: bool, stopped: bool) -> Iterator[str]:
+def _parts(status: ScopeStatus, now: float, whole_queue: bool, stopped: bool) -> Iterator[str]:
     forecast = status.forecast
-    yield _budget(forecast.budget, now) if forecast.budget else "no known limit"
+    if status.conclusion:
+        yield status.conclusion
+    if forecast.budget or not status.conclusion:
+        yield _budget(forecast.budget, now) if forecast.budget else "no known limit"
     state = ("given up" if forecast.breaker == GIVEN_UP else f"breaker {forecast.breaker}").replace(
         "_", "-"
     )

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 from scrapy import signals as scrapy_signals
 from scrapy.settings import BaseSettings
 
-from scrapy_resilience.crawl import clock
-from scrapy_resilience.crawl.scopes import LiveScope
-from scrapy_resilience.crawl.traffic import Traffic
-from scrapy_resilience.monitoring.forecast import Forecast, Pace, forecast, is_notable
+from scrapy_resilience.crawl import clock, scrapy_api
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.live import LiveScope
+from scrapy_resilience.monitoring.forecast import Forecast, Pace, forecast
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -34,20 +34,21 @@ MAX_SCOPES = 50
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Status:
+class ScopeStatus:
     name: str
     waiting: int
     #: Its requests are held for longer than pacing takes.
     paused: bool
     cause: str
+    conclusion: str
     forecast: Forecast
 
 
 @dataclass(slots=True)
-class Snapshot:
+class Overview:
     time: float
     #: The busiest of the scopes that are limited or failing, the busiest first.
-    scopes: list[Status] = field(default_factory=list)
+    scopes: list[ScopeStatus] = field(default_factory=list)
     #: Of all such scopes: those with waiting requests, those requests, and the latest finish.
     busy: int = 0
     waiting: int = 0
@@ -69,20 +70,17 @@ def pace_of(settings: BaseSettings) -> Pace:
 class Survey:
     @classmethod
     def of(cls, crawler: Crawler) -> Survey:
-        found: Survey | None = getattr(crawler, "_resilience_survey", None)
-        if found is None:
-            found = crawler._resilience_survey = cls(crawler)  # type: ignore[attr-defined]
-        return found
+        return scrapy_api.shared(crawler, cls)
 
     def __init__(self, crawler: Crawler) -> None:
-        self.traffic = Traffic.of(crawler)
+        self.controller = Controller.of(crawler)
         self.period = PERIOD
-        self.listeners: list[Callable[[Snapshot], object]] = []
+        self.listeners: list[Callable[[Overview], object]] = []
         #: Called for each scope whose queue does not fit its quota, however small the queue.
-        self.on_shortfall: Callable[[Status], object] = lambda status: None
+        self.on_shortfall: Callable[[ScopeStatus], object] = lambda status: None
         self._pace = pace_of(crawler.settings)
         self._alarm = clock.Alarm(self._step)
-        self._latest = Snapshot(0.0)
+        self._latest = Overview(0.0)
         self._work = self._surveys()
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
@@ -105,64 +103,65 @@ class Survey:
         """Survey for ever, yielding the seconds for which to leave the event loop alone."""
         earlier_work = 0.0
         while True:
-            snapshot = self._blank()
+            overview = self._blank()
             work, began = 0.0, time.thread_time()
-            now = snapshot.time
-            for index, scope in enumerate(self.traffic.scopes, 1):
-                if scope.wait or is_notable(scope.policy, now):
-                    self._add(snapshot, scope, now)
+            now = overview.time
+            for index, scope in enumerate(self.controller.scopes, 1):
+                if scope.waiting or scope.policy.is_notable(now):
+                    self._add(overview, scope, now)
                 if index % 32 == 0 and (spent := time.thread_time() - began) > SLICE:
                     work += spent
                     yield 0.0
                     now, began = clock.now(), time.thread_time()
-            snapshot.scopes = _busiest(snapshot.scopes)
+            overview.scopes = _busiest(overview.scopes)
             work += time.thread_time() - began
-            self._latest = snapshot
+            self._latest = overview
             for listener in self.listeners:
-                listener(snapshot)
+                listener(overview)
             # One slow survey may only have met the garbage collector.
             rest, earlier_work = min(work, earlier_work) / MAX_LOAD, work
-            yield max(self.period - (clock.now() - snapshot.time), rest)
+            yield max(self.period - (clock.now() - overview.time), rest)
 
-    def _blank(self) -> Snapshot:
-        stats = self.traffic.crawler.stats
+    def _blank(self) -> Overview:
+        stats = self.controller.crawler.stats
         waited = stats.get_value("resilience/wait_seconds", 0) if stats else 0
-        return Snapshot(clock.now(), waited=waited, stopped=self.traffic.stopped)
+        return Overview(clock.now(), waited=waited, stopped=self.controller.vitals.stopped)
 
-    def last_look(self) -> Snapshot:
+    def last_look(self) -> Overview:
         """For a closing crawl, which has no time for all scopes: the busiest, and the first few."""
-        snapshot, scopes = self._blank(), self.traffic.scopes
+        overview, scopes = self._blank(), self.controller.scopes
         busiest = (scopes.find(status.name) for status in self._latest.scopes)
         chosen = dict.fromkeys([*busiest, *itertools.islice(scopes, MAX_SCOPES)])
-        snapshot.scopes = [self.status_of(scope, snapshot.time) for scope in chosen if scope]
-        return snapshot
+        overview.scopes = [self.status_of(scope, overview.time) for scope in chosen if scope]
+        return overview
 
-    def _add(self, snapshot: Snapshot, scope: LiveScope, now: float) -> None:
+    def _add(self, overview: Overview, scope: LiveScope, now: float) -> None:
         status = self.status_of(scope, now)
-        snapshot.scopes.append(status)
-        if len(snapshot.scopes) > 4 * MAX_SCOPES:
-            snapshot.scopes = _busiest(snapshot.scopes)
-        snapshot.busy += status.waiting > 0
-        snapshot.waiting += status.waiting
-        snapshot.waited += now - scope.wait.since if scope.wait else 0.0
+        overview.scopes.append(status)
+        if len(overview.scopes) > 4 * MAX_SCOPES:
+            overview.scopes = _busiest(overview.scopes)
+        overview.busy += status.waiting > 0
+        overview.waiting += status.waiting
+        overview.waited += now - scope.waiting.since if scope.waiting else 0.0
         if finish_at := status.forecast.finish_at:
-            snapshot.finish_at = max(snapshot.finish_at or 0.0, finish_at)
+            overview.finish_at = max(overview.finish_at or 0.0, finish_at)
         if status.forecast.shortfall:
             self.on_shortfall(status)
 
-    def status_of(self, scope: LiveScope, now: float) -> Status:
+    def status_of(self, scope: LiveScope, now: float) -> ScopeStatus:
         backlog: Counter[str | None] = Counter(scope.reserved)
         for watcher in scope.watchers:
-            route, count = watcher.backlog()
+            route, count = watcher.contents()
             backlog[route] += count
-        return Status(
+        return ScopeStatus(
             name=scope.name,
             waiting=backlog.total(),
-            paused=scope.wait is not None,
+            paused=scope.waiting is not None,
             cause=scope.cause,
-            forecast=forecast(scope.policy, backlog, now, self._pace),
+            conclusion=scope.conclusion,
+            forecast=forecast(scope.policy.snapshot(backlog, now), now, self._pace),
         )
 
 
-def _busiest(scopes: list[Status]) -> list[Status]:
+def _busiest(scopes: list[ScopeStatus]) -> list[ScopeStatus]:
     return heapq.nlargest(MAX_SCOPES, scopes, key=lambda s: (s.waiting, s.forecast.last_sent))

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING
 from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
 
-from scrapy_resilience.crawl.internals import is_interactive
-from scrapy_resilience.crawl.reporter import RESPONSE_STATS
+from scrapy_resilience import settings
+from scrapy_resilience.crawl.reporting import RESPONSE_STATS
+from scrapy_resilience.crawl.scrapy_api import is_interactive
 from scrapy_resilience.diagnosis import Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
 from scrapy_resilience.journal import Journal
-from scrapy_resilience.journal.config import journal_folder
 from scrapy_resilience.journal.records import Sampled
 from scrapy_resilience.masking import printable
-from scrapy_resilience.monitoring.config import parse_switch, setting
 from scrapy_resilience.monitoring.forecast import BREAKER_STATES
 from scrapy_resilience.monitoring.series import Point, ScopePoint, Series, most_telling
-from scrapy_resilience.monitoring.survey import Snapshot, Status, Survey
+from scrapy_resilience.monitoring.survey import Overview, ScopeStatus, Survey
+from scrapy_resilience.settings import journal_folder
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -31,7 +31,7 @@ class Timeline:
         return cls(crawler)
 
     def __init__(self, crawler: Crawler) -> None:
-        wanted = setting(crawler.settings, "RESILIENCE_TIMELINE", parse_switch)
+        wanted = settings.TIMELINE.read(crawler.settings)
         if not wanted or is_interactive(crawler) or journal_folder(crawler.settings) is None:
             raise NotConfigured
         self._crawler, self._survey = crawler, Survey.of(crawler)
@@ -49,13 +49,13 @@ class Timeline:
         if self._journal:
             self._record(self._survey.last_look(), last=True)
 
-    def _record(self, snapshot: Snapshot, *, last: bool = False) -> None:
+    def _record(self, overview: Overview, *, last: bool = False) -> None:
         assert self._journal is not None
         assert self._crawler.stats is not None
         stat = self._crawler.stats.get_value
         counts = {kind: stat(name, 0) for kind, name in RESPONSE_STATS.items()}
         refused = sum(counts[kind] for kind in REFUSALS)
-        scopes = {printable(status.name)[:200]: _point(status) for status in snapshot.scopes}
+        scopes = {printable(status.name)[:200]: _point(status) for status in overview.scopes}
         sample = Point(
             time=round(time.time(), 3),
             ok=counts[Kind.OK],
@@ -63,9 +63,9 @@ class Timeline:
             failed=sum(counts.values()) - counts[Kind.OK] - refused,
             items=stat("item_scraped_count", 0),
             retries=stat("resilience/retries", 0),
-            waited=round(snapshot.waited, 1),
-            waiting=snapshot.waiting,
-            stopped=snapshot.stopped,
+            waited=round(overview.waited, 1),
+            waiting=overview.waiting,
+            stopped=overview.stopped,
             scopes=most_telling(scopes),
         )
         if (stale := self._series.add(sample, last=last)) is not None:
@@ -73,7 +73,7 @@ class Timeline:
             self._journal.add(Sampled(stale, points))
 
 
-def _point(status: Status) -> ScopePoint:
+def _point(status: ScopeStatus) -> ScopePoint:
     budget, share = status.forecast.budget, None
     if budget and budget.limit and budget.remaining is not None:
         share = round(min(1.0, budget.remaining / budget.limit), 3)

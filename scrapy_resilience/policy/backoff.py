@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-#: Lengths that people give to rate-limit windows, in seconds.
-ROUND_WINDOWS = (1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 45, 60, 120, 300, 600, 900, 1800, 3600)
-#: Added to a computed moment, for timers and clocks that are a little off.
-MARGIN = 0.005
+from scrapy_resilience.policy.limits import MARGIN
+
+#: Lengths that people give to rate-limit windows and bans, in seconds.
+ROUND_LENGTHS = (1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 45, 60, 120, 300, 600, 900, 1800, 3600)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +30,6 @@ def next_guess(tried: float, opened: float, closed: float, cap: float) -> float:
     already waited, so a window of another length is overshot by little more than double.
     """
     longest = min(cap, max(1.0, tried - closed))
-    guesses = (opened + length + MARGIN for length in ROUND_WINDOWS)
+    guesses = (opened + length + MARGIN for length in ROUND_LENGTHS)
     guess = next((guess for guess in guesses if guess > tried + 0.1), math.inf)
     return guess if guess < tried + 1.25 * longest else tried + longest

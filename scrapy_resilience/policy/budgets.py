@@ -6,13 +6,12 @@ Routes are taken to share a counter of the same name and size until the counts s
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from scrapy_resilience.diagnosis.model import Diagnosis, RateLimit
 from scrapy_resilience.policy.counter import Counter
-from scrapy_resilience.policy.permit import Permit
-from scrapy_resilience.policy.routes import Route, Routes
+from scrapy_resilience.policy.exchange import Permit
+from scrapy_resilience.policy.routes import Key, Route, Routes
 
 MAX_COUNTERS = 128
 #: A counter that this many successes in a row leave out no longer applies to the route.
@@ -24,7 +23,7 @@ FIRST_ANSWERS = 16
 @dataclass(slots=True)
 class Budgets:
     routes: Routes = field(default_factory=Routes)
-    counters: dict[str, Counter] = field(default_factory=dict)
+    counters: dict[Key, Counter] = field(default_factory=dict)
     #: Two routes were seen to draw on one counter, so a new route probably does too.
     shared: bool = False
     #: Two routes were seen to draw on different ones.
@@ -34,17 +33,24 @@ class Budgets:
     def may_differ(self) -> bool:
         return self.split or (bool(self.counters) and not self.shared)
 
-    def keys(self, route: str) -> list[str]:
+    def keys(self, route: str) -> list[Key]:
         found = self.routes.find(route)
         return found.counters if found else []
 
-    def ready_at(self, route: str, busy: list[str], reserve: float) -> float:
+    def of(self, route: str) -> list[Counter]:
+        return [self.counters[key] for key in self.keys(route)]
+
+    def drawing(self, key: Key, busy: list[str]) -> list[str]:
+        """Those of the ``busy`` routes that draw on a counter."""
+        return [route for route in busy if key in self.keys(route)] if self.split else busy
+
+    def ready_at(self, route: str, busy: list[str], reserve: float, longest: float) -> float:
         if not self.shared and route in busy and route not in self.routes.known:
             return math.inf  # its first answer will show which budget it draws on
         ready = 0.0
         for key in self.keys(route):
-            flying = sum(key in self.keys(other) for other in busy) if self.split else len(busy)
-            ready = max(ready, self.counters[key].ready_at(flying, reserve))
+            drawing = self.drawing(key, busy)
+            ready = max(ready, self.counters[key].ready_at(route, drawing, reserve, longest))
         return 0.0 if ready and self._may_scout(route, busy) else ready
 
     def _may_scout(self, route: str, busy: list[str]) -> bool:
@@ -58,9 +64,6 @@ class Budgets:
             and all(self.counters[key].history.back(2) for key in self.keys(route))
         )
 
-    def even_gaps(self, route: str, now: float, flying: int, reserve: float) -> list[float]:
-        return [self.counters[key].even_gap(now, flying, reserve) for key in self.keys(route)]
-
     def overtaken(self, permit: Permit) -> bool:
         return any(self.counters[key].last_sent > permit.sent for key in self.keys(permit.route))
 
@@ -70,7 +73,7 @@ class Budgets:
             counter.history.add(permit.counted, counter.limit or 1)
             counter.unreported += permit.sent >= counter.reading.sent
 
-    def passed(self, permit: Permit, diagnosis: Diagnosis) -> None:
+    def passed(self, permit: Permit, diagnosis: Diagnosis, settled: float) -> None:
         route = self.routes.add(permit.route)
         route.answered += 1
         shown = []
@@ -79,26 +82,29 @@ class Budgets:
                 if route.answered <= FIRST_ANSWERS:
                     self._find_owner(route, permit, diagnosis, window)
                 key = key_of(route, diagnosis, window)
-                self._counter(key, window).read(permit, window)
+                self._counter(key, window).read(permit, window, settled)
                 shown.append(key)
         if shown != route.counters or route.answered == 1:
             self._link(route, shown)
         else:
             route.misses = 0
 
-    def _counter(self, key: str, window: RateLimit) -> Counter:
+    def find(self, route: str, diagnosis: Diagnosis, window: RateLimit) -> Counter | None:
+        return self.counters.get(key_of(self.routes.find(route) or Route(), diagnosis, window))
+
+    def _counter(self, key: Key, window: RateLimit) -> Counter:
         if key not in self.counters:
             if len(self.counters) >= MAX_COUNTERS:
                 self._drop(min(self.counters, key=lambda old: self.counters[old].last_sent))
             self.counters[key] = Counter(window.limit)
         return self.counters[key]
 
-    def _drop(self, key: str) -> None:
+    def _drop(self, key: Key) -> None:
         del self.counters[key]
         for route in self.routes.known.values():
             route.counters = [other for other in route.counters if other != key]
 
-    def _link(self, route: Route, shown: list[str]) -> None:
+    def _link(self, route: Route, shown: list[Key]) -> None:
         # Some servers show only the window that is closest to its limit.
         missed = [key for key in route.counters if key not in shown]
         route.misses = route.misses + 1 if missed else 0
@@ -132,21 +138,28 @@ class Budgets:
             ):
                 route.owner = permit.route
 
-    def refused(self, permit: Permit, diagnosis: Diagnosis, spent: Sequence[RateLimit]) -> bool:
-        """Note the spent counts. False if none of them is one that successes show."""
-        route = self.routes.add(permit.route)
+    def refused(self, permit: Permit, diagnosis: Diagnosis) -> bool:
+        """Note the counts that are spent. False if none of them explains the refusal."""
+        route, found = self.routes.add(permit.route), False
         route.refused = True
-        found = False
-        for window in spent:
+        for window in diagnosis.windows:
             key = key_of(route, diagnosis, window)
-            if key not in self.counters and (self.counters or window.reset_in is not None):
+            counter = self.counters.get(key)
+            if window.remaining is None:
                 continue
-            self._counter(key, window).refused(permit, window, diagnosis.retry_after)
-            if key not in route.counters:
-                self._link(route, [*route.counters, key])
-            found = True
+            if counter is None:
+                # One that no success has shown is of use only if nothing else says when to try.
+                explains = window.remaining < 1 and not self.counters and window.reset_in is None
+            else:
+                cost = window.cost or (counter.costs.most if counter.costs.known else 1)
+                explains = window.remaining < cost and (counter.moves or not counter.idle)
+            if explains:
+                self._counter(key, window).refused(permit, window, diagnosis.retry_after)
+                if key not in route.counters:
+                    self._link(route, [*route.counters, key])
+                found = True
         return found
 
 
-def key_of(route: Route, diagnosis: Diagnosis, window: RateLimit) -> str:
-    return f"{route.owner} {diagnosis.bucket} {window.name} {window.limit}"
+def key_of(route: Route, diagnosis: Diagnosis, window: RateLimit) -> Key:
+    return route.owner, diagnosis.bucket, window.name, window.limit

@@ -1,19 +1,22 @@
 """One window of a budget that the server counts for us in its responses.
 
 Requests go while the count covers them. Once it is spent, one request goes when the budget
-should have refilled, and its answer says how much came back.
+should have refilled, and its answer says how much came back. A count that has never moved may be
+a constant, and a spent one may not be enforced, so one request tests a wait that would cost dear.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from scrapy_resilience.diagnosis.model import RateLimit
-from scrapy_resilience.policy.backoff import MARGIN, ROUND_WINDOWS, next_guess
-from scrapy_resilience.policy.permit import Permit
-from scrapy_resilience.policy.refill import Reading, Refill
-from scrapy_resilience.policy.window import History, Window
+from scrapy_resilience.policy.backoff import ROUND_LENGTHS, next_guess
+from scrapy_resilience.policy.costs import Costs
+from scrapy_resilience.policy.exchange import Permit
+from scrapy_resilience.policy.limits import CHEAP_WAIT, MARGIN, History, Window
+from scrapy_resilience.policy.refill import SAFE_SHARE, Reading, Refill
 
 #: Servers round their reset to a second, some up and some down.
 ROUNDING = 1.0
@@ -38,6 +41,7 @@ class Counter:
     reading: Reading = field(init=False)
     history: History = field(default_factory=History)
     refill: Refill = field(default_factory=Refill)
+    costs: Costs = field(default_factory=Costs)
     last_sent: float = 0.0
     #: Requests since the last reading that may have been counted but did not show the count.
     unreported: int = 0
@@ -48,9 +52,15 @@ class Counter:
     found_length: float | None = None
     rounding: int = RESET_ROUNDED_UP
     spent_at: float | None = None
-    #: How often it showed just the same after its reset, as a header that is a constant does.
-    stuck: int = 0
-    refused_last: bool = False
+    #: It has been seen to move, so it is no constant.
+    moves: bool = False
+    #: Requests in a row, each sent after the last was answered, that left it as it was.
+    repeats: int = 0
+    #: Requests pass whatever it says, so it is not heeded until it moves or the server refuses.
+    idle: bool = False
+    #: The unbroken run of refusals: its bursts, its start, and when the latest burst came.
+    refusals: int = 0
+    refused_since: float = 0.0
     refused_at: float = 0.0
     told_until: float = 0.0
     #: The whole budget was seen to come back at once.
@@ -60,12 +70,42 @@ class Counter:
     #: A count has not agreed with our own record of a moving window.
     contradicted: bool = False
 
-    def read(self, permit: Permit, window: RateLimit, *, refused: bool = False) -> None:
+    def read(self, permit: Permit, window: RateLimit, settled: float) -> None:
+        """Take in a success. Every request sent before ``settled`` has been answered."""
         reading = Reading.of(permit, window)
+        self.history.add(permit.counted, min(self.limit or 1, MAX_HISTORY))
+        before = self.reading if self.recent else None
+        if (
+            before is None
+            or self.costs.known
+            or before.remaining - reading.remaining > permit.crowd
+        ):
+            self.costs.read(before, reading, window, self.refill.rate / SAFE_SHARE, settled)
+        cost = self.costs.of(permit.route) if self.costs.known else 1.0
+        if before:
+            self._check_belief(before, reading, cost)
+        self._compare(reading)
+        self._keep(reading, permit, window)
+        self.refill.read(reading, self.reading, self.limit, cost)
+        if window.refill_rate:
+            self.refill.state(window.refill_rate)
+        self.refusals = 0
+        self.spent_at = permit.answered if self.reading.remaining < cost else None
+        if self.spent_at:
+            self.contradicted |= self._belies_length()
+
+    def _check_belief(self, before: Reading, reading: Reading, cost: float) -> None:
+        if reading.remaining != before.remaining:
+            self.moves, self.repeats = True, 0
+            self.idle = self.idle and reading.remaining < cost
+        elif reading.sent >= before.answered:
+            self.repeats += 1
+            self.idle |= self.repeats >= 2 and not self.moves and self.limit != 1
+        if before.remaining < cost and reading.remaining < cost and not self.refusals:
+            self.idle |= before.answered <= reading.sent < self._due(cost) - CHEAP_WAIT
+
+    def _keep(self, reading: Reading, permit: Permit, window: RateLimit) -> None:
         self.stated_length = window.window
-        if not refused:
-            self.history.add(permit.counted, min(self.limit or 1, MAX_HISTORY))
-            self._compare(reading)
         self.last_sent = max(self.last_sent, permit.sent)
         if not self.recent or permit.sent >= self.reading.answered:
             self.unreported = 0
@@ -76,34 +116,27 @@ class Counter:
                 self.recent.append(other)
                 if other.remaining < self.reading.remaining:
                     self.reading = other
-        if not refused:
-            self.refill.read(reading, self.reading, self.limit, window.counts_requests)
-        if self.reading.remaining >= 1 or not refused:
-            self.spent_at = None
-        if self.spent_at is None and self.reading.remaining < 1:
-            self.spent_at = permit.answered
-        self.refused_last = refused
-        self.contradicted |= refused and bool(self.found_length or reading.reset_at)
 
     def refused(self, permit: Permit, window: RateLimit, told: float | None) -> None:
         """The server refused, and shows this count as spent."""
         if permit.sent >= self.refused_at:  # one step for each burst
-            self.refused_at = permit.answered
+            self.refused_since = self.refused_since if self.refusals else permit.sent
+            self.refusals, self.refused_at = self.refusals + 1, permit.answered
             too_early = self.spent_at is not None and self.spent_at <= permit.sent
             if self.refill.rate:
                 self.refill.doubt()
             elif too_early and window.reset_in is not None and window.reset_in <= ROUNDING:
                 self.rounding = min(self.rounding + 1, CLOCK_BEHIND)
-        self.read(permit, window, refused=True)
+        reading = Reading.of(permit, window)
+        self.costs.refused(reading, window)
+        self._keep(reading, permit, window)
+        self.idle, self.spent_at = False, self.spent_at or permit.answered
+        self.contradicted |= bool(self.found_length or reading.reset_at)
         if told is not None:
             self.told_until = permit.answered + told
 
     def _compare(self, reading: Reading) -> None:
         """See what a success shows about the window, against the reading before it."""
-        if self.spent_at and self.limit != 1:
-            before = self.reading
-            same = (reading.remaining, reading.reset_in) == (0, before.reset_in)
-            self.stuck += same and before.reset_in >= 2 and reading.sent >= (before.reset_at or 0)
         if not self.limit:
             return
         if self.spent_at and reading.reset_at is None:
@@ -129,7 +162,7 @@ class Counter:
         """With no reset stated, the first success after a wait shows how long the window is."""
         opened, found = self.history.back(limit + 1), self.found_length
         # Only a refusal shows that the window is longer than we thought.
-        if opened and (found is None or self.refused_last):
+        if opened and (found is None or self.refusals):
             self.found_length = max(math.floor(reading.sent - opened), found or 0) or None
 
     def _partly_refilled(self, reading: Reading, limit: float) -> None:
@@ -142,22 +175,36 @@ class Counter:
         if not reading.exact and (self.contradicted or not length):
             self.refill.note_wait(self.reading, reading, limit)
 
-    def spare(self, flying: int, reserve: float) -> float:
-        """How many more requests the last count covers."""
-        if self.stuck >= 2 and not self.refused_at:
+    def spare(self, route: str, busy: Sequence[str], reserve: float) -> float:
+        """How many more requests on ``route`` the last count covers, after those on ``busy``."""
+        if self.idle:
             return math.inf
         left = self.reading.remaining - math.floor(reserve * (self.limit or 0))
-        return left / self.refill.cost - flying - self.unreported
+        if not self.costs.known:
+            return left - len(busy) - self.unreported
+        return (left - sum(map(self.costs.of, busy))) / self.costs.of(route) - self.unreported
 
-    def ready_at(self, flying: int, reserve: float) -> float:
-        spare = self.spare(flying, reserve)
+    def ready_at(self, route: str, busy: Sequence[str], reserve: float, longest: float) -> float:
+        """A wait beyond ``longest`` would end the crawl, so it is tested first."""
+        spare, flying = self.spare(route, busy, reserve), len(busy)
         if spare >= 1:
             return self.refill.last_request_at(self.reading, self.limit) if spare < 2 else 0.0
-        if self.refill.rate and flying < (self.limit or 1) / self.refill.cost:
-            missing = (1 - spare) * self.refill.cost
-            refilled = self.refill.refilled_at(self.reading, missing, flying)
-            return max(self.told_until, refilled if flying else min(refilled, self.reset_at()))
-        return self._next_expiry(flying, reserve) if flying else self.reset_at()
+        cost = self.costs.of(route)
+        if self.refill.rate and flying < (self.limit or 1) / cost:
+            refilled = self.refill.refilled_at(self.reading, (1 - spare) * cost, flying)
+            ready = max(self.told_until, refilled if flying else min(refilled, self.reset_at()))
+        else:
+            ready = self._next_expiry(flying, reserve) if flying else self.reset_at()
+        believed = longest if self.moves or self.limit == 1 else CHEAP_WAIT
+        untested = not self.refusals and self.spare(route, (), 0.0) < 1
+        if untested and self.reading.answered + believed < ready:
+            return math.inf if flying else 0.0
+        return ready
+
+    def _due(self, cost: float) -> float:
+        """When a spent budget should have room for one more."""
+        refill = self.refill
+        return self.reading.counted + cost / refill.rate if refill.rate else self.reset_at()
 
     def _next_expiry(self, flying: int, reserve: float) -> float:
         """Follow a moving window by our own record, once the counts have borne it out."""
@@ -171,12 +218,12 @@ class Counter:
         # After a real wait, one request goes first.
         return expiry if reading.sent < expiry < reading.answered + length / 4 else math.inf
 
-    def enough_at_once(self, now: float, usual: float, flying: int, backlog: int) -> bool:
+    def enough_at_once(self, now: float, usual: float, busy: Sequence[str], backlog: int) -> bool:
         """Whether the requests in flight will use up a fixed window early, without more.
 
         A second limit that shows only when it refuses will refuse all that are in flight.
         """
-        spare = self.spare(flying, 0.0)
+        spare, flying = self.spare(self.reading.route, busy, 0.0), len(busy)
         if not self.fixed or not self.refill.base or backlog <= spare:
             return False
         left = self.refill.base.sent + SPREAD_OVER - now
@@ -205,7 +252,7 @@ class Counter:
 
     def _oldest(self) -> float | None:
         """When the oldest request that still counts was counted, if they are all ours."""
-        if self.limit is None or self.refill.cost > 1:
+        if self.limit is None or self.costs.known:
             return None
         return self.history.back(self.limit - self.reading.remaining)
 
@@ -223,17 +270,27 @@ class Counter:
         # Against a long wait, a second's allowance for the server's clock costs nothing.
         padded = stated + MARGIN + min(1.5, max(0.0, stated - reading.answered - SHORT_WINDOW) / 50)
         padded += ROUNDING if self.rounding >= RESET_ROUNDED_DOWN else 0.0
-        length, oldest = self._length(), self._oldest()
-        if reading.exact or not length or oldest is None:
-            return padded
-        inferred = oldest + length * 1.0005 + MARGIN
-        off_by = abs(inferred - stated) - (reading.answered - reading.sent)
-        if inferred <= reading.sent or off_by > ROUNDING * (1 + reading.by_date) + 0.1:
-            self.contradicted = True
+        inferred = self._inferred_reset()
+        if inferred is None or self._belies_length():
             return padded
         if reading.on_clock and self.rounding == RESET_ROUNDED_UP:
             inferred = min(inferred, padded)
-        return max(inferred, self.refill.next_step_at(reading, length / (self.limit or 1)))
+        gap = (self._length() or 0.0) / (self.limit or 1)
+        return max(inferred, self.refill.next_step_at(reading, gap))
+
+    def _inferred_reset(self) -> float | None:
+        length, oldest = self._length(), self._oldest()
+        if self.reading.exact or not length or oldest is None:
+            return None
+        return oldest + length * 1.0005 + MARGIN
+
+    def _belies_length(self) -> bool:
+        """The stated reset is further from the one by our own record than rounding explains."""
+        reading, inferred = self.reading, self._inferred_reset()
+        if inferred is None or (reading.reset_at or 0.0) <= reading.answered:
+            return False
+        off_by = abs(inferred - (reading.reset_at or 0.0)) - (reading.answered - reading.sent)
+        return inferred <= reading.sent or off_by > ROUNDING * (1 + reading.by_date) + 0.1
 
     def _length(self) -> float | None:
         seen = self.opening_reset
@@ -249,15 +306,15 @@ class Counter:
             return math.ceil(seen)
         if seen < SHORT_WINDOW:
             return math.floor(seen)
-        return next((length for length in ROUND_WINDOWS if abs(length - seen) < ROUNDING), None)
+        return next((length for length in ROUND_LENGTHS if abs(length - seen) < ROUNDING), None)
 
-    def even_gap(self, now: float, flying: int, reserve: float) -> float:
+    def even_gap(self, now: float, route: str, busy: Sequence[str], reserve: float) -> float:
         """The gap between requests that spreads what is left over the rest of the window."""
         if self.refill.rate:
-            return self.refill.cost / self.refill.rate
+            return self.costs.of(route) / self.refill.rate
         length = self.length
         usual = length / (self.limit * (1 - reserve)) if length and self.limit else 0.0
-        spare, reset_at = self.spare(flying, reserve), self.reading.reset_at
+        spare, reset_at = self.spare(route, busy, reserve), self.reading.reset_at
         if reset_at is None or spare < 1:
             return usual
         return max(usual, (reset_at - now) / (spare + 1))

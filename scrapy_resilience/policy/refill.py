@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from scrapy_resilience.diagnosis.model import RateLimit
-from scrapy_resilience.policy.permit import Permit
+from scrapy_resilience.policy.exchange import Permit
 
 #: What we leave unused piles up in the bucket and shows in the next count, so it isn't lost.
 SAFE_SHARE = 0.85
@@ -27,6 +27,8 @@ class Reading:
     reset_in: float
     reset_at: float | None
     on_clock: bool
+    route: str
+    identity: str
 
     @classmethod
     def of(cls, permit: Permit, window: RateLimit) -> Reading:
@@ -39,6 +41,8 @@ class Reading:
             reset_in or 0.0,
             None if reset_in is None else permit.answered + reset_in,
             window.reset_on_clock,
+            permit.route,
+            permit.identity,
         )
 
     @property
@@ -56,14 +60,11 @@ class Reading:
 class Refill:
     #: Per second, and on the low side. 0 unless the budget was seen to refill gradually.
     rate: float = 0.0
-    #: What each request takes: above 1 for points or tokens, or with others on the same key.
-    cost: float = 1.0
     #: The reading that we measure from, and whether the budget was full before it.
     base: Reading | None = None
     from_full: bool = False
-    #: Requests answered since the base, and those of them that were sent after it.
-    answered: int = 0
-    later: int = 0
+    #: What the requests that were sent after the base have cost.
+    later: float = 0.0
     gradual: bool = False
     #: Much of the budget was seen to come back at once.
     stepwise: bool = False
@@ -77,19 +78,16 @@ class Refill:
     quick_refills: int = 0
     doubts: int = 0
 
-    def read(self, new: Reading, latest: Reading, limit: float | None, by_request: bool) -> None:
+    def read(self, new: Reading, latest: Reading, limit: float | None, cost: float) -> None:
         base = self.base
-        full = limit is not None and new.remaining == limit - 1
+        full = limit is not None and new.remaining == limit - cost
         if base is None or full:
-            if base and new.sent >= base.answered and (limit or 0) > 1:
-                self._full_again(base, new)
+            if base and new.sent >= base.answered and (limit or 0) > cost:
+                self._full_again(base, new, cost)
             self._start_from(new, full)
             self.trickles = 0
-            if not by_request and limit:
-                self.cost = max(1.0, min(limit - new.remaining, limit / 10))
             return
-        self.answered += 1
-        self.later += new.sent >= base.answered
+        self.later += cost * (new.sent >= base.answered)
         self.tested |= new.remaining < 1
         fallen = base.remaining - latest.remaining
         refilled = self.later - fallen
@@ -101,22 +99,20 @@ class Refill:
             self._measure(base, latest, refilled, limit)
         elif refilled > 2:
             self.stepwise = True
-        self._weigh(fallen, limit, by_request)
         if refilled >= (SPAN if self.gradual else 1) and new.answered > base.sent + 1:
             self._start_from(latest, full=False)
 
-    def _full_again(self, base: Reading, new: Reading) -> None:
+    def _full_again(self, base: Reading, new: Reading, cost: float) -> None:
         # A window on the clock may turn over just after we start, but not twice in a second.
         elapsed = new.answered - base.sent
         self.quick_refills = self.quick_refills + 1 if elapsed < 0.8 else 0
         if (self.gradual or self.quick_refills >= 2) and self.doubts < MAX_DOUBTS:
             self.gradual, self.rises = True, self.rises + 1
-            self.rate = max(self.rate, SAFE_SHARE * (self.later + 1) / max(elapsed, 0.001))
+            self.rate = max(self.rate, SAFE_SHARE * (self.later + cost) / max(elapsed, 0.001))
 
     def _start_from(self, reading: Reading, full: bool) -> None:
         self.base, self.from_full = reading, full
-        self.answered = self.later = 0
-        self.refilled = 0.0
+        self.later = self.refilled = 0.0
 
     def _shows_gradual(self, base: Reading, latest: Reading, refilled: float, limit: float) -> bool:
         if latest.remaining > limit / 2:
@@ -154,12 +150,9 @@ class Refill:
         rate *= SAFE_SHARE
         self.rate = rate if refilled >= SPAN else max(self.rate, rate)
 
-    def _weigh(self, fallen: float, limit: float | None, by_request: bool) -> None:
-        # Requests in flight are counted before we hear of them, which looks like a higher cost.
-        if by_request and fallen <= self.answered + 16:
-            self.cost = 1.0
-        elif fallen > 0:
-            self.cost = max(1.0, min(fallen / self.answered, (limit or fallen) / 10))
+    def state(self, rate: float) -> None:
+        """The server has said how fast it refills."""
+        self.rate, self.gradual, self.rises = SAFE_SHARE * rate, True, SMOOTH
 
     def doubt(self) -> None:
         """A request sent at the measured rate was refused."""

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 #: A path segment that is long or has a digit is an ID or a key, unless it is a version.
 ID_SEGMENT = re.compile(r"/(?!v\d+(?:/|$))(?:[^/\d]*\d|[^/]{20})[^/]*")
 MAX_ROUTES = 48
+#: What tells one counter from another: its owning route, the server's bucket, its name and size.
+Key = tuple[str, str | None, str, float | None]
 
 
 def route_of(path: str) -> str:
@@ -18,17 +20,13 @@ def route_of(path: str) -> str:
 @dataclass(slots=True)
 class Route:
     #: Keys of the counters that its responses show.
-    counters: list[str] = field(default_factory=list)
+    counters: list[Key] = field(default_factory=list)
     #: Its own name where it is counted apart from the host's other routes, else "".
     owner: str = ""
-    #: The same, for a limit that shows only by refusals.
-    learner: str = ""
     answered: int = 0
     #: Successes in a row that left out one of its counters.
     misses: int = 0
     refused: bool = False
-    #: When its latest success was sent.
-    last_passed: float = 0.0
 
 
 @dataclass(slots=True)

@@ -1,267 +1,613 @@
-"""What each diagnosis means for a scope: its pacer, its breaker, or giving up."""
+"""The only way into the policy: one budget's, and one breaker's, worth of requests.
+
+``ready_at`` says when a request may leave, ``admit`` lets it, and ``record`` learns from its answer
+and returns what the crawl should do about that. Queries change nothing. Time and chance are
+arguments.
+"""
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 
-from scrapy_resilience.diagnosis.model import Diagnosis, Kind, RateLimit
-from scrapy_resilience.policy.breaker import Breaker, State
-from scrapy_resilience.policy.pacer import Pacer, spent_windows
-from scrapy_resilience.policy.permit import Permit
+from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind
+from scrapy_resilience.policy.bracket import Lesson
+from scrapy_resilience.policy.breaker import State, Trigger
+from scrapy_resilience.policy.closure import Closure
+from scrapy_resilience.policy.concurrency import Concurrency
+from scrapy_resilience.policy.effects import Concluded, Effect, Insight, Parted, Rejoined
+from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
+from scrapy_resilience.policy.guard import Guard
+from scrapy_resilience.policy.inferred import Inferred
+from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, Ration
+from scrapy_resilience.policy.looks import REDIRECT, Looks, is_soft
+from scrapy_resilience.policy.members import Members, credential_in
+from scrapy_resilience.policy.retry import Standing
+from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp, ScopeRules
+from scrapy_resilience.policy.snapshot import ClosureSnapshot, Snapshot, demands
+from scrapy_resilience.policy.stalls import Stalls
+from scrapy_resilience.policy.stated import Stated
 
-CIRCUIT_OPEN, QUOTA_EXHAUSTED = "circuit_open", "quota_exhausted"
-#: Pauses that didn't help, after which a control request asks if the pages are at fault.
-CHECK_503_AT, CHECK_429_AT = 3, (7, 14, 28)
-#: Refused probes that giving up takes, besides the time.
-FEW_STEPS = 4
-#: A scope that has only ever refused gets the time of a one-minute window.
-FIRST_WINDOW = 75.0
-#: A wait that every success asks for is kept this often, and then only if there is a real limit.
-STANDING_HINT = 2
-
-
-@dataclass(frozen=True, slots=True)
-class Context:
-    """What the scope needs to know about the request that was answered."""
-
-    #: This is its first failure.
-    first: bool = True
-    #: How often it was refused before.
-    refusals: int = 0
-    #: Its failure says nothing of the scope's health: the spider handles it, say.
-    excused: bool = False
-    #: It may be sent again with renewed credentials, so its failure is judged later.
-    renewable: bool = False
-    #: It is robots.txt or a control request, so its success doesn't show that pages work.
-    aside: bool = False
-    #: An earlier page could show whether this refusal is the request's own.
-    comparable: bool = False
+#: Bursts of refusals by a spent count that giving up takes, besides the time.
+FEW_REFUSALS = 4
+#: Refusals against its own count, after which a part is taken to share the whole's budget.
+SURPRISES = 2
+#: How long a control request may wait for a learnt limit, if no page is waiting too.
+CONTROL_WAIT = 20.0
+_SHARED_OF_CLOSURE = [f.name for f in fields(ClosureSnapshot) if f.name not in ("until", "worked")]
+NO_EFFECTS: Sequence[Effect] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class GivenUp:
-    reason: str
-    cause: Diagnosis | None
-
-
-@dataclass(slots=True)
 class Scope:
-    pacer: Pacer
-    breaker: Breaker
-    max_wait: float
-    #: False without the breaker extension: then nothing trips and nothing is given up.
-    guarded: bool = True
-    given_up: GivenUp | None = None
-    #: The latest failure, and the latest answer that stated a wait beyond ``max_wait``.
-    cause: Diagnosis | None = None
-    long_wait: Diagnosis | None = None
-    #: The unbroken run of refusals: its start, its steps, and the time of the latest step.
-    refused_since: float = 0.0
-    steps: int = 0
-    step_at: float = 0.0
-    #: A control request should go at once, through the pause, to see who is being refused.
-    checking_refusal: bool = False
-    #: A status with which, a control request showed, single pages answer.
-    pages_status: int | None = None
-    #: A refused request has got through later, so there is a real limit.
-    limited: bool = False
-    #: Waits in a row that successes have asked for.
-    hints: int = 0
+    __slots__ = (
+        "_effects", "cause", "concurrency", "flying", "guard", "inferred", "looks", "members",
+        "rules", "stalls", "stated",
+    )  # fmt: skip
 
-    def ready_at(self, now: float, route: str | None, reserved: Sequence[str] = ()) -> float:
-        if self.checking_refusal:
-            return math.inf
-        ready = self.pacer.ready_at(now, route, reserved)
-        if self.breaker.state is State.CLOSED:
-            return ready
-        return max(ready, self.breaker.ready_at(len(reserved)))
+    def __init__(self, rules: ScopeRules, given: tuple[Ration, ...] = ()) -> None:
+        self.rules = rules
+        self._effects: list[Effect] = []
+        self.stated = Stated(rules.max_wait, rules.reserve, rules.even, given)
+        self.inferred = Inferred()
+        self.concurrency = Concurrency()
+        self.guard = Guard(rules, self.inferred, self.concurrency, self._effects)
+        self.members = Members()
+        self.looks = Looks()
+        self.stalls = Stalls()
+        #: This worker's requests in flight.
+        self.flying = 0
+        #: The latest refusal that a count explained.
+        self.cause: Diagnosis | None = None
 
-    def refusal_of(self, now: float, route: str | None) -> GivenUp | None:
-        """Why requests on this route will not be sent at all, if so."""
-        if self.given_up or not (self.long_wait or self.pacer.given):
-            return self.given_up
-        if not now + self.max_wait < self.pacer.ready_at(now, route) < math.inf:
-            return None
-        spent = GivenUp(QUOTA_EXHAUSTED, self.long_wait)
-        if not self.pacer.split or self.pacer.ready_at(now, None) > now + self.max_wait:
-            self.given_up = spent
-        return spent
+    # Sending
 
-    def take(self, now: float, route: str, chance: float) -> Permit:
-        if self.breaker.state is not State.CLOSED:
-            self.breaker.sending(now)
-        return self.pacer.take(now, route, chance)
+    def ready_at(
+        self, now: float, route: str | None, identity: str | None, ahead: Sequence[str] = ()
+    ) -> float:
+        """When a page may leave, behind those on the routes ``ahead`` that are about to.
 
-    def passed(
-        self, permit: Permit, now: float, diagnosis: Diagnosis, context: Context, latency: float
-    ) -> None:
-        if diagnosis.cached:
-            self.pacer.cancel(permit)
-        else:
-            self.pacer.passed(permit, now, diagnosis, latency)
-            self.hints = self.hints if diagnosis.retry_after else 0
-            if diagnosis.rate_limit or diagnosis.retry_after:
-                self._read_waits(now, diagnosis)
-        if permit.sent >= self.step_at:
-            self.steps = 0
-        if context.aside:
-            return
-        self.breaker.succeeded(permit.sent, now)
-        self.limited |= context.refusals > 0
-        if self.pages_status and (context.refusals or self.breaker.successes >= 5):
-            self.pages_status = None
-
-    def _read_waits(self, now: float, diagnosis: Diagnosis) -> None:
-        for window in diagnosis.windows:
-            spent = window.remaining is not None and window.remaining < 1 + self._kept(window)
-            if spent and (window.reset_in or window.window or 0) > self.max_wait:
-                self.long_wait = diagnosis
-        hint = diagnosis.retry_after
-        if not hint or hint > self.max_wait or diagnosis.status != 200:
-            return
-        # Some limiters put the time to their reset in Retry-After on every response.
-        if any(abs((w.reset_in or math.inf) - hint) <= 2 for w in diagnosis.windows):
-            return
-        if now >= self.pacer.told_until:
-            self.hints += 1
-        if self.hints <= STANDING_HINT or self.limited:
-            self.pacer.wait_until(now + hint)
-
-    def _kept(self, window: RateLimit) -> float:
-        return self.pacer.reserve * (window.limit or 0)
-
-    def failed(
-        self, permit: Permit, now: float, diagnosis: Diagnosis, context: Context, chance: float
-    ) -> bool:
-        """Learn from a failure, and say whether it was a refusal that the scope waits out."""
-        if not context.aside:
-            self.cause = diagnosis
-        if self._may_be_one_pages_wait(diagnosis, context):
-            self.pacer.failed(permit, now, diagnosis)
-            self.breaker.inconclusive(permit.sent, now)
-            self.checking_refusal = True
-            return False
-        if self._is_refusal(permit, diagnosis, context):
-            self.refused(permit, now, diagnosis, context)
-            return True
-        self.pacer.failed(permit, now, diagnosis)
-        if context.aside or not self.guarded or (context.renewable and not context.excused):
-            return False
-        if context.excused:
-            self.breaker.inconclusive(permit.sent, now)
-        else:
-            told = self.told(diagnosis)
-            # A challenge, or a denial with an error code, is about us and not about the page.
-            about_us = diagnosis.explicit and diagnosis.kind in (Kind.AUTH, Kind.BLOCKED)
-            status = None if about_us else diagnosis.status
-            self.breaker.failed(
-                permit.sent, now, first=context.first, chance=chance, told=told, status=status
+        None stands for whichever route or identity could leave first. Infinity means "after
+        something has happened".
+        """
+        stated, guard, waiting = self.stated, self.guard, len(ahead)
+        ready = self.concurrency.ready_at(now, self.flying + waiting)
+        calm = guard.breaker.state is State.CLOSED and not self.inferred.knows_limit
+        if ready == math.inf or (
+            calm
+            and stated.headroom > waiting
+            and (
+                route is None or route in stated.budgets.routes.known or not stated.budgets.counters
             )
-        return False
+        ):
+            return ready
+        limits = self._limits_ready_at(now, route, ahead)
+        shut = guard.breaker.ready_at(waiting)
+        if max(limits, shut) > now + CHEAP_WAIT and self._may_scout(now, route, identity, waiting):
+            return max(ready, stated.own_ready_at(now, waiting))
+        return max(ready, shut, self._or_write_off(limits))
 
-    def _may_be_one_pages_wait(self, diagnosis: Diagnosis, context: Context) -> bool:
-        """A bare Retry-After that would give up the scope is checked against an earlier page."""
-        bare = diagnosis.kind is Kind.RATE_LIMITED and not spent_windows(diagnosis)
-        checkable = self.guarded and context.comparable and not self.given_up
-        return bare and checkable and (diagnosis.retry_after or 0) > self.max_wait
+    def _limits_ready_at(self, now: float, route: str | None, ahead: Sequence[str]) -> float:
+        stated, inferred = self.stated, self.inferred
+        budgets = stated.budgets
+        if route is not None or not budgets.may_differ:
+            route = budgets.routes.any_name() if route is None else budgets.routes.name(route)
+            if not inferred.brackets and stated.is_wary(now, route, ahead, inferred.backlog):
+                return math.inf
+        learnt = inferred.ready_at(len(stated.flying), len(ahead))
+        return max(learnt, stated.ready_at(now, route, ahead))
 
-    def told(self, diagnosis: Diagnosis) -> float:
-        return min(diagnosis.retry_after or 0.0, self.max_wait)
+    def _or_write_off(self, ready: float) -> float:
+        flying = self.stated.flying
+        return flying[0].sent + self.stated.patience if flying and ready == math.inf else ready
 
-    def _is_refusal(self, permit: Permit, diagnosis: Diagnosis, context: Context) -> bool:
-        if diagnosis.kind is Kind.QUOTA:
-            return diagnosis.explicit or stated_wait(diagnosis) is not None
-        if self.pages_status and diagnosis.status == self.pages_status:
+    def _may_scout(self, now: float, route: str | None, identity: str | None, ahead: int) -> bool:
+        if ahead or self.stated.flying:
             return False
-        if diagnosis.kind is Kind.RATE_LIMITED:
-            return self.pacer.means_limit(permit, diagnosis, certain=True)
-        return (
-            diagnosis.kind is Kind.TRANSIENT
-            and diagnosis.status == 503
-            and self.breaker.state is State.CLOSED
-            and not context.excused
-            and self.told(diagnosis) < self.max_wait
-            and self.pacer.means_limit(permit, diagnosis, certain=False, fresh=context.first)
+        return self._has_scouts(now, route, identity)
+
+    def _has_scouts(self, now: float, route: str | None, identity: str | None) -> bool:
+        """Whether a wait is yet to be shown to hold for this route and identity."""
+        stated, guard = self.stated, self.guard
+        name = None if route is None else stated.budgets.routes.name(route)
+        if guard.closure:
+            waits = guard.breaker.state in (State.OPEN, State.GIVEN_UP)
+            return waits and self.members.may_scout_closure(guard.closure, name, identity)
+        name = stated.budgets.routes.any_name() if name is None else name
+        if guard.inquiry or stated.counted_ready_at(name, ()) <= now + CHEAP_WAIT:
+            return False
+        return self.members.may_scout_count(stated.budgets.of(name), identity)
+
+    def sorts_requests(self, now: float) -> bool:
+        """Whether one of its requests might leave, or be spared, while another is not."""
+        return self.stated.budgets.may_differ or self.sorts_identities(now)
+
+    def sorts_identities(self, now: float) -> bool:
+        troubled = self.guard.closure or not self.stated.headroom
+        return bool(troubled) and self._has_scouts(now, None, None)
+
+    def side_ready_at(self, now: float, route: str, purpose: Purpose) -> float:
+        """When a control request may leave, or robots.txt, which pages may be waiting for."""
+        ready, inquiry = self._limits_ready_at(now, route, ()), self.guard.inquiry
+        if purpose is Purpose.CONTROL and inquiry:
+            ready = math.inf if inquiry.alone and self.stated.flying else ready
+            ready = max(ready, inquiry.not_before)
+        elif self.guard.closure and self.guard.closure.told:
+            ready = max(ready, self.guard.breaker.until)
+        return self._or_write_off(ready)
+
+    def can_ask(self, now: float, route: str, backlog: int) -> bool:
+        """Whether a control request is worth the wait for it."""
+        if self.guard.closure:
+            return backlog > 0
+        name = self.route_name(route)
+        if now + BRIEF < self.stated.ready_at(now, name, ()) < math.inf:
+            return False
+        return backlog > 0 or not now + CONTROL_WAIT < self.inferred.ready_at(0, 0) < math.inf
+
+    def open_at(self, now: float) -> float:
+        """When its present wait ends."""
+        ready = self._limits_ready_at(now, None, ())
+        paused = self.guard.breaker.until if self.guard.closure else 0.0
+        return max(paused, ready if ready < math.inf else now)
+
+    def is_waiting(self, now: float) -> bool:
+        return self.guard.closure is not None or self.open_at(now) > now
+
+    def awaits_answers(self, wait: float, *, reserved: int) -> bool:
+        """Answers that are due may change a wait, unless they belong to other routes."""
+        stated = self.stated
+        busy = bool(stated.flying or reserved) and not self.guard.closure
+        return busy and (wait <= stated.patience or not stated.budgets.split)
+
+    def share_budget(self, route: str | None, other: str) -> bool:
+        return not self.stated.budgets.split or route is None or self.route_name(route) == other
+
+    def route_name(self, route: str) -> str:
+        return self.stated.budgets.routes.name(route)
+
+    def knows(self, identity: str) -> bool:
+        """It has seen this identity, of which it remembers a bounded number."""
+        closure, members = self.guard.closure, self.members
+        refused = identity in members.refused_scouts or (closure and identity in closure.identities)
+        return identity in members.identities or bool(refused)
+
+    def looks_odd(self, route: str, size: int, digest: int) -> str:
+        return self.looks.of_page(route, size, digest)
+
+    def has_passed_since(self, moment: float) -> bool:
+        return self.guard.blame.passed_at.get("", 0.0) > moment
+
+    @property
+    def question(self) -> object:
+        """Stands for what a control request would now be answering. None if nothing."""
+        return self.guard.inquiry
+
+    @property
+    def is_shut(self) -> bool:
+        return self.guard.closure is not None
+
+    @property
+    def hangs(self) -> bool:
+        """It is shut by leaving requests unanswered."""
+        return self.guard.closure is not None and self.guard.closure.cause.timed_out
+
+    def is_detour(self, answer: Answer) -> bool:
+        """A spider that starts at a page which redirects to a login form may mean to log in."""
+        return self.guard.worked or answer.digest in self.looks.shared
+
+    @property
+    def knows_limit(self) -> bool:
+        return self.stated.knows_limit or self.inferred.knows_limit
+
+    @property
+    def given_up(self) -> GivenUp | None:
+        return self.guard.given_up
+
+    @property
+    def lesson(self) -> Lesson | None:
+        return self.inferred.lesson
+
+    @property
+    def condition(self) -> State:
+        """The breaker's state as users are told it. A pause for a rate limit is no failure."""
+        closure, state = self.guard.closure, self.guard.breaker.state
+        if closure is None or state is State.GIVEN_UP:
+            return State.CLOSED if closure is None else state
+        if not (closure.revivals or (closure.checked and closure.cause.kind not in REFUSALS)):
+            return State.CLOSED
+        return State.HALF_OPEN if state is State.HALF_OPEN else State.OPEN
+
+    def barred(self, now: float, route: str | None, identity: str | None) -> GivenUp | None:
+        """Why such a request will not be sent at all, if so."""
+        stated, given_up = self.stated, self.guard.given_up
+        if not given_up and (stated.headroom or not (stated.given or stated.budgets.counters)):
+            return None
+        given_up = given_up or self._spent(now, route)
+        return None if given_up and self._has_scouts(now, route, identity) else given_up
+
+    def _spent(self, now: float, route: str | None) -> GivenUp | None:
+        stated, rules = self.stated, self.rules
+        budgets, latest = stated.budgets, now + rules.max_wait
+        if latest < (until := stated.own_ready_at(now, 0)) < math.inf:
+            return GivenUp(QUOTA_EXHAUSTED, None, until=until)
+        if route is None and budgets.may_differ:
+            return None
+        name = budgets.routes.any_name() if route is None else budgets.routes.name(route)
+        part = name if budgets.split else None
+        if latest < (until := stated.counted_ready_at(name, ())) < math.inf:
+            return GivenUp(QUOTA_EXHAUSTED, self.cause, part, until)
+        for counter in budgets.of(name) if rules.guarded else ():
+            # A window of unstated length may last an hour.
+            patience = rules.outage_patience if counter.reading.reset_at else rules.max_wait
+            lasted = counter.refused_at - counter.refused_since
+            if counter.refusals >= FEW_REFUSALS and lasted >= max(patience, rules.outage_patience):
+                return GivenUp(CIRCUIT_OPEN, self.cause, part)
+        return None
+
+    def advance(self, now: float) -> None:
+        """Let time pass: requests that hang no longer hold up the limits."""
+        self.stated.write_off(now)
+
+    def admit(
+        self, now: float, route: str, identity: str, purpose: Purpose, chance: float, backlog: int
+    ) -> Permit:
+        stated, guard = self.stated, self.guard
+        permit = Permit(stated.budgets.routes.name(route), now, identity, purpose, self.flying + 1)
+        if purpose is Purpose.PAGE and (guard.closure or not stated.headroom):
+            permit.scout = self._is_scout(now, permit)
+        if guard.closure and purpose in (Purpose.PAGE, Purpose.PEER):
+            guard.closure.scouted |= permit.scout
+            if not permit.scout and now >= guard.breaker.until - BRIEF * (purpose is Purpose.PEER):
+                guard.breaker.fire(Trigger.PROBED, now)
+        self.flying += purpose is not Purpose.PEER
+        self.inferred.take(permit, len(stated.flying), backlog)
+        self.concurrency.take(permit)
+        stated.take(permit, chance)
+        return permit
+
+    def _is_scout(self, now: float, permit: Permit) -> bool:
+        guard = self.guard
+        early = not guard.closure or guard.given_up is not None or now < guard.breaker.until
+        return early and self._has_scouts(now, permit.route, permit.identity)
+
+    def departed(self, permit: Permit, now: float) -> None:
+        """It may have sat out DOWNLOAD_DELAY since it was admitted."""
+        permit.sent = now
+
+    def take_over(self, permit: Permit, other: Scope, identity: str) -> Permit:
+        """Move here a request whose answer the ``other`` scope has not recorded."""
+        other.withdraw(permit, permit.answered, counted=False)
+        moved = self.admit(permit.sent, permit.route, identity, permit.purpose, 0.5, 0)
+        moved.scout = False
+        self.landed(moved, permit.answered)
+        return moved
+
+    # Answers
+
+    def agrees(self, permit: Permit, diagnosis: Diagnosis) -> bool:
+        """Whether an answer from outside shows the next step of this scope's own count."""
+        return self.members.continues(self.stated.budgets, permit, diagnosis)
+
+    def disowns(self, permit: Permit, diagnosis: Diagnosis) -> bool:
+        """Weigh an answer's counts against other identities'. True if its budget is its own."""
+        return self.members.is_stranger(self.stated.budgets, permit, diagnosis)
+
+    def landed(self, permit: Permit, now: float) -> None:
+        """Its connection is free, though its answer may take a while to be read."""
+        if not permit.answered:
+            self.flying -= permit.purpose is not Purpose.PEER
+            self.stated.stamp(permit, now)
+
+    def withdraw(self, permit: Permit, now: float, *, counted: bool) -> None:
+        """Nothing can be learnt from the request, though the limiter may have ``counted`` it."""
+        self.landed(permit, now)
+        self.stated.unanswered(permit, now) if counted else self.stated.cancel(permit)
+        if self.guard.closure and permit.sent >= self.guard.breaker.entered:
+            self.guard.breaker.fire(Trigger.INCONCLUSIVE, now)
+
+    def record(self, permit: Permit, now: float, answer: Answer, chance: float) -> Sequence[Effect]:
+        self.landed(permit, now)
+        if answer.symptom:
+            self._failed(permit, answer, chance)
+        else:
+            self._passed(permit, answer)
+        return self._take_effects() if self._effects else NO_EFFECTS
+
+    def _take_effects(self) -> Sequence[Effect]:
+        effects = self._effects[:]
+        self._effects.clear()
+        return effects
+
+    def _passed(self, permit: Permit, answer: Answer) -> None:
+        guard, purpose = self.guard, permit.purpose
+        self.stated.passed(permit, answer.diagnosis, answer.latency)
+        if closure := guard.closure:
+            self._passed_closure(closure, permit)
+        if purpose is Purpose.ASIDE:
+            guard.robots_status = guard.robots_status or answer.diagnosis.status
+            self.concurrency.answered(permit)
+        else:
+            guard.passed(permit, answer)
+            if closure and not guard.closure:
+                self.members.closed(closure)
+        if self.inferred.passed(permit):
+            self._effects.append(self.inferred.conclusion)
+        if purpose is Purpose.PAGE:
+            self._page_passed(permit, answer)
+
+    def _page_passed(self, permit: Permit, answer: Answer) -> None:
+        concurrency, limit = self.concurrency, self.concurrency.limit
+        concurrency.passed(permit)
+        self.members.passed(permit)
+        self.stalls.passed(permit.answered - permit.sent)
+        if answer.size:
+            self.looks.passed(permit.route, answer.size, answer.digest)
+        if concurrency.limit != limit and not concurrency.before:
+            self._effects.append(Concluded(Insight.CAP, concurrency.limit))
+        if answer.earlier:
+            self._healed(answer.earlier)
+
+    def _healed(self, name: str) -> None:
+        blame = self.guard.blame
+        self.stalls.seen |= name == "timeout"
+        symptom = blame.symptoms.get(name)
+        if symptom and not symptom.refusal and symptom.healed > 10 and not symptom.announced:
+            symptom.announced = True
+            self._effects.append(Concluded(Insight.CHANCE, blame.chance_of(symptom)))
+
+    def _passed_closure(self, closure: Closure, permit: Permit) -> None:
+        """If it passed while others were shut out, the closure is theirs alone."""
+        beside = closure.since < permit.sent < closure.step_at and closure.verified
+        if not permit.scout and not beside:
+            return
+        if permit.identity not in closure.identities:
+            for identity in sorted(closure.identities):
+                part = self._part(
+                    closure, self.members.identities.get(identity, 0), permit.answered
+                )
+                self._effects.append(Parted(part, identity=identity))
+        elif permit.route not in closure.routes and len(closure.routes) == 1:
+            (route,) = closure.routes
+            part = self._part(closure, self.members.routes.get(route, 0), permit.answered)
+            self._effects.append(Parted(part, route=route))
+        else:
+            return
+        self.guard.abandon(permit.answered)
+
+    def _part(self, closure: Closure, passed: int, now: float) -> Scope:
+        part = self.fork()
+        part.inferred.inherit(self.inferred, passed)
+        part.members.routes_share = True
+        part.guard.adopt(copy.deepcopy(closure), self.guard.breaker.until, now)
+        if self.guard.given_up:
+            part.guard.given_up = self.guard.given_up
+            part.guard.breaker.fire(Trigger.HOPELESS, now)
+        return part
+
+    def fork(self, *, own_limits: bool = False) -> Scope:
+        """A scope for some of this one's requests, which knows the site but none of its limits.
+
+        It draws on the user's limits together with this one, or has them as its ``own_limits``.
+        """
+        given = self.stated.given
+        part = Scope(self.rules, tuple(Ration(r.windows) for r in given) if own_limits else given)
+        part.looks, part.stalls = self.looks, self.stalls
+        part.guard.worked, part.guard.pages_last = self.guard.worked, self.guard.pages_last
+        part.inferred.has_account = self.inferred.has_account
+        part.inferred.crawl_delay = self.inferred.crawl_delay
+        return part
+
+    def _failed(self, permit: Permit, answer: Answer, chance: float) -> None:
+        stated, guard, diagnosis = self.stated, self.guard, answer.diagnosis
+        if diagnosis.kind in REFUSALS:
+            had_room = all(c.reading.remaining >= 2 for c in stated.budgets.of(permit.route))
+            permit.limited = stated.refused(permit, diagnosis)
+            self.members.surprises += permit.limited and had_room and stated.answers > 0
+            if self.members.surprises >= SURPRISES:
+                self.members.surprises = 0
+                self._effects.append(Rejoined())
+        elif diagnosis.kind in (Kind.OK, Kind.PERMANENT):
+            stated.passed(permit, diagnosis, answer.latency)
+        else:
+            stated.failed(permit, diagnosis)
+        if permit.limited:
+            self._limited(permit, diagnosis)
+        elif permit.purpose is Purpose.ASIDE:
+            guard.robots_status = guard.robots_status or diagnosis.status
+            self.concurrency.answered(permit)
+        elif answer.excused or (permit.purpose is Purpose.PEER and not guard.closure):
+            self.concurrency.answered(permit)
+            if permit.sent >= guard.breaker.entered:
+                guard.breaker.fire(Trigger.INCONCLUSIVE, permit.answered)
+        else:
+            self._suspect(permit, answer, chance)
+
+    def _limited(self, permit: Permit, diagnosis: Diagnosis) -> None:
+        """The count says when to go on, so the host is up and no closure is called for."""
+        self.cause, guard = diagnosis, self.guard
+        if permit.scout:
+            self.members.refused_scouts.append(permit.identity)
+        if guard.inquiry and permit.purpose is Purpose.CONTROL:
+            guard.without_control(permit.answered, 0.5)
+        elif guard.closure and permit.sent >= guard.closure.step_at:
+            guard.abandon(permit.answered)
+
+    def _suspect(self, permit: Permit, answer: Answer, chance: float) -> None:
+        guard, page = self.guard, permit.purpose is Purpose.PAGE
+        self.inferred.has_account |= bool(credential_in(permit.identity))
+        if page and is_soft(answer.symptom) and not answer.earlier:
+            if self._is_singular(answer) and not guard.closure:
+                # A site that sends each page its own way is open.
+                guard.blame.vouch("", permit.sent)
+                guard.blame.released_at = permit.sent
+                self.inferred.settle()
+            self.looks.suspected(answer.digest)
+        guard.failed(permit, answer, chance)
+        if page and permit.identity and not answer.earlier and not guard.closure:
+            symptom, blame = guard.blame.symptom(answer), guard.blame
+            telling = not (
+                symptom.plain or is_soft(answer.symptom) or blame.chance_of(symptom) > 0.1
+            )
+            if telling and self.members.strike(permit, blame.passed_at.get("", 0.0)):
+                self._effects.append(
+                    Parted(self._struck_out(permit, answer), identity=permit.identity)
+                )
+
+    def hold_against(self, permit: Permit, answer: Answer, chance: float) -> Sequence[Effect]:
+        """A failure that was excused has turned out to be nobody else's to mend."""
+        answer.excused = False
+        self._suspect(permit, answer, chance)
+        return self._take_effects()
+
+    def _struck_out(self, permit: Permit, answer: Answer) -> Scope:
+        """A scope for an identity that keeps failing while others pass, and so is shut out."""
+        _, since = self.members.strikes.pop(permit.identity)
+        part = self.fork()
+        part.inferred.inherit(self.inferred, self.members.identities.get(permit.identity, 0))
+        part.guard.shut_out(permit, answer, since)
+        return part
+
+    def _is_singular(self, answer: Answer) -> bool:
+        redirect = answer.symptom.startswith(REDIRECT) and not answer.leads_to
+        return redirect and not self.looks.is_repeat(answer.digest)
+
+    def standing(self, permit: Permit, answer: Answer, now: float) -> Standing:
+        guard, blame = self.guard, self.guard.blame
+        if permit.limited:
+            return Standing(closure=permit.answered)
+        met = guard.closure_at(permit.sent) or guard.closure_at(permit.answered)
+        earlier = guard.closure_at(answer.earlier_at) if answer.earlier else None
+        symptom = blame.symptoms.get(answer.symptom)
+        if met or symptom is None or answer.excused:
+            return Standing(
+                closure=met.since if met else None,
+                outage=bool(met and met.outage),
+                earlier_closure=earlier.since if earlier else None,
+            )
+        known = symptom.plain or symptom.own or symptom.healed or symptom.conceded
+        untested = not known and blame.successes > 0 and self._is_worth_testing(answer)
+        checking = guard.breaker.state is State.CHECKING and not guard.closure
+        # A key or proxy that has worked may have been shut out alone.
+        struck = (
+            permit.identity in self.members.strikes and permit.identity in self.members.identities
+        )
+        vouched = blame.vouches_for(permit, answer, symptom, by_others=not struck)
+        return Standing(
+            earlier_closure=earlier.since if earlier else None,
+            in_doubt=self.rules.guarded and (checking or not vouched),
+            chance=blame.chance_of(symptom),
+            untested=untested,
+            tested_until=symptom.tested_until if now < symptom.tested_until else 0.0,
         )
 
-    def refused(self, permit: Permit, now: float, diagnosis: Diagnosis, context: Context) -> None:
-        self.pacer.refused(permit, now, diagnosis)
-        if not context.aside:
-            self.breaker.refused(now)
-        wait = stated_wait(diagnosis)
-        if (wait or 0) > self.max_wait:
-            self.long_wait = diagnosis
-        if diagnosis.kind is Kind.QUOTA and not (self.pacer.split and spent_windows(diagnosis)):
-            if wait is None:
-                self.given_up = GivenUp(QUOTA_EXHAUSTED, diagnosis)
-            self.pacer.wait_until(now + (wait or 0))
-        if self.refusal_of(now, permit.route):
+    def _is_worth_testing(self, answer: Answer) -> bool:
+        if not is_soft(answer.symptom) or answer.leads_to or answer.digest in self.looks.shared:
+            return True
+        return self.guard.blame.is_curious and not answer.symptom.startswith(REDIRECT)
+
+    def testing(self, answer: Answer, until: float) -> None:
+        """A retry will show by then whether such failures heal."""
+        self.guard.blame.symptom(answer).tested_until = until + self.stalls.late
+        self.guard.blame.spent += is_soft(answer.symptom)
+
+    def wonder(self, permit: Permit, answer: Answer, now: float) -> Sequence[Effect]:
+        """An answer is being held, and no success is about to vouch for it."""
+        self.guard.wonder(permit, answer, now)
+        return self._take_effects()
+
+    def without_control(self, now: float, chance: float) -> Sequence[Effect]:
+        self.guard.without_control(now, chance)
+        return self._take_effects()
+
+    # Snapshots
+
+    def is_notable(self, now: float) -> bool:
+        """Whether it is limited or failing. This is asked of every scope, so it is quick."""
+        failing = self.guard.blame.recent or self.guard.closure
+        return bool(failing or self.stated.pause.until > now or self.knows_limit)
+
+    def snapshot(self, backlog: Mapping[str | None, int], now: float) -> Snapshot:
+        stated, guard = self.stated, self.guard
+        return Snapshot(
+            condition=self.condition,
+            paused_until=max(stated.pause.until, guard.breaker.until if guard.closure else 0.0),
+            demands=demands(stated, self.inferred, backlog, now),
+            latency=stated.usual,
+            concurrency=self.concurrency.limit,
+            even=stated.even,
+            max_wait=stated.max_wait,
+            last_sent=stated.rate.last_sent,
+        )
+
+    def closure_snapshot(self) -> ClosureSnapshot | None:
+        guard = self.guard
+        if guard.closure is None:
+            return None
+        own = {name: getattr(guard.closure, name) for name in _SHARED_OF_CLOSURE}
+        return ClosureSnapshot(**own, until=guard.breaker.until, worked=guard.worked)
+
+    # What comes from outside
+
+    def shut_elsewhere(self, news: ClosureSnapshot, route: str, identity: str, now: float) -> None:
+        """Another worker has met a closure."""
+        guard = self.guard
+        if guard.closure_at(news.noticed) or self.has_passed_since(news.noticed + CHEAP_WAIT):
             return
-        if self.guarded and not context.aside:
-            self._count_step(permit, now, diagnosis, context)
+        first = Permit(
+            self.route_name(route), news.since, identity, Purpose.PEER, answered=news.noticed
+        )
+        theirs = {name: getattr(news, name) for name in _SHARED_OF_CLOSURE}
+        began = self.inferred.began(news.since)
+        closure = Closure(**theirs, step_at=now, shut_until=news.since, began=began, first=first)
+        closure.met(first, first=True)
+        closure.checked, closure.hints = news.verified, self.inferred.hints(closure)
+        guard.worked |= news.worked
+        guard.adopt(closure, news.until, now)
 
-    def _count_step(
-        self, permit: Permit, now: float, diagnosis: Diagnosis, context: Context
-    ) -> None:
-        step = permit.sent >= self.step_at or not self.steps
-        if step:
-            self.refused_since = self.refused_since if self.steps else permit.sent
-            self.steps, self.step_at = self.steps + 1, now
-        if context.excused:
-            if self.steps >= FEW_STEPS and stated_wait(diagnosis) is None:
-                # Pausing doesn't help, and the spider deals with these as it sees fit.
-                self.pages_status, self.steps, self.breaker.successes = diagnosis.status, 0, 0
-                self.pacer.forget_refusals()
-        elif diagnosis.kind is Kind.TRANSIENT:
-            if self.steps >= CHECK_503_AT:
-                self.breaker.suspect(self.refused_since, now)
-        elif self.steps >= FEW_STEPS and now - self.refused_since >= self._patience(diagnosis):
-            self.give_up()
-        elif context.comparable:
-            self.checking_refusal |= context.refusals >= 2 or (step and self.steps in CHECK_429_AT)
+    def open_elsewhere(self, now: float) -> None:
+        """Another worker has found that its closure was none, or is over."""
+        self.guard.abandon(now)
 
-    def _patience(self, diagnosis: Diagnosis) -> float:
-        patience = self.breaker.rules.give_up_after
-        if spent_windows(diagnosis) and stated_wait(diagnosis) is None:
-            return max(patience, self.max_wait)  # a window of unstated length may last an hour
-        stated = stated_wait(diagnosis) is not None
-        return patience if self.breaker.worked or stated else min(patience, FIRST_WINDOW)
+    def passed_elsewhere(self, count: int, first: float, last: float) -> None:
+        self.inferred.count_in(count, first, last)
 
-    def give_up(self) -> None:
-        quota = self.cause is not None and self.cause.kind is Kind.QUOTA
-        self.given_up = GivenUp(QUOTA_EXHAUSTED if quota else CIRCUIT_OPEN, self.cause)
+    def wait_until(self, until: float) -> None:
+        self.stated.pause.extend(until)
+        self.stated.headroom = 0.0
 
-    def control_answered(
-        self, now: float, diagnosis: Diagnosis | None, *, page: bool, chance: float
-    ) -> None:
-        """Judge by a control request: an earlier ``page``, or robots.txt. None: none was sent."""
-        about_refusals, self.checking_refusal = self.checking_refusal, False
-        if diagnosis and diagnosis.kind in (Kind.RATE_LIMITED, Kind.QUOTA):
-            self.pages_status = None
-            self.breaker.refused(now)
-        elif diagnosis is None or self._shows_life(diagnosis, page=page):
-            checking = about_refusals or self.breaker.state is State.CHECKING
-            if checking and self.cause and not (about_refusals and self.limited):
-                self.pages_status, self.steps = self.cause.status, 0
-                self.breaker.successes = 0
-                if about_refusals or self.cause.status == 503:
-                    self.pacer.forget_refusals()
-            self.breaker.control_passed(now)
-        else:
-            self.cause = diagnosis
-            self.breaker.control_did_fail(now, chance, self.told(diagnosis))
+    def keep_to(self, rations: tuple[Ration, ...], crawl_delay: float) -> None:
+        """Set the limits that the user gave, and the Crawl-delay that a ban's length is tried at."""
+        self.stated.given, self.stated.headroom = rations, 0.0
+        self.inferred.crawl_delay = crawl_delay
 
-    def _shows_life(self, diagnosis: Diagnosis, *, page: bool) -> bool:
-        if diagnosis.kind is Kind.AUTH:
-            # Many hosts forbid robots.txt, and a page's link may have been good only once.
-            return not page or (self.cause is not None and self.cause.kind is Kind.TRANSIENT)
-        return diagnosis.status is not None and diagnosis.kind in (Kind.OK, Kind.PERMANENT)
+    def distrust_partings(self) -> None:
+        """A part has come back."""
+        self.members.loyal = True
 
+    def assume_working(self) -> None:
+        """It has worked before it was forgotten."""
+        self.guard.worked = True
 
-def stated_wait(diagnosis: Diagnosis) -> float | None:
-    """How long a refusal says to wait."""
-    resets = [w.reset_in for w in diagnosis.windows if not w.remaining and w.reset_in is not None]
-    told = [] if diagnosis.retry_after is None else [diagnosis.retry_after]
-    return max(resets + told if diagnosis.kind is Kind.QUOTA else told or resets, default=None)
+    def widen(self) -> None:
+        self.concurrency.widen(math.inf)
+
+    def hurry(self, deadline: float) -> bool:
+        return self.guard.hurry(deadline)
+
+    def asked_again(self, now: float) -> None:
+        self.guard.asked_again(now)
+
+    def absorb(self, other: Scope, now: float) -> None:
+        """Take over what another host of the same domain has got through."""
+        self.inferred.inherit(other.inferred, other.inferred.run)
+        self.guard.worked |= other.guard.worked
+        self.guard.blame.successes += other.guard.blame.successes
+        self.concurrency.widen(math.inf)
+        self.looks, self.stalls = other.looks, other.stalls
+        other.guard.abandon(now)
+
+    def recall(self, lesson: Lesson) -> None:
+        self.inferred.recall(lesson)
+        self.guard.worked = True

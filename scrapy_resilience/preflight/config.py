@@ -3,39 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 from urllib.parse import urlsplit
 
 from scrapy.settings import BaseSettings
 from w3lib.url import safe_url_string
 
+from scrapy_resilience import settings as table
 from scrapy_resilience.journal.config import masked_names
 from scrapy_resilience.journal.sources import setting_fields
+from scrapy_resilience.lists import read_list
 from scrapy_resilience.masking.fields import Field
-from scrapy_resilience.proxies.lists import read_list
-from scrapy_resilience.settings import SettingError, number, read
+from scrapy_resilience.settings import SettingError
 
-DEFAULTS: dict[str, Any] = {
-    "RESILIENCE_PREFLIGHT": None,
-    "RESILIENCE_PREFLIGHT_PROBES": 3,
-    "RESILIENCE_PREFLIGHT_TIMEOUT": 5,
-    "RESILIENCE_PREFLIGHT_DEADLINE": 10,
-    "RESILIENCE_PREFLIGHT_CRITICAL_BELOW": 0.5,
-    "RESILIENCE_PREFLIGHT_DEGRADED_BELOW": 0.9,
-    "RESILIENCE_PREFLIGHT_SLOW_MS": 2000,
-    "RESILIENCE_PREFLIGHT_WAIT": 0,
-}
 MAX_TARGETS = 1000
 _HOST = re.compile(r"[\w-]+(?:\.[\w-]+)*\.?|[\da-f:.]+")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Thresholds:
-    critical_below: float = DEFAULTS["RESILIENCE_PREFLIGHT_CRITICAL_BELOW"]
-    degraded_below: float = DEFAULTS["RESILIENCE_PREFLIGHT_DEGRADED_BELOW"]
-    slow_ms: float = DEFAULTS["RESILIENCE_PREFLIGHT_SLOW_MS"]
+    critical_below: float = table.PREFLIGHT_CRITICAL_BELOW.default
+    degraded_below: float = table.PREFLIGHT_DEGRADED_BELOW.default
+    slow_ms: float = table.PREFLIGHT_SLOW_MS.default
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,14 +43,10 @@ class PreflightConfig:
 
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> PreflightConfig:
-        def get(suffix: str, parse: Callable[[Any], Any]) -> Any:
-            name = f"RESILIENCE_PREFLIGHT{suffix}"
-            return read(settings, name, lambda v: parse(DEFAULTS[name] if v is None else v))
-
         thresholds = Thresholds(
-            critical_below=get("_CRITICAL_BELOW", _share),
-            degraded_below=get("_DEGRADED_BELOW", _share),
-            slow_ms=get("_SLOW_MS", number()),
+            critical_below=table.PREFLIGHT_CRITICAL_BELOW.read(settings),
+            degraded_below=table.PREFLIGHT_DEGRADED_BELOW.read(settings),
+            slow_ms=table.PREFLIGHT_SLOW_MS.read(settings),
         )
         if thresholds.critical_below > thresholds.degraded_below:
             raise SettingError(
@@ -69,12 +54,14 @@ class PreflightConfig:
                 f"RESILIENCE_PREFLIGHT_DEGRADED_BELOW ({thresholds.degraded_below:g})"
             )
         return cls(
-            targets=get("", lambda value: few_enough(read_list(value, parse_target))),
-            probes=int(get("_PROBES", number(1, 101))),
-            timeout=get("_TIMEOUT", number(0.01, 86400)),
-            deadline=get("_DEADLINE", number(0.1, 86400)),
+            targets=table.PREFLIGHT.read_with(
+                settings, lambda value: few_enough(read_list(value, parse_target))
+            ),
+            probes=int(table.PREFLIGHT_PROBES.read(settings)),
+            timeout=table.PREFLIGHT_TIMEOUT.read(settings),
+            deadline=table.PREFLIGHT_DEADLINE.read(settings),
             thresholds=thresholds,
-            wait=get("_WAIT", number()),
+            wait=table.PREFLIGHT_WAIT.read(settings),
             concurrency=max(1, settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN")),
             delay=settings.getfloat("DOWNLOAD_DELAY"),
             secrets=tuple(
@@ -83,12 +70,6 @@ class PreflightConfig:
                 if found.distinctive
             ),
         )
-
-
-def _share(value: Any) -> float:
-    if isinstance(value, bool) or not 0 <= float(value) <= 1:
-        raise ValueError(f"expected a share from 0 to 1, got {value!r}")
-    return float(value)
 
 
 def few_enough(targets: list[str]) -> tuple[str, ...]:

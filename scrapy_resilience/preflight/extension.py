@@ -11,13 +11,13 @@ from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
 
 from scrapy_resilience import signals
-from scrapy_resilience.crawl import clock, internals
-from scrapy_resilience.crawl.control import Page
-from scrapy_resilience.crawl.reporter import spoken
-from scrapy_resilience.crawl.traffic import Caution, Traffic
+from scrapy_resilience.crawl import clock, scrapy_api
+from scrapy_resilience.crawl.controller import Caution, Controller
+from scrapy_resilience.crawl.probes import Page
+from scrapy_resilience.crawl.wording import spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.policy.backoff import Backoff
-from scrapy_resilience.policy.scope import GivenUp
+from scrapy_resilience.policy.rules import GivenUp
 from scrapy_resilience.preflight import report
 from scrapy_resilience.preflight.config import PreflightConfig
 from scrapy_resilience.preflight.prober import Prober
@@ -26,8 +26,7 @@ from scrapy_resilience.preflight.run import Run
 from scrapy_resilience.preflight.verdict import Probation, Status, Verdict, judge
 from scrapy_resilience.proxies.blame import Blame, Finding
 from scrapy_resilience.proxies.keeper import Keeper
-from scrapy_resilience.proxies.probing import Tasks
-from scrapy_resilience.settings import set_by_user
+from scrapy_resilience.settings import BACKOFF_CAP, BACKOFF_START, MAX_WAIT, set_by_user
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -44,16 +43,16 @@ class Preflight:
 
     def __init__(self, crawler: Crawler) -> None:
         self._config = config = PreflightConfig.from_settings(crawler.settings)
-        if not config.targets or Traffic.of(crawler).interactive:
+        if not config.targets or Controller.of(crawler).interactive:
             raise NotConfigured
-        self._crawler, self._traffic = crawler, Traffic.of(crawler)
-        self._log = self._traffic.reporter.log
+        self._crawler, self._controller = crawler, Controller.of(crawler)
+        self._log = self._controller.reporter.log
         self._keeper = keeper = Keeper.of(crawler)
         self._proxies = keeper.config.proxies if keeper else ()
         per_address = keeper is not None and keeper.config.per_address
         self._prober = Prober(crawler, config.timeout, per_address=per_address)
         self._prober.listener = self._probed
-        self._tasks = Tasks()
+        self._tasks = clock.Tasks()
         self._run: Run | None = None
         self._request: Request | None = None
         self._probation: Probation | None = None
@@ -61,10 +60,10 @@ class Preflight:
         crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
 
     def _opened(self) -> None:
-        if not self._traffic.gated:
+        if not self._controller.gated:
             self._log(logging.WARNING, "RESILIENCE_PREFLIGHT needs RateLimitMiddleware to run")
             return
-        self._traffic.hold(HOLD, outage=False)
+        self._controller.vitals.hold(HOLD, outage=False)
         self._tasks.start(self._decide())
 
     def _closed(self) -> None:
@@ -74,19 +73,19 @@ class Preflight:
 
     async def _decide(self) -> None:
         try:
-            await internals.sleep(0)  # the middlewares have yet to hear of the spider
+            await clock.sleep(0)  # the middlewares have yet to hear of the spider
             await self._probe_until_fit()
         finally:  # a fault of ours must not hold the crawl for ever
-            if not self._traffic.given_up and not internals.is_closing(self._crawler):
-                self._traffic.release(HOLD)
+            if not self._controller.vitals.given_up and not scrapy_api.is_closing(self._crawler):
+                self._controller.vitals.release(HOLD)
 
     async def _probe_until_fit(self) -> None:
         give_up_at, rounds = clock.now() + self._config.wait, 0
-        while not internals.is_closing(self._crawler):
+        while not scrapy_api.is_closing(self._crawler):
             began = clock.now()
             run = self._run = Run(self._config, self._proxies, self._config.deadline)
             await run.send(self._prober)
-            if internals.is_closing(self._crawler):
+            if scrapy_api.is_closing(self._crawler):
                 return
             verdict = judge(run.probes, self._config.thresholds, self._config.concurrency)
             self._announce(run.probes, verdict, clock.now() - began)
@@ -99,17 +98,15 @@ class Preflight:
                 return
             pause = min(left, max(asked, self._backoff(verdict).delay(rounds, 0.5)))
             self._log(logging.WARNING, "The crawl waits; next preflight in %s", spoken(pause))
-            self._traffic.hold(HOLD)
+            self._controller.vitals.hold(HOLD)
             rounds += 1
-            await internals.sleep(pause)
+            await clock.sleep(pause)
 
     def _probed(self, probe: Probe, request: Request) -> None:
         if probe.outcome is Outcome.OK and probe.diagnosis and probe.latency is not None:
             self._request = request
-            if self._keeper and probe.proxy:
-                self._keeper.learn(request, probe.proxy, probe.diagnosis, probe.latency)
-            else:
-                self._traffic.learn(request, probe.diagnosis, probe.latency)
+            proxy = probe.proxy.name if probe.proxy else ""
+            self._controller.count_probe(request, probe.diagnosis, probe.latency, proxy)
 
     def _announce(self, probes: list[Probe], verdict: Verdict, elapsed: float) -> None:
         figures = report.document(probes, self._proxies, self._config, elapsed)
@@ -129,19 +126,20 @@ class Preflight:
         cause = failed[0].diagnosis if failed else None
         cause = cause and replace(cause, detail=None, problem=None)
         why = f"the preflight is CRITICAL ({'; '.join(verdict.reasons)})"
-        self._traffic.give_up(GivenUp(PREFLIGHT_FAILED, cause), why)
-        if self._traffic.guard is None:
-            internals.close_spider(self._crawler, PREFLIGHT_FAILED)
+        self._controller.vitals.give_up(GivenUp(PREFLIGHT_FAILED, cause), why)
+        if not self._controller.vitals.guarded:
+            scrapy_api.close_spider(self._crawler, PREFLIGHT_FAILED)
 
     def _begin(self, probes: list[Probe], verdict: Verdict) -> None:
         if self._keeper:
             self._bench_bad_proxies(self._keeper, probes)
         if verdict.status is Status.DEGRADED:
-            self._traffic.caution = Caution(
+            caution = Caution(
                 concurrency=self._unless_set("CONCURRENT_REQUESTS_PER_DOMAIN", verdict.concurrency),
                 backoff=self._backoff(verdict),
                 retries=self._unless_set("RETRY_TIMES", verdict.retries),
             )
+            self._controller.be_cautious(caution)
             self._probation = Probation(verdict, self._config.thresholds)
             self._crawler.signals.connect(self._diagnosed, signals.attempt_diagnosed)
 
@@ -165,23 +163,24 @@ class Preflight:
         return None if set_by_user(self._crawler.settings, name) else value
 
     def _backoff(self, verdict: Verdict) -> Backoff:
-        settings, config = self._crawler.settings, self._traffic.config
-        own_start = set_by_user(settings, "RESILIENCE_BACKOFF_START")
-        own_cap = set_by_user(settings, "RESILIENCE_BACKOFF_CAP")
-        return Backoff(
-            config.backoff.start if own_start else min(verdict.backoff_start, config.max_wait),
-            config.backoff.cap if own_cap else min(verdict.backoff_cap, config.max_wait),
+        settings = self._crawler.settings
+        longest = MAX_WAIT.read(settings)
+        suggested = ((BACKOFF_START, verdict.backoff_start), (BACKOFF_CAP, verdict.backoff_cap))
+        start, cap = (
+            setting.read(settings) if setting.is_set(settings) else min(value, longest)
+            for setting, value in suggested
         )
+        return Backoff(start, cap)
 
     def _diagnosed(self, diagnosis: Diagnosis, latency: float) -> None:
         answered = diagnosis.status is not None and diagnosis.kind in (Kind.OK, Kind.PERMANENT)
         if self._probation is None or not self._probation.proves_healthy(answered, latency):
             return
-        traffic, concurrency = self._traffic, self._traffic.caution.concurrency
+        controller, concurrency = self._controller, self._controller.caution.concurrency
         if concurrency and 2 * concurrency < self._config.concurrency:
-            traffic.caution = replace(traffic.caution, concurrency=2 * concurrency)
+            controller.be_cautious(replace(controller.caution, concurrency=2 * concurrency))
         else:
-            traffic.caution, self._probation = Caution(), None
-            traffic.reporter.count("preflight/lifted")
+            self._probation = None
+            controller.be_cautious(Caution())
+            controller.reporter.count("preflight/lifted")
             self._log(logging.INFO, "The crawl has proved healthy, and goes at full speed")
-        traffic.all_changed()

@@ -12,16 +12,16 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
-from scrapy_resilience.crawl import clock, internals, meta
-from scrapy_resilience.crawl.control import MAX_PAGE_SIZE
-from scrapy_resilience.crawl.examiner import Examiner
-from scrapy_resilience.crawl.exchange import Exchange
-from scrapy_resilience.diagnosis import Diagnosis, Kind, diagnose, diagnose_exception
+from scrapy_resilience.crawl import clock, scrapy_api, state
+from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.probes import MAX_PAGE_SIZE, Sender
+from scrapy_resilience.diagnosis import Kind, diagnose, diagnose_exception
+from scrapy_resilience.origins import origin_of
 from scrapy_resilience.preflight.probes import Probe
 from scrapy_resilience.proxies.blame import Blame, Finding, judge_error, judge_response
-from scrapy_resilience.proxies.probing import Sender
-from scrapy_resilience.proxies.proxy import Proxy
-from scrapy_resilience.settings import Config
+from scrapy_resilience.proxies.proxy import Proxy, send_through
+from scrapy_resilience.settings import LIMITS
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -42,29 +42,27 @@ def max_connections() -> int:
 class Prober:
     def __init__(self, crawler: Crawler, timeout: float, *, per_address: bool) -> None:
         self._crawler, self._timeout, self.per_address = crawler, timeout, per_address
-        self._config = Config.from_settings(crawler.settings)
-        self._examiner = Examiner(crawler, self._config.rules)
-        self._sender = Sender(crawler, max_connections())
+        controller = Controller.of(crawler)
+        self._limits, self._examiner = LIMITS.read(crawler.settings), controller.examiner
+        self._sender = Sender(crawler, max_connections(), controller.keys)
         self.connections = self._sender.connections
         #: Told of each probe that has ended, with its last request.
         self.listener: Callable[[Probe, Request], None] = lambda probe, request: None
 
     def is_closing(self) -> bool:
-        return internals.is_closing(self._crawler)
+        return scrapy_api.is_closing(self._crawler)
 
     def known_limit(self, target: str) -> float:
         """The smallest of the host's ``RESILIENCE_LIMITS``."""
         url = urlsplit(target)
-        host = url.netloc.rpartition("@")[2].lower()
-        keys = (f"{url.scheme}://{host}", host, url.hostname or "")
-        windows = (window for key in keys for window in self._config.limits.get(key, ()))
-        return min((window.limit for window in windows), default=math.inf)
+        entries = self._limits.all(origin_of(url.scheme, url.netloc) or "")
+        return min((window.limit for entry in entries for window in entry), default=math.inf)
 
     async def ask(self, probe: Probe, is_over: Callable[[], bool]) -> None:
         """Send the probe, follow its redirects, and note on it what came of that."""
         skipped = dict.fromkeys(("dont_cache", "dont_retry", "dont_obey_robotstxt"), True)
-        state = {meta.STATE: {"control": True, "probe": True}}
-        request = Request(probe.target, NO_CALLBACK, meta=skipped | state, dont_filter=True)
+        noted = {state.STATE: {"control": 0, "probe": True}}
+        request = Request(probe.target, NO_CALLBACK, meta=skipped | noted, dont_filter=True)
         trip = Trip(self._sender, probe.proxy, self._timeout)
         try:
             result = await self._follow(request, trip)
@@ -82,7 +80,7 @@ class Prober:
     async def _follow(self, request: Request, trip: Trip) -> Response:
         # A middleware may also replace a request unsent, as Scrapy does for a URL's credentials.
         for _ in range(4 * MAX_REDIRECTS):
-            result = await internals.through_middlewares(self._crawler, request, trip.download)
+            result = await scrapy_api.through_middlewares(self._crawler, request, trip.download)
             if isinstance(result, Response):
                 return result
             if trip.request is request and result.url == request.url and not trip.redirected:
@@ -93,9 +91,7 @@ class Prober:
         raise TooManyRedirects
 
     def _answered(self, probe: Probe, request: Request, response: Response, spent: float) -> None:
-        diagnosis: Diagnosis = request.meta.get(meta.DIAGNOSIS) or self._examiner.examine(
-            Exchange(request), response, hook=True
-        )
+        diagnosis = self._examiner.diagnose(Attempt(request), response, hook=True)
         if probe.proxy:
             probe.finding = judge_response(response, diagnosis, has_worked=False)
         from_proxy = probe.blame in (Blame.DEAD, Blame.SUSPECT) and probe.finding is not None
@@ -124,7 +120,7 @@ class Trip:
     def result(self) -> Response:
         if isinstance(self._result, Exception):
             raise self._result
-        return internals.decompressed(self._result, MAX_PAGE_SIZE)
+        return scrapy_api.decompressed(self._result, MAX_PAGE_SIZE)
 
     def failed_with(self, error: Exception) -> bool:
         return error is self._result
@@ -143,7 +139,7 @@ class Trip:
         self.downloads += 1
         request.meta["download_timeout"] = max(self._timeout - self.spent, 0.001)
         try:
-            response = self._result = await self._sender.send(request, self._proxy)
+            response = self._result = await send_through(self._proxy, self._sender, request)
         except Exception as error:
             self._result = error
             raise

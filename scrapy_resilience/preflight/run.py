@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from scrapy_resilience.crawl import clock, internals
+from scrapy_resilience.crawl import clock
 from scrapy_resilience.preflight.config import PreflightConfig
 from scrapy_resilience.preflight.prober import Prober
 from scrapy_resilience.preflight.probes import Outcome, Probe, plan
-from scrapy_resilience.proxies.probing import Tasks
 from scrapy_resilience.proxies.proxy import Proxy
 
 #: How long a host's other probes wait for its first answer, which may state a budget.
@@ -42,7 +41,7 @@ class Run:
         self._last_start = self._ends - min(config.timeout, seconds / 4)
         room = max(seconds - config.timeout - HEAD_START, seconds / 4, 0.0)
         self.probes = plan(config.targets, proxies, config.probes, delay=config.delay, room=room)
-        self._tasks = Tasks()
+        self._tasks = clock.Tasks()
         self._allowances: dict[str, Allowance] = {}
         self._over = False
 
@@ -51,7 +50,7 @@ class Run:
         waiting, began = deque(self.probes), clock.now()
         while (waiting or self._tasks) and clock.now() < self._ends and not prober.is_closing():
             self._start_due(waiting, prober, began)
-            await internals.sleep(TICK)
+            await clock.sleep(TICK)
         self.stop()
 
     def stop(self) -> None:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from scrapy import Spider
 from scrapy.settings import BaseSettings, Settings, default_settings
 
-from scrapy_resilience.crawl import clock, internals
+from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.preflight import report
 from scrapy_resilience.preflight.config import PreflightConfig
 from scrapy_resilience.preflight.prober import Prober
@@ -103,7 +103,7 @@ class Standalone:
             await self._run.send(self._prober)
         finally:
             self._run.stop()
-            if not internals.engine_of(crawler).running:
+            if not scrapy_api.engine_of(crawler).running:
                 self._settle(INTERRUPTED)
         self._report()
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from scrapy_resilience.diagnosis import Kind, RateLimit
-from scrapy_resilience.policy.scope import stated_wait
+from scrapy_resilience.policy.stated import stated_wait
 from scrapy_resilience.preflight.config import Thresholds
 from scrapy_resilience.preflight.probes import Outcome, Probe
 

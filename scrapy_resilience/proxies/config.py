@@ -5,21 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import scrapy
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
-from scrapy_resilience.proxies.lists import read_list
+from scrapy_resilience.lists import read_list
 from scrapy_resilience.proxies.proxy import DEFAULT_PORTS, Proxy, numbered, parse_proxy
-from scrapy_resilience.settings import number, read
-
-DEFAULTS: dict[str, Any] = {
-    "RESILIENCE_PROXIES": None,
-    "RESILIENCE_PROXY_MOVES": 5,
-    "RESILIENCE_PROXY_BUDGET": "shared",
-}
+from scrapy_resilience.settings import PROXIES, PROXY_BUDGET, PROXY_MOVES
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,21 +23,12 @@ class PoolConfig:
 
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> PoolConfig:
-        def get(name: str, parse: Callable[[Any], Any]) -> Any:
-            return read(settings, name, lambda v: parse(DEFAULTS[name] if v is None else v))
-
         parse = proxy_parser(settings)
         return cls(
-            proxies=numbered(get("RESILIENCE_PROXIES", lambda value: read_list(value, parse))),
-            moves=int(get("RESILIENCE_PROXY_MOVES", number())),
-            per_address=get("RESILIENCE_PROXY_BUDGET", _parse_budget),
+            proxies=numbered(PROXIES.read_with(settings, lambda value: read_list(value, parse))),
+            moves=int(PROXY_MOVES.read(settings)),
+            per_address=PROXY_BUDGET.read(settings) == "per_address",
         )
-
-
-def _parse_budget(value: Any) -> bool:
-    if value not in ("shared", "per_address"):
-        raise ValueError(f'expected "shared" or "per_address", got {value!r}')
-    return bool(value == "per_address")
 
 
 def proxy_parser(settings: BaseSettings) -> Callable[[str], Proxy]:

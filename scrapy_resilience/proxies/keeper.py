@@ -4,48 +4,78 @@ from __future__ import annotations
 
 import logging
 import random
-from collections import OrderedDict
-from dataclasses import dataclass
+import weakref
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from scrapy import Request, signals
 
-from scrapy_resilience.crawl import clock, internals, meta
-from scrapy_resilience.crawl.control import ALL_BILLED, MAX_PAGE_SIZE, TIMEOUT, Page
-from scrapy_resilience.crawl.exchange import Exchange
-from scrapy_resilience.crawl.scopes import LiveScope
-from scrapy_resilience.crawl.traffic import Traffic
+from scrapy_resilience.crawl import clock, scrapy_api, state
+from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.neighbours import ALL_BILLED
+from scrapy_resilience.crawl.probes import MAX_PAGE_SIZE, TIMEOUT, Page, Sender
 from scrapy_resilience.diagnosis import Diagnosis, Kind
-from scrapy_resilience.policy.scope import CIRCUIT_OPEN, GivenUp
+from scrapy_resilience.policy.rules import CIRCUIT_OPEN, GivenUp
 from scrapy_resilience.proxies.blame import Blame, Finding, judge_error, judge_response
 from scrapy_resilience.proxies.config import PoolConfig
 from scrapy_resilience.proxies.pool import Member, Pool
-from scrapy_resilience.proxies.probing import Sender, Tasks
-from scrapy_resilience.proxies.proxy import Proxy
+from scrapy_resilience.proxies.proxy import Proxy, send_through
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 HOLD = "proxies"
+HUNG = Diagnosis(kind=Kind.TRANSIENT, code="no answer", timed_out=True)
 #: Probes of benched proxies at a time.
 MAX_PROBES = 32
-#: Hosts that have answered lately, whose pages the probes take turns with.
-WITNESSES = 3
 #: Benchings and returns that are logged above DEBUG. The stats count them all.
 MAX_ANNOUNCED = 20
 
 
-@dataclass(slots=True)
 class Flight:
     """A request's pass through a proxy, from one of the pool's middlewares to the other."""
 
-    member: Member
-    sent: float
-    landed: bool = False
-    #: For a download that failed, judged before its error was rid of credentials.
-    finding: Finding | None = None
+    def __init__(self, keeper: Keeper, request: Request, member: Member) -> None:
+        self._keeper, self._request = keeper, weakref.ref(request)
+        self.member, self.sent = member, clock.now()
+        #: For a download that failed, judged before its error was rid of credentials.
+        self.finding: Finding | None = None
+        self._landed = False
+        member.flying += 1
+        self._put_on(request, member)
+
+    def _put_on(self, request: Request, member: Member) -> None:
+        self._keeper.proxies[member.name].attach(request)
+        request.meta[state.PROXY] = member.name
+
+    def land(self) -> bool:
+        """False if it has landed before."""
+        if self._landed or (request := self._request()) is None:
+            return False
+        self._landed = True
+        self.member.flying -= 1
+        scrapy_api.clear_proxy(request)
+        return True
+
+    def unsent(self) -> None:
+        self.land()
+
+    def reroute(self, copy: Request) -> None:
+        if other := self._keeper.pool.choose([self.member.name]):
+            scrapy_api.clear_proxy(copy)
+            self._put_on(copy, other)
+
+    def overtaken(self, copy: Request) -> None:
+        hung, other = self.member, self._keeper.pool.members[copy.meta[state.PROXY]]
+        if other is hung or (request := self._request()) is None:
+            return
+        hung.flying, other.flying, self.member = hung.flying - 1, other.flying + 1, other
+        request.meta[state.PROXY] = other.name
+        if hung.passed_at < self.sent:
+            self._keeper.failed(hung, Finding(Blame.SUSPECT, HUNG), request)
+            self._keeper.bench(hung, "a request hung in it and got through another")
 
 
 class Keeper:
@@ -54,28 +84,31 @@ class Keeper:
     @classmethod
     def of(cls, crawler: Crawler) -> Keeper | None:
         """None if there is no pool."""
-        if not hasattr(crawler, "_resilience_keeper"):
-            config = PoolConfig.from_settings(crawler.settings)
-            crawler._resilience_keeper = cls(crawler, config) if config.proxies else None  # type: ignore[attr-defined]
-        found: Keeper | None = crawler._resilience_keeper  # type: ignore[attr-defined]
-        return found
+        return scrapy_api.shared(crawler, cls._if_configured)
+
+    @classmethod
+    def _if_configured(cls, crawler: Crawler) -> Keeper | None:
+        config = PoolConfig.from_settings(crawler.settings)
+        return cls(crawler, config) if config.proxies else None
 
     def __init__(self, crawler: Crawler, config: PoolConfig) -> None:
         self.config = config
-        self.traffic = traffic = Traffic.of(crawler)
+        self.controller = controller = Controller.of(crawler)
+        controller.scopes.per_address = config.per_address
         self.proxies = {proxy.name: proxy for proxy in config.proxies}
-        self.pool = Pool(self.proxies, traffic.config.breaker, config.moves, random.Random())
+        self.pool = Pool(self.proxies, controller.scopes.rules, config.moves, random.Random())
         self.flights: WeakKeyDictionary[Request, Flight] = WeakKeyDictionary()
         #: What probes ask for until a page has worked.
         self.fallback: Page | None = None
         self._crawler = crawler
-        self._witnesses: OrderedDict[str, LiveScope] = OrderedDict()
+        #: Fires when a proxy is back, and when the crawl gives up or closes.
+        self.news = clock.Event()
         #: The benched proxies that are not being probed, and the latest failure of each proxy.
         self._resting: set[Member] = set()
         self._failures: dict[Member, Finding] = {}
         self._announced = 0
-        self._sender = Sender(crawler, MAX_PROBES)
-        self._probes = Tasks()
+        self._sender = Sender(crawler, MAX_PROBES, controller.keys)
+        self._probes = clock.Tasks()
         self._alarm = clock.Alarm(self._probe_due)
         self._closed = False
         crawler.signals.connect(self._count_up, signals.spider_opened)
@@ -87,13 +120,7 @@ class Keeper:
         lists = ("ROTATING_PROXY_LIST", "ROTATING_PROXY_LIST_PATH")
         for name in [*filter(settings.get, lists), *filter(settings.getbool, [ALL_BILLED])]:
             message = "Requests that go by %s do not use RESILIENCE_PROXIES. Remove one of the two."
-            self.traffic.reporter.log(logging.WARNING, message, name)
-
-    def witness(self, scope: LiveScope | None) -> None:
-        if scope and scope.name not in self._witnesses:
-            self._witnesses[scope.name] = scope
-            if len(self._witnesses) > WITNESSES:
-                self._witnesses.popitem(last=False)
+            self.controller.reporter.log(logging.WARNING, message, name)
 
     def failed(self, member: Member, finding: Finding, request: Request) -> None:
         self._failures[member] = finding
@@ -103,29 +130,32 @@ class Keeper:
         if member.benched:
             return
         self.pool.bench(member, clock.now())
-        self.traffic.reporter.count("proxies/benched")
+        self.controller.reporter.count("proxies/benched")
         self._announce(logging.WARNING, f"Proxy {member.name} is benched after {cause}")
         self._rest(member)
-        if not self.pool.up and not self.traffic.interactive:
-            self.traffic.reporter.count("proxies/outages")
-            self.traffic.reporter.log(logging.WARNING, "No proxy works. The crawl waits for one.")
-            self.traffic.hold(HOLD)
+        if not self.pool.up and not self.controller.interactive:
+            self.controller.reporter.count("proxies/outages")
+            self.controller.reporter.log(
+                logging.WARNING, "No proxy works. The crawl waits for one."
+            )
+            self.controller.vitals.hold(HOLD)
 
     def restore(self, member: Member) -> None:
         if member.benched:
             self._resting.discard(member)
             self.pool.restore(member, clock.now())
-            self.traffic.reporter.count("proxies/restored")
+            self.controller.reporter.count("proxies/restored")
             self._announce(logging.INFO, f"Proxy {member.name} is back")
             if len(self.pool.up) == 1:
-                self.traffic.release(HOLD)
+                self.controller.vitals.release(HOLD)
+                self.news.fire()
 
     def _announce(self, level: int, text: str) -> None:
         self._count_up()
         self._announced += 1
         level = level if self._announced <= MAX_ANNOUNCED else logging.DEBUG
         up, size = len(self.pool.up), len(self.proxies)
-        self.traffic.reporter.log(level, "%s; %d of %d are up", text, up, size)
+        self.controller.reporter.log(level, "%s; %d of %d are up", text, up, size)
 
     def _count_up(self) -> None:
         assert self._crawler.stats is not None
@@ -137,7 +167,7 @@ class Keeper:
             self._alarm.set(member.probe_at)
 
     def _probe_due(self) -> None:
-        if self.traffic.given_up or internals.is_closing(self._crawler):
+        if self.controller.vitals.given_up or scrapy_api.is_closing(self._crawler):
             return
         now = clock.now()
         for member in sorted(self._resting, key=lambda member: member.probe_at):
@@ -152,21 +182,17 @@ class Keeper:
 
     def _page_for(self, member: Member, now: float) -> Page | None:
         """A page that has worked lately. None while the rate limits leave no room for a probe."""
-        known = [(scope, scope.page) for scope in self._witnesses.values() if scope.page]
+        known = self.controller.controls.good_pages()
         if not known:
             return self.fallback
         limited = bool(self.pool.up) and not self.config.per_address
-        pages = [
-            page
-            for scope, page in reversed(known)
-            if not limited or scope.policy.pacer.ready_at(now, page.route) <= now + TIMEOUT
-        ]
+        pages = [page for page, opens in known if not limited or opens <= now + TIMEOUT]
         return pages[member.failed_probes % len(pages)] if pages else None
 
     async def _probe(self, member: Member, page: Page) -> None:
-        self.traffic.reporter.count("proxies/probes")
+        self.controller.reporter.count("proxies/probes")
         proxy, before = self.proxies[member.name], self._failures.get(member)
-        request = page.control_request(self._crawler.settings.getfloat("DOWNLOAD_TIMEOUT"))
+        request = page.request(min(TIMEOUT, self._crawler.settings.getfloat("DOWNLOAD_TIMEOUT")))
         finding = None
         if before and before.diagnosis.timed_out and request.url.startswith("https:"):
             finding = await self._still_hangs(request, proxy)
@@ -183,7 +209,8 @@ class Keeper:
         self._rest(member)
         if self.pool.hopeless(clock.now()):
             why = f"no proxy works (the last failed with {finding.cause})"
-            self.traffic.give_up(GivenUp(CIRCUIT_OPEN, finding.diagnosis), why)
+            self.controller.vitals.give_up(GivenUp(CIRCUIT_OPEN, finding.diagnosis), why)
+            self.news.fire()
 
     async def _still_hangs(self, request: Request, proxy: Proxy) -> Finding | None:
         """Before 2.20, Scrapy leaves a CONNECT that times out open, so ask without one first.
@@ -199,20 +226,14 @@ class Keeper:
     async def _ask(self, request: Request, proxy: Proxy, *, learn: bool = True) -> Finding:
         sent = clock.now()
         try:
-            response = await self._sender.send(request, proxy)
+            response = await send_through(proxy, self._sender, request)
         except Exception as error:
             return judge_error(error, proxy)
-        response = internals.decompressed(response, MAX_PAGE_SIZE)
-        diagnosis = self.traffic.examiner.examine(Exchange(request), response, hook=learn)
+        response = scrapy_api.decompressed(response, MAX_PAGE_SIZE)
+        diagnosis = self.controller.examiner.diagnose(Attempt(request), response, hook=learn)
         if learn and diagnosis.kind is Kind.OK:
-            self.learn(request, proxy, diagnosis, clock.now() - sent)
+            self.controller.count_probe(request, diagnosis, clock.now() - sent, proxy.name)
         return judge_response(response, diagnosis, has_worked=False)
-
-    def learn(self, request: Request, proxy: Proxy, diagnosis: Diagnosis, latency: float) -> None:
-        """Count a probe against the host's budget."""
-        if self.config.per_address:
-            request.meta[meta.VIA] = proxy.name
-        self.traffic.learn(request, diagnosis, latency)
 
     def _close(self) -> None:
         self._closed = True

@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from scrapy_resilience.policy.breaker import FEW_PROBES, MORE_PROBES, BreakerRules
+from scrapy_resilience.policy.rules import FEW_PROBES, MORE_PROBES, ScopeRules
 
 #: Failures in a row, each while the host answered through other proxies, that bench a proxy.
 STRIKES = 3
@@ -72,7 +72,7 @@ class Journey:
 
 class Pool:
     def __init__(
-        self, names: Iterable[str], rules: BreakerRules, moves: int, chance: random.Random
+        self, names: Iterable[str], rules: ScopeRules, moves: int, chance: random.Random
     ) -> None:
         self.members = {name: Member(name) for name in names}
         #: Those that are not benched, the least recently used first.
@@ -81,11 +81,11 @@ class Pool:
         self._rules, self._moves, self._chance = rules, moves, chance
         self._hosts: OrderedDict[str, Host] = OrderedDict()
 
-    def choose(self, tried: Collection[str] = ()) -> Member | None:
+    def choose(self, tried: Collection[str] = (), among: Collection[Member] = ()) -> Member | None:
         """The next in turn that is least busy, or the safest one for a request that has failed."""
         if not self.up:
             return None
-        members = self.up.values()
+        members = among or self.up.values()
         if tried:
             member = min(
                 members,
@@ -175,7 +175,7 @@ class Pool:
         if self.up or (probes := min(m.failed_probes for m in members)) < FEW_PROBES:
             return False
         never_worked = not any(member.passed_at for member in members)
-        out_of_time = now - self.down_since >= self._rules.give_up_after
+        out_of_time = now - self.down_since >= self._rules.outage_patience
         return out_of_time or (never_worked and probes >= MORE_PROBES)
 
     def _pause(self, member: Member, now: float) -> None:

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote
 
 from scrapy import Request
-from scrapy.http import Headers
+from scrapy.http import Headers, Response
 
-from scrapy_resilience.crawl import internals
+from scrapy_resilience.crawl import scrapy_api
+from scrapy_resilience.crawl.probes import Sender
 
 DEFAULT_PORTS = {"http": 80, "https": 443} | dict.fromkeys(
     ["socks4", "socks4a", "socks5", "socks5h"], 1080
@@ -47,7 +48,7 @@ class Proxy:
         return self.url.partition(":")[0]
 
     def attach(self, request: Request) -> None:
-        internals.clear_proxy(request)
+        scrapy_api.clear_proxy(request)
         request.meta["proxy"] = self.url
         if self.token:
             request.headers[b"Proxy-Authorization"] = f"Basic {self.token}"
@@ -116,3 +117,14 @@ def numbered(proxies: Iterable[Proxy]) -> tuple[Proxy, ...]:
             seen[proxy.url] += 1
             distinct[index] = replace(proxy, number=seen[proxy.url])
     return tuple(distinct)
+
+
+async def send_through(proxy: Proxy | None, sender: Sender, request: Request) -> Response:
+    """Send a probe, and leave no credential of the proxy's on it."""
+    if proxy is None:
+        return await sender.send(request)
+    proxy.attach(request)
+    try:
+        return await sender.send(request)
+    finally:
+        scrapy_api.clear_proxy(request)

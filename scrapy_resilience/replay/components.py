@@ -22,8 +22,8 @@ from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
 from twisted.internet import defer
 
-from scrapy_resilience.crawl.internals import sleep
-from scrapy_resilience.crawl.traffic import Traffic
+from scrapy_resilience.crawl.clock import sleep
+from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.journal.config import masked_names
 from scrapy_resilience.journal.extension import REPLAY_KEY, SINCE_KEY, Journal
 from scrapy_resilience.journal.identity import as_number
@@ -130,8 +130,7 @@ class ReplayAddon(_Component):
 
     def _keep_queued_links(self) -> None:
         """Have all that is queued recorded: the pages that led to it will not be sent again."""
-        for scope in Traffic.of(self.crawler).scopes:
-            scope.was_held = True
+        Controller.of(self.crawler).records_all = True
 
 
 def _journal(crawler: Crawler) -> Journal:

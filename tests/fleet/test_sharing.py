@@ -4,8 +4,8 @@ import signal
 import time
 
 import pytest
-
 from scrapy_resilience.crawl.traffic import Traffic
+
 from scrapy_resilience.fleet.extension import CLAIM_TIMEOUT, Fleet
 from tests.crawl.servers import QUICK, limited, lines, spell, wait_for
 from tests.fleet.conftest import PASSWORD

@@ -2,15 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scrapy.http import Response
+from scrapy_resilience.policy.pacer import Pacer
+from scrapy_resilience.policy.window import Window
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit, diagnose
 from scrapy_resilience.monitoring.forecast import Pace, forecast, is_notable
 from scrapy_resilience.monitoring.progress import lines, warning
 from scrapy_resilience.monitoring.survey import Snapshot, Status
 from scrapy_resilience.policy.breaker import Breaker, BreakerRules
-from scrapy_resilience.policy.pacer import Pacer
 from scrapy_resilience.policy.scope import Scope
-from scrapy_resilience.policy.window import Window
 from tests.policy.simulation import simulate
 from worlds.limiters import Fixed, Moving
 

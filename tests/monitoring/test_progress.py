@@ -3,13 +3,13 @@ from types import SimpleNamespace
 
 import pytest
 from scrapy.settings import Settings
-
 from scrapy_resilience.crawl.scopes import Scopes
+from scrapy_resilience.policy.window import Window
+
 from scrapy_resilience.monitoring.forecast import Budget
 from scrapy_resilience.monitoring.progress import _budget
 from scrapy_resilience.monitoring.progress import lines as progress_lines
 from scrapy_resilience.monitoring.survey import MAX_SCOPES, Survey
-from scrapy_resilience.policy.window import Window
 from scrapy_resilience.settings import Config
 from tests.crawl.servers import limited, lines, spell
 from tests.harness import Reply, crawl

@@ -4,9 +4,9 @@ import pytest
 from scrapy import Spider
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
+from scrapy_resilience.monitoring.config import DEFAULTS, parse_ports
 
 from scrapy_resilience.monitoring import Alerts, Metrics, Progress, Timeline
-from scrapy_resilience.monitoring.config import DEFAULTS, parse_ports
 from scrapy_resilience.settings import SettingError
 from tests.monitoring.support import ROOT
 

@@ -7,8 +7,9 @@ import random
 from collections import Counter
 from dataclasses import dataclass
 
-from scrapy_resilience import Diagnosis, Kind, RateLimit
 from scrapy_resilience.policy.pacer import Pacer
+
+from scrapy_resilience import Diagnosis, Kind, RateLimit
 
 #: How each style states the reset: (seconds to it, whether that was a second on the clock).
 RESETS = {

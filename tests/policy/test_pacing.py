@@ -6,11 +6,11 @@ from statistics import median
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scrapy_resilience.policy.pacer import Pacer
+from scrapy_resilience.policy.window import Window
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit
-from scrapy_resilience.policy.pacer import Pacer
 from scrapy_resilience.policy.routes import route_of
-from scrapy_resilience.policy.window import Window
 from tests.policy.simulation import simulate
 from worlds.limiters import (
     Bucket,

@@ -3,12 +3,12 @@
 import math
 
 import pytest
+from scrapy_resilience.policy.pacer import Pacer
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit
 from scrapy_resilience.policy import retries
 from scrapy_resilience.policy.backoff import Backoff
 from scrapy_resilience.policy.breaker import Breaker, BreakerRules, State
-from scrapy_resilience.policy.pacer import Pacer
 from scrapy_resilience.policy.scope import Context, Scope
 
 OK = Diagnosis(kind=Kind.OK, status=200)

@@ -1,6 +1,6 @@
 import pytest
-
 from scrapy_resilience.crawl.traffic import Traffic
+
 from tests.harness import HANG, Pages, Reply, Site, crawl, start_crawl
 from tests.proxies.servers import CHALLENGE, dead_proxy
 from tests.proxies.test_crawls import Watching, assert_no_secret, stat

@@ -1,0 +1,154 @@
+"""Control requests: asking again for a page that was good, to tell a closed site from bad pages."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from scrapy import Request
+from scrapy.http import Response
+
+from scrapy_resilience.crawl import clock, neighbours, scrapy_api, state
+from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.live import LiveScope
+from scrapy_resilience.crawl.probes import TIMEOUT, Page, Pages, may_be_good_page
+from scrapy_resilience.crawl.reporting import Reporter
+from scrapy_resilience.diagnosis import Diagnosis
+from scrapy_resilience.policy.effects import AskControl
+from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+#: The latest pages that are fetched again if their body turns out to be a site's notice.
+RECALLABLE = 32
+#: Hosts that have answered lately, to ask whether the network, or a proxy, is still there.
+WITNESSES = 3
+
+
+@dataclass(slots=True, eq=False)
+class Control:
+    scope: LiveScope
+    page: Page
+    #: What the scope wanted to know.
+    question: object
+    answered: bool = False
+
+    @property
+    def is_stale(self) -> bool:
+        return self.scope.policy.question is not self.question
+
+
+class Controls:
+    def __init__(
+        self, crawler: Crawler, reporter: Reporter, on_unanswered: Callable[[LiveScope], None]
+    ) -> None:
+        self._crawler, self._reporter, self._on_unanswered = crawler, reporter, on_unanswered
+        self._longest = crawler.settings.getfloat("DOWNLOAD_TIMEOUT")
+        self._billed = neighbours.bills_everything(crawler.settings)
+        self._open: dict[int, Control] = {}
+        self._numbers = itertools.count(1)
+        self._tasks = clock.Tasks()
+        self._delivered: deque[tuple[int, Request]] = deque(maxlen=RECALLABLE)
+        #: The latest last.
+        self._witnesses: dict[str, LiveScope] = {}
+
+    def passed(self, attempt: Attempt, scope: LiveScope, answer: Answer, now: float) -> None:
+        request, response, permit = attempt.request, attempt.diagnosed, attempt.permit
+        if attempt.aside or (attempt.direct and not neighbours.is_media(request)):
+            return  # it may be a login, which must not be repeated
+        if not attempt.direct:
+            self._delivered.append((answer.digest, request))
+        pages = scope.pages = scope.pages or Pages()
+        if not (permit and pages.wants(permit.route, now) and isinstance(response, Response)):
+            return
+        cached = answer.diagnosis.cached and pages.by_route
+        if not (cached or self._billed) and may_be_good_page(request, response):
+            pages.add(Page.of(request, permit.route, answer.digest), now)
+            self._witnesses[scope.name] = self._witnesses.pop(scope.name, scope)
+            if len(self._witnesses) > WITNESSES:
+                del self._witnesses[next(iter(self._witnesses))]
+
+    def failed(self, attempt: Attempt, scope: LiveScope) -> None:
+        pages = scope.pages = scope.pages or Pages()
+        if not attempt.aside and pages.robots_txt is None:
+            allowed = neighbours.allows_robots_txt(attempt.request, self._crawler.settings)
+            pages.robots_txt = Page.robots_txt(attempt.request) if allowed else None
+
+    def resend(self, scope: LiveScope, digest: int) -> None:
+        """A site's notice looks like any page until it comes again. Fetch those that got it."""
+        if not digest or scrapy_api.is_closing(self._crawler):
+            return
+        if scope.pages:
+            scope.pages.drop(digest)
+        for entry in [entry for entry in self._delivered if entry[0] == digest]:
+            self._delivered.remove(entry)
+            request = entry[1]
+            if request.method == "GET" and neighbours.is_ordinary(request):
+                if Page.of(request, "").is_harmless:
+                    copy = state.for_rescheduling(request)
+                    state.note(copy, refresh=True)
+                    self._reporter.count("delivered", -1)
+                    scrapy_api.engine_of(self._crawler).crawl(copy)
+
+    def ask(self, scope: LiveScope, wish: AskControl) -> None:
+        self._tasks.start(self._ask(scope, wish, scope.policy.question))
+
+    async def _ask(self, scope: LiveScope, wish: AskControl, question: object) -> None:
+        await clock.sleep(0)  # the answer that raised the question is still being recorded
+        pages, policy = scope.pages or Pages(), scope.policy
+        page = pages.choose(wish.route, any_route=wish.any_route) if wish.pages else None
+        page = page or (pages.robots_txt if wish.robots_txt else None)
+        if page and policy.question is question:
+            number, control = next(self._numbers), Control(scope, page, question)
+            self._open[number] = control
+            await self._fetch(scope, page, number)
+            del self._open[number]
+            if control.answered:
+                return
+        if policy.question is question and not scrapy_api.is_closing(self._crawler):
+            self._on_unanswered(scope)
+
+    def find(self, number: int) -> Control | None:
+        return self._open.get(number)
+
+    def answered(self, control: Control, permit: Permit) -> None:
+        self._reporter.count("breaker/controls")
+        if control.answered or control.is_stale:
+            permit.purpose = Purpose.ASIDE
+        control.answered = True
+
+    def good_pages(self) -> list[tuple[Page, float]]:
+        """One of each host that has answered lately, and when that host's present wait ends."""
+        now, scopes = clock.now(), reversed(self._witnesses.values())
+        pages = (
+            (scope.pages and scope.pages.choose(), scope.policy.open_at(now)) for scope in scopes
+        )
+        return [(page, opens) for page, opens in pages if page]
+
+    async def network_answers(self) -> bool:
+        """Whether any host that has answered lately still does, as far as they may be asked."""
+        asked = False
+        for scope in reversed(list(self._witnesses.values())):
+            page = scope.pages.choose() if scope.pages else None
+            if page and (scope.policy.is_shut or not scope.policy.is_waiting(clock.now())):
+                self._reporter.count("breaker/controls")
+                diagnosis, asked = await self._fetch(scope, page), True
+                if diagnosis is None or diagnosis.status is not None:
+                    return True
+        return not asked
+
+    async def _fetch(self, scope: LiveScope, page: Page, number: int = 0) -> Diagnosis | None:
+        if scrapy_api.is_closing(self._crawler):
+            return None
+        timeout = max(TIMEOUT, scope.policy.stalls.late)
+        request = page.request(min(timeout, self._longest or timeout), number)
+        with suppress(Exception):  # the diagnosis says what went wrong
+            response = await scrapy_api.engine_of(self._crawler).download_async(request)
+            request = response.request or request
+        diagnosis: Diagnosis | None = request.meta.get(state.DIAGNOSIS)
+        return diagnosis

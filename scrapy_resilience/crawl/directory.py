@@ -1,0 +1,187 @@
+"""The scopes of a running crawl: which one a request belongs to, and forgetting idle ones.
+
+A request's scope is its origin, or the name that the user gave it, until evidence says otherwise.
+A key, a proxy or a route that proves to have a budget of its own becomes a part with its own scope,
+and hosts that prove to share a limit are joined into one scope for their domain.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+
+from scrapy_resilience.crawl import clock
+from scrapy_resilience.crawl.live import LiveScope
+from scrapy_resilience.crawl.places import Place
+from scrapy_resilience.origins import ByHost, domain_of
+from scrapy_resilience.policy.limits import Ration, Window
+from scrapy_resilience.policy.members import credential_in
+from scrapy_resilience.policy.rules import ScopeRules
+from scrapy_resilience.policy.scope import Scope
+
+#: Idle scopes that keep what they have learnt, and parts that are remembered.
+MAX_IDLE, MAX_PARTS = 256, 4096
+
+
+class Directory:
+    def __init__(self, rules: ScopeRules, limits: ByHost[tuple[Window, ...]]) -> None:
+        self.rules = rules
+        #: Every proxy is a part from the start.
+        self.per_address = False
+        #: Told of each scope that is made.
+        self.on_new: Callable[[LiveScope], None] = lambda scope: None
+        #: It rises whenever requests may have come to belong to another scope.
+        self.version = 0
+        self._limits = limits
+        self._all: dict[str, LiveScope] = {}
+        self._idle: OrderedDict[str, None] = OrderedDict()
+        #: By a scope's name and an identity or route, the name of the part.
+        self._parts: dict[tuple[str, str], str] = {}
+        self._joined: set[str] = set()
+        #: The user's limits for many hosts, by the identity of their entry.
+        self._shared: dict[int, Ration] = {}
+        #: By origin: its Crawl-delay, and that as a limit if it is kept to.
+        self._delays: dict[str, tuple[float, Ration | None]] = {}
+
+    def __iter__(self) -> Iterator[LiveScope]:
+        return iter(list(self._all.values()))
+
+    def find(self, name: str) -> LiveScope | None:
+        return self._all.get(name)
+
+    def home(self, name: str, origin: str) -> LiveScope:
+        """The scope of a request's origin or chosen name, whatever key or route it has."""
+        if self._joined and (domain := domain_of(name)) in self._joined:
+            name = f"*.{domain}"
+        scope = self._all.get(name)
+        if scope is None:
+            scope = self._add(name, Scope(self.rules))
+            self._set_limits(scope, origin)
+        elif self._idle:
+            self._idle.pop(name, None)
+        return scope
+
+    def resolve(self, place: Place) -> LiveScope:
+        scope = self.home(place.home, place.origin)
+        if self.per_address and (proxy := place.identity.partition("|")[2]):
+            scope = self._part_named(scope, f"{scope.name} via {proxy}", own_limits=True)
+        if self._parts:
+            if name := self._parts.get((scope.name, place.identity)):
+                scope = self._part_named(scope, name)
+            if name := self._parts.get((scope.name, scope.policy.route_name(place.route))):
+                scope = self._part_named(scope, name)
+        return scope
+
+    def _add(self, name: str, policy: Scope, whole: LiveScope | None = None) -> LiveScope:
+        scope = self._all[name] = LiveScope(name, policy, whole=whole.name if whole else None)
+        scope.feeders = {whole.name} if whole else None
+        self.on_new(scope)
+        return scope
+
+    def _part_named(self, whole: LiveScope, name: str, *, own_limits: bool = False) -> LiveScope:
+        self._idle.pop(whole.name, None)  # its parts are found through it
+        self._idle.pop(name, None)
+        return self._all.get(name) or self._add(
+            name, whole.policy.fork(own_limits=own_limits), whole
+        )
+
+    def _set_limits(self, scope: LiveScope, origin: str) -> None:
+        delay, kept = self._delays.get(origin, (0.0, None))
+        if not (self._limits or delay) or is_domain(scope):
+            return
+        share, rations = 1 - self.rules.reserve, [kept] if kept else []
+        if own := self._limits.exact(origin, scope.name):
+            rations.append(Ration(tuple(window.share(share) for window in own)))
+        for entry in self._limits.wildcards(origin):
+            ration = Ration(tuple(window.share(share) for window in entry))
+            rations.append(self._shared.setdefault(id(entry), ration))
+        scope.policy.keep_to(tuple(rations), delay)
+
+    def set_crawl_delay(self, origin: str, seconds: float, *, obey: bool) -> None:
+        self._delays[origin] = seconds, Ration((Window(1, seconds),)) if obey else None
+        for scope in filter(None, [self.find(origin)]):
+            self._set_limits(scope, origin)
+
+    def has_own_limits(self, origin: str) -> bool:
+        delay = self._delays.get(origin)
+        return bool((delay and delay[1]) or (self._limits and self._limits.all(origin)))
+
+    def set_apart(self, whole: LiveScope, member: str, policy: Scope) -> LiveScope:
+        """``member`` is an identity or a route."""
+        name = f"{whole.name} {_described(member)}"
+        self.assign(whole, member, name)
+        if part := self._all.get(name):
+            part.policy = policy
+            return part
+        return self._add(name, policy, whole)
+
+    def assign(self, whole: LiveScope, member: str, name: str | None) -> None:
+        """Send a member to a part, or with None back to the whole."""
+        self._parts.pop((whole.name, member), None)
+        whole.partings += 1
+        self.version += 1
+        if name:
+            self._parts[whole.name, member] = name
+            if len(self._parts) > MAX_PARTS:
+                del self._parts[next(iter(self._parts))]
+
+    def parts_of(self, whole: LiveScope, most: int) -> list[LiveScope]:
+        """The latest ones."""
+        latest = zip(range(most), reversed(self._parts.items()), strict=False)
+        names = dict.fromkeys(name for _, ((of, _), name) in latest if of == whole.name)
+        return [self._all[name] for name in names if name in self._all]
+
+    def join(self, domain: str) -> tuple[LiveScope, list[LiveScope]]:
+        """The domain's scope, and those of the hosts that it takes over."""
+        hosts = [s for s in self._all.values() if domain in s.name and domain_of(s.name) == domain]
+        self._joined.add(domain)
+        self.version += 1
+        self._all.pop(f"*.{domain}", None)
+        self._idle.pop(f"*.{domain}", None)
+        return self._add(f"*.{domain}", Scope(self.rules)), hosts
+
+    def take_back(self, whole: LiveScope, part: LiveScope) -> bool:
+        """False if the user has set it apart."""
+        members = [member for (_, member), name in self._parts.items() if name == part.name]
+        for member in members:
+            self.assign(whole, member, None)
+        return bool(members)
+
+    def dissolve(self, scope: LiveScope) -> bool:
+        """False if that has been done."""
+        joined = (domain := scope.name.removeprefix("*.")) in self._joined
+        self._joined.discard(domain)
+        self.version += 1
+        return joined
+
+    def release(self, scope: LiveScope) -> None:
+        """Note that the scope may have become idle."""
+        if scope.watchers or scope.reserved or scope.busy:
+            return
+        if self._all.get(scope.name) is scope:
+            self._idle[scope.name] = None
+        if scope.whole and (whole := self._all.get(scope.whole)):
+            self.release(whole)
+        for _ in range(min(2, len(self._idle) - MAX_IDLE)):
+            name, _ = self._idle.popitem(last=False)
+            idle = self._all[name]
+            if idle.is_idle and idle.policy.is_waiting(clock.now()) and len(self._idle) < MAX_PARTS:
+                self._idle[name] = None
+            elif idle.is_idle:
+                del self._all[name]
+
+
+def is_domain(scope: LiveScope) -> bool:
+    return scope.name.startswith("*.") and scope.whole is None
+
+
+def identity_in(scope: LiveScope, place: Place) -> str:
+    """In a domain's scope, hosts are told apart just as keys and proxies are."""
+    return f"{credential_in(place.identity)}|{place.home}" if is_domain(scope) else place.identity
+
+
+def _described(member: str) -> str:
+    if "|" not in member:
+        return f"on {member}" if member else "without a key or proxy"
+    credential, _, proxy = member.partition("|")
+    return " ".join(filter(None, (credential and f"with {credential}", proxy and f"via {proxy}")))

@@ -1,0 +1,127 @@
+"""The extension that lets breakers open, and ends a crawl that has nothing left to hope for."""
+
+from __future__ import annotations
+
+import logging
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from scrapy import signals
+
+from scrapy_resilience.crawl import clock, scrapy_api, state
+from scrapy_resilience.crawl.passage import Passage
+from scrapy_resilience.policy.rules import CIRCUIT_OPEN
+from scrapy_resilience.settings import GIVE_UP_AFTER
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+#: How long the stragglers of a crawl are waited for, from its last success.
+STRAGGLERS_WAIT = 20.0
+#: Scopes in trouble are stragglers if they have at most this share of a crawl's requests.
+STRAGGLERS_SHARE = 0.15
+#: How long a given-up spider may go on reading start requests, only to record or queue them.
+LONGEST_DRAIN = 30.0
+#: Nothing announces that the other work is done, so a crawl in trouble is looked at this often.
+PERIOD = 1.0
+
+
+class CircuitBreaker:
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> CircuitBreaker:
+        return cls(crawler)
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler, self._passage = crawler, Passage.of(crawler)
+        self._controller = controller = self._passage.controller
+        self._vitals = controller.vitals
+        controller.scopes.rules = replace(controller.scopes.rules, guarded=True)
+        self._vitals.guarded, self._vitals.on_trouble = True, self._look_soon
+        #: A user who has said how long to wait is waited for.
+        self._hurries = not GIVE_UP_AFTER.is_set(crawler.settings)
+        self._alarm = clock.Alarm(self._look)
+        self._ending_since = math.inf
+        self._explained = False
+        crawler.signals.connect(self._idle, signals.spider_idle)
+        crawler.signals.connect(self._closed, signals.spider_closed)
+
+    def _closed(self) -> None:
+        self._alarm.cancel()
+
+    def _look_soon(self) -> None:
+        self._alarm.set(clock.now() + (0.05 if self._vitals.is_ending else PERIOD))
+
+    def _look(self) -> None:
+        if scrapy_api.is_closing(self._crawler):
+            return
+        now, queues = clock.now(), self._passage.queues
+        if self._vitals.is_ending:
+            self._ending_since = min(self._ending_since, now)
+            self._close_when_drained(now)
+        else:
+            self._ending_since = math.inf
+            self._hurry_stragglers()
+        if self._vitals.is_ending or self._vitals.troubled or any(q.backoffs for q in queues):
+            self._look_soon()
+
+    def _hurry_stragglers(self) -> None:
+        vitals, queues = self._vitals, self._passage.queues
+        troubled = [scope for scope in vitals.troubled if scope.backlog or scope.busy]
+        vitals.troubled = dict.fromkeys(troubled)
+        waiting = sum(scope.backlog for scope in troubled)
+        if sum(len(queue) - queue.backoffs for queue in queues) > waiting or vitals.stopped:
+            return
+        if scrapy_api.has_unread_start(self._crawler) or self._has_fresh_attempts():
+            return
+        deadline = vitals.passed_at + STRAGGLERS_WAIT
+        for queue in queues:
+            queue.hurry(deadline, vitals.passed_at)
+        theirs = waiting + sum(scope.pages_passed for scope in troubled)
+        if self._hurries and theirs <= STRAGGLERS_SHARE * (vitals.pages_passed + waiting):
+            for scope in troubled if vitals.pages_passed else ():
+                self._controller.hurry(scope, deadline)
+
+    def _has_fresh_attempts(self) -> bool:
+        return any(
+            not (attempt.aside or attempt.scope in self._vitals.troubled or state.of(request))
+            for request, attempt in self._controller.attempts.items()
+        )
+
+    def _close_when_drained(self, now: float) -> None:
+        """The rest is recorded until the spider is idle, unless another scheduler keeps it."""
+        unread, overdue = (
+            scrapy_api.has_unread_start(self._crawler),
+            now > self._ending_since + LONGEST_DRAIN,
+        )
+        if self._controller.scheduler_persists and not self._passage.queues:
+            ends = overdue or not unread
+        else:
+            untried = (
+                not s.reported and not self._vitals.given_up for s in self._controller.scopes
+            )
+            ends = overdue and unread and not any(untried)
+        if ends:
+            if unread:
+                message = (
+                    "start() has not ended. Its further requests are neither queued nor recorded."
+                )
+                self._controller.reporter.log(logging.WARNING, message)
+            scrapy_api.close_spider(self._crawler, self._reason() or CIRCUIT_OPEN)
+
+    def _reason(self) -> str | None:
+        given_up = self._vitals.given_up
+        return given_up.reason if given_up else self._vitals.health.finish_reason()
+
+    def _idle(self) -> None:
+        vitals, reason = self._vitals, self._reason()
+        if reason is None:
+            return
+        if not (vitals.health.given_up or vitals.given_up or self._explained):
+            self._explained = True
+            message = "The crawl ends as %s: it ran out of requests while every host was failing"
+            self._controller.reporter.log(logging.ERROR, message, reason)
+        if vitals.is_ending:
+            # A spider that refuses to close when idle would only wait for requests to reject.
+            scrapy_api.close_spider(self._crawler, reason)
+        raise scrapy_api.closing(reason)

@@ -1,0 +1,211 @@
+"""The pool of API keys that ``RESILIENCE_KEYS`` gives.
+
+A key is put on a copy of the request as that goes to the download handler, and taken out of what
+comes back. So nothing that stores, logs or redirects a request ever has it.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from operator import attrgetter
+from urllib.parse import parse_qsl, quote, quote_plus, urlencode
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
+
+from scrapy_resilience.crawl import clock, state
+from scrapy_resilience.crawl.places import Place, place_of
+from scrapy_resilience.crawl.reporting import Reporter
+from scrapy_resilience.crawl.scrapy_api import Download
+from scrapy_resilience.masking import hide
+from scrapy_resilience.origins import ByHost, parse_host
+from scrapy_resilience.parsers import KeySet
+from scrapy_resilience.policy.members import credential_in, identity_of
+
+#: Different pages in a row that are denied with a key, before it is benched without other proof.
+STRIKES = 3
+#: A benched key is tried again after this long, and four times as long each time.
+FIRST_BENCHING = 600.0
+#: The headers in which a server hands a URL's query back.
+URL_HEADERS = (b"Location", b"Link", b"Content-Location", b"Refresh")
+_TURN = attrgetter("turn")
+
+
+@dataclass(slots=True, eq=False)
+class Key:
+    #: Counted through all of ``RESILIENCE_KEYS``, from 1.
+    number: int
+    entry: KeySet = field(repr=False)
+    value: str = field(repr=False)
+    turn: int = 0
+    sent: int = 0
+    #: Where it went last.
+    place: Place | None = None
+    strikes: int = 0
+    passed_at: float = 0.0
+    benchings: int = 0
+    benched_until: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return f"key {self.number}"
+
+    def on(self, place: Place) -> Place:
+        return place._replace(identity=identity_of(self.name, place.identity.partition("|")[2]))
+
+    async def send(self, send: Download, request: Request) -> Response:
+        entry, url = self.entry, request.url
+        if entry.param:
+            address, mark, fragment = url.partition("#")
+            joint = "&" if "?" in address else "?"
+            url = f"{address}{joint}{urlencode({entry.param: self.value})}{mark}{fragment}"
+        wire = request.replace(url=url)
+        if entry.header:
+            wire.headers[entry.header] = self.value
+        try:
+            response = await send(wire)
+        except Exception as error:
+            self._take_out_of(error)
+            raise
+        finally:
+            request.meta.update(wire.meta)
+        return self._without_key(response, request, wire)
+
+    @property
+    def _forms(self) -> str:
+        forms = {self.value, quote(self.value, safe=""), quote_plus(self.value)}
+        return "|".join(map(re.escape, forms))
+
+    def _take_out_of(self, error: BaseException | None) -> None:
+        """Timeouts quote the URL, and Scrapy logs their causes too."""
+        for _ in range(8):
+            if error is None:
+                return
+            error.args = tuple(
+                re.sub(self._forms, "***", str(arg)) if re.search(self._forms, str(arg)) else arg
+                for arg in error.args
+            )
+            error = error.__cause__ or error.__context__
+
+    def _without_key(self, response: Response, request: Request, wire: Request) -> Response:
+        if response.request is wire:
+            response.request = request
+        if not self.entry.param:
+            return response
+        name = re.escape(quote_plus(self.entry.param))
+        given = re.compile(rf"([?&]){name}=(?:{self._forms})(&?)".encode())
+        for header in URL_HEADERS:
+            if values := response.headers.getlist(header):
+                cleaned = [given.sub(lambda m: m[1] if m[2] else b"", value) for value in values]
+                response.headers.setlist(header, cleaned)
+        return response.replace(url=request.url) if response.url == wire.url else response
+
+
+class KeyPool:
+    def __init__(self, entries: list[KeySet], reporter: Reporter) -> None:
+        self._reporter = reporter
+        self.keys: list[Key] = []
+        by_host = {}
+        for entry in entries:
+            keys = [
+                Key(len(self.keys) + n, entry, value) for n, value in enumerate(entry.values, 1)
+            ]
+            by_host[entry.host] = keys
+            self.keys += keys
+        for key in self.keys:
+            hide(key.value)
+            self._set_state(key, "in use")
+        self._by_host = ByHost(by_host)
+        self._turn = 0
+
+    def offered(self, request: Request, place: Place, now: float) -> list[Key]:
+        """The keys that the request may take, the least recently used first."""
+        keys = self._by_host.exact(place.origin) if self.keys else None
+        if not keys or credential_in(place.identity) or place.route == "/robots.txt":
+            return []
+        entry = keys[0].entry
+        if self._has_own(request, entry) or self._is_downgraded(request, entry):
+            return []
+        # With none left, one is still sent, so that the scope finds out and gives up.
+        return sorted([key for key in keys if key.benched_until <= now] or keys[:1], key=_TURN)
+
+    def any_for(self, request: Request) -> Key | None:
+        """The next key in turn, for a request that goes around the gate."""
+        place = place_of(request) if self.keys else None
+        keys = self.offered(request, place, clock.now()) if place else []
+        for key in keys[:1]:
+            self.sent(key)
+        return keys[0] if keys else None
+
+    @staticmethod
+    def _has_own(request: Request, entry: KeySet) -> bool:
+        if entry.header:
+            return entry.header in request.headers
+        return any(name == entry.param for name, _ in parse_qsl(urlparse_cached(request).query))
+
+    @staticmethod
+    def _is_downgraded(request: Request, entry: KeySet) -> bool:
+        """An entry that names only a host does not follow a redirect to another scheme or port."""
+        first = request.meta.get("redirect_urls", ())[:1]
+        if not first or "://" in entry.host:
+            return False
+        source, url = parse_host("/".join(first[0].split("/", 3)[:3])), urlparse_cached(request)
+        target = parse_host(f"{url.scheme}://{url.netloc}")
+        upgraded = target is not None and (target[0], target[2]) == ("https", 443)
+        return source != target and not upgraded
+
+    def choose(
+        self, keys: list[Key], request: Request, outlook: Callable[[Key], tuple[bool, float]]
+    ) -> Key:
+        """The first that has room, or else that will. One that was denied this page comes last."""
+        denied = state.of(request).get("denied", ())
+        return min([key for key in keys if key.number not in denied] or keys, key=outlook)
+
+    def sent(self, key: Key, place: Place | None = None) -> None:
+        self._turn += 1
+        key.turn, key.sent, key.place = self._turn, key.sent + 1, place or key.place
+        self._reporter.count(f"keys/{key.number}/sent")
+
+    def passed(self, key: Key, request: Request, now: float) -> None:
+        """Bench the keys that were denied the page that this one got."""
+        key.strikes, key.passed_at = 0, now
+        if key.benchings:
+            key.benchings, key.benched_until = 0, 0.0
+            self._set_state(key, "in use")
+        denied = state.take(request, "denied") or ()
+        for other in self.keys if denied else ():
+            # One denial may be for this page alone, as where accounts see different data.
+            if other.number in denied and other.strikes >= (STRIKES if other.passed_at else 1):
+                self._bench(other, now)
+
+    def denied(self, key: Key, request: Request, now: float) -> bool:
+        """Note a denial. True if the request should try another key."""
+        denied = [*state.of(request).get("denied", ()), key.number]
+        state.note(request, denied=denied)
+        key.strikes += 1
+        others = [other for other in self.keys if other.entry is key.entry and other is not key]
+        usable = [other for other in others if other.benched_until <= now]
+        if key.strikes >= STRIKES and any(other.passed_at > key.passed_at for other in usable):
+            if any(not other.strikes for other in usable):
+                self._bench(key, now)
+        # If two keys that have just worked are denied it, that is the page's own answer.
+        tried = [other for other in (key, *usable) if other.number in denied]
+        working = sum(other.passed_at > 0 and other.strikes < STRIKES for other in tried)
+        return working < 2 and any(other.number not in denied for other in usable)
+
+    def _bench(self, key: Key, now: float) -> None:
+        if key.benched_until > now:
+            return
+        key.benched_until, key.strikes = now + FIRST_BENCHING * 4**key.benchings, STRIKES
+        if not key.benchings:
+            message = "Key %d of RESILIENCE_KEYS is turned down by %s, so it is benched"
+            self._reporter.log(logging.WARNING, message, key.number, key.entry.host)
+        key.benchings += 1
+        self._set_state(key, "benched")
+
+    def _set_state(self, key: Key, text: str) -> None:
+        self._reporter.put(f"keys/{key.number}/state", text)

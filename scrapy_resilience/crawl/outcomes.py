@@ -1,0 +1,182 @@
+"""The last word on an attempt, after every middleware has had its say.
+
+Whatever plain Scrapy would not retry is decided only here, so the project's own middlewares see it
+first. Here too each request is counted as delivered or lost, however it left the chain.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from scrapy import Request, signals
+from scrapy.exceptions import CloseSpider, IgnoreRequest
+from scrapy.http import Response
+
+from scrapy_resilience.crawl import scrapy_api, state
+from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.examiner import UNKNOWN
+from scrapy_resilience.crawl.places import place_of
+from scrapy_resilience.crawl.retrier import Retrier
+from scrapy_resilience.diagnosis import Diagnosis, Kind
+from scrapy_resilience.diagnosis.model import REFUSALS
+from scrapy_resilience.exceptions import Blocked, NotSent, RetriesExhausted, SoftError
+from scrapy_resilience.policy.exchange import Answer
+from scrapy_resilience.signals import Outcome
+
+#: What a redirect means, by the page that it leads to.
+DETOURS = {
+    "login": (Kind.AUTH, "RedirectToLogin"),
+    "maintenance": (Kind.TRANSIENT, "RedirectToMaintenance"),
+    "block": (Kind.BLOCKED, "RedirectToBlockPage"),
+}
+REDIRECT_LOOP = Diagnosis(
+    kind=Kind.PERMANENT, code="RedirectLoop", detail="The redirects never end."
+)
+
+
+class Outcomes:
+    def __init__(self, controller: Controller, retrier: Retrier) -> None:
+        self._controller, self._reporter, self._retrier = controller, controller.reporter, retrier
+        #: Redirects back to an earlier address, and the attempts that are lost if they are dropped.
+        self._loops: WeakKeyDictionary[Request, Attempt] = WeakKeyDictionary()
+
+    async def response(self, attempt: Attempt, response: Response) -> Response | Request:
+        request, answer = attempt.request, attempt.answer
+        diagnosis = attempt.diagnosis
+        if diagnosis is None or diagnosis.kind is not Kind.OK or answer is None:
+            diagnosis, answer = self._controller.examine(attempt, response), attempt.answer
+        if attempt.control or (attempt.aside and attempt.place is None):
+            return response
+        if diagnosis.kind is not Kind.OK:
+            return await self._failure(attempt, diagnosis, response)
+        if answer and answer.symptom and answer.diagnosis.kind is Kind.OK:
+            diagnosis = _meaning(answer)
+            if retry := await self._retrier.doubted(attempt, diagnosis):
+                return retry
+            if attempt.outcome:
+                self._lose(attempt, diagnosis)
+                raise SoftError(response.copy(), "The site sent a notice in place of the page")
+        if not attempt.aside:
+            self._reporter.delivered(request, attempt.scope_name)
+        state.mark_finished(request)
+        return response
+
+    async def _failure(
+        self, attempt: Attempt, diagnosis: Diagnosis, response: Response
+    ) -> Response | Request:
+        request, kind = attempt.request, diagnosis.kind
+        if retry := await self._retry(attempt, diagnosis):
+            return retry
+        if attempt.handled:
+            self._reporter.delivered(request, attempt.scope_name)
+            state.mark_finished(request)
+            return response
+        self._lose(attempt, diagnosis)
+        if attempt.aside or self._controller.interactive:
+            return response
+        # Exceptions get a copy: until collected, the original counts toward Scrapy's size limit.
+        if kind is Kind.BLOCKED:
+            raise Blocked(response.copy(), f"Challenge by {diagnosis.vendor or 'a firewall'}")
+        # An empty 202 may be all that there is to get.
+        reports_error = (
+            response.status < 300 and response.body and (kind is Kind.TRANSIENT or kind in REFUSALS)
+        )
+        if reports_error and state.of(request).get("muted"):
+            raise SoftError(response.copy(), f"Error inside a {response.status} response")
+        return response
+
+    async def _retry(self, attempt: Attempt, diagnosis: Diagnosis) -> Request | None:
+        return None if attempt.outcome else await self._retrier.failed(attempt, diagnosis)
+
+    def _lose(self, attempt: Attempt, diagnosis: Diagnosis | None) -> None:
+        request = attempt.request
+        if not attempt.aside:
+            self._reporter.lost(
+                request, attempt.scope_name, diagnosis, attempt.outcome or Outcome.FAILED
+            )
+        if diagnosis:
+            request.meta[state.DIAGNOSIS] = diagnosis
+        state.mark_finished(request)
+
+    async def exception(self, attempt: Attempt, error: Exception) -> Request | None:
+        controller, request = self._controller, attempt.request
+        if isinstance(error, NotSent | RetriesExhausted | CloseSpider):
+            state.mark_finished(request)
+            return None
+        if scrapy_api.ends_redirects(error):
+            self._lose(attempt, REDIRECT_LOOP)
+            return None
+        if not isinstance(error, IgnoreRequest):
+            diagnosis = controller.examine(attempt, error)
+        else:
+            controller.record_unread(attempt)
+            # The project drops it on purpose, so only a failure before that is a loss.
+            if (seen := attempt.diagnosis) is None or seen.kind is Kind.OK or attempt.handled:
+                self._reporter.recovered(request, attempt.scope_name)
+                return None
+            diagnosis = seen
+        if attempt.control or (attempt.aside and attempt.place is None):
+            return None
+        if retry := await self._retry(attempt, diagnosis):
+            return retry
+        self._lose(attempt, diagnosis)
+        return None
+
+    async def request(self, attempt: Attempt, successor: Request) -> Request:
+        """A middleware has put another request in its place."""
+        request, response = attempt.request, attempt.result
+        hops = successor.meta.get("redirect_urls", ())
+        if len(hops) <= len(request.meta.get("redirect_urls", ())):
+            self._note_switch(attempt, successor)
+            return successor
+        if attempt.permit and not attempt.answer and isinstance(response, Response):
+            if attempt.diagnosed is not response:  # a meta refresh
+                self._controller.examiner.diagnose(attempt, response, hook=False)
+            self._controller.record(attempt, successor.url)
+        answer = attempt.answer
+        if answer and answer.symptom and answer.diagnosis.kind is Kind.OK and not attempt.aside:
+            diagnosis = _meaning(answer)
+            if retry := await self._retrier.doubted(attempt, diagnosis):
+                return retry
+            # It is followed as in plain Scrapy, but what it leads to is not the page.
+            if attempt.outcome or (
+                answer.leads_to and attempt.scope and attempt.scope.policy.is_detour(answer)
+            ):
+                self._lose(attempt, diagnosis)
+                state.note(successor, detour=True)
+        if not self._reporter.is_lost(request):
+            self._reporter.recovered(request, attempt.scope_name)
+        state.forget_failures(successor)
+        if successor.url in hops and not successor.dont_filter:
+            self._loops[successor] = attempt
+            self._controller.crawler.signals.connect(self._dropped, signals.request_dropped)
+        return successor
+
+    def _dropped(self, request: Request) -> None:
+        if attempt := self._loops.pop(request, None):
+            self._lose(attempt, REDIRECT_LOOP)
+
+    @staticmethod
+    def _note_switch(attempt: Attempt, successor: Request) -> None:
+        """The project's middleware has retried a refusal, so it may have turned to a spare key."""
+        choices = attempt.queued_in.choices if attempt.queued_in else None
+        if attempt.provoking and choices:
+            place = place_of(successor)
+            choices.provoked(switched=bool(place and attempt.place and place != attempt.place))
+
+    def cancelled(self, attempt: Attempt) -> None:
+        """A second Ctrl-C drops downloads, and tells no middleware."""
+        if attempt.permit and not attempt.aside and not attempt.outcome:
+            safe = self._controller.examiner.repeats.is_safe(attempt.request, UNKNOWN)
+            attempt.outcome = Outcome.CANCELLED if safe else Outcome.UNKNOWN
+            self._lose(attempt, None)
+
+
+def _meaning(answer: Answer) -> Diagnosis:
+    """The diagnosis of an odd answer, if it is no page."""
+    redirects = 300 <= (answer.diagnosis.status or 0) < 400
+    unnamed = Kind.RATE_LIMITED, "RedirectToNotice" if redirects else "Notice"
+    kind, code = DETOURS.get(answer.leads_to or "", unnamed)
+    return replace(answer.diagnosis, kind=kind, code=code)

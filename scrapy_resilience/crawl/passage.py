@@ -1,0 +1,180 @@
+"""A request's way through Scrapy's downloader, seen from outside all of its middlewares.
+
+queue → ``handle`` → middlewares → gate → ``transfer`` → middlewares → outcome
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Awaitable
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
+
+from scrapy import Request, signals
+from scrapy.http import Response
+
+from scrapy_resilience.crawl import clock, leftovers, scrapy_api, state
+from scrapy_resilience.crawl.attempt import Attempt, SentBack
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.gate import Gate
+from scrapy_resilience.crawl.hedging import Hedger
+from scrapy_resilience.crawl.outcomes import Outcomes
+from scrapy_resilience.crawl.retrier import Retrier
+from scrapy_resilience.crawl.robots import CrawlDelays
+from scrapy_resilience.crawl.scrapy_api import Chain, Download, DownloaderView, UnsupportedScrapy
+from scrapy_resilience.policy.exchange import Purpose
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+
+class Queue(Protocol):
+    #: How many of its requests are in a backoff.
+    backoffs: int
+
+    def __len__(self) -> int: ...
+
+    def push(self, request: Request) -> None: ...
+
+    def has_ready(self) -> bool: ...
+
+    def has_plenty(self) -> bool: ...
+
+    def hurry(self, deadline: float, vouched_at: float) -> None: ...
+
+    def abandon(self) -> list[leftovers.Leftover]: ...
+
+
+class Passage:
+    @classmethod
+    def of(cls, crawler: Crawler) -> Passage:
+        return scrapy_api.shared(crawler, cls)
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self.controller = controller = Controller.of(crawler)
+        self.queues: list[Queue] = []
+        self.retrier = Retrier(controller)
+        #: False without our retry middleware. Then nothing is retried, held or counted as lost.
+        self.retries = False
+        self._outcomes = Outcomes(controller, self.retrier)
+        self._delays = CrawlDelays(controller)
+        self._gate: Gate
+        self._hedger: Hedger
+        self._attached = False
+        crawler.signals.connect(self._opened, signals.spider_opened)
+        crawler.signals.connect(self._closed, signals.spider_closed)
+
+    def _attach(self) -> None:
+        """The downloader is built after the components are."""
+        if not self._attached:
+            downloader = self.controller.slots.downloader = DownloaderView(self._crawler)
+            self._gate, self._hedger = Gate(self.controller), Hedger(self.controller)
+            downloader.patch(self)
+            self._attached = True
+
+    def add_queue(self, queue: Queue) -> None:
+        self._attach()
+        self.queues.append(queue)
+
+    def _opened(self) -> None:
+        try:
+            self._attach()
+        except UnsupportedScrapy as error:  # Scrapy would only log it, and crawl on
+            self.controller.reporter.log(logging.CRITICAL, "%s", error)
+            scrapy_api.close_spider(self._crawler, "unsupported_scrapy")
+            return
+        if not self.queues:
+            self._crawler.signals.connect(self._scheduled_elsewhere, signals.request_scheduled)
+
+    def _scheduled_elsewhere(self, request: Request) -> None:
+        state.drop_inherited(request)
+        state.note(request, scheduled=True)
+        self._gate.overflow.scheduled(request)
+
+    async def _closed(self, reason: str) -> None:
+        controller = self.controller
+        if self._attached:
+            self._hedger.close()
+        await leftovers.record(
+            controller, [lot for q in self.queues for lot in q.abandon()], str(reason)
+        )
+        controller.reporter.close(controller.scopes, quiet=controller.interactive)
+
+    def needs_backout(self, full: bool) -> bool:
+        controller, slots, suspects = self.controller, self.controller.slots, self.retrier.suspects
+        if full:
+            parked = self._gate.parked
+            if not (parked or suspects.count):
+                return True
+            if slots.downloader.is_full_without(parked, suspects.count, suspects.bytes):
+                return True
+        if slots.wanted:
+            return True
+        if not self.queues:
+            # The gate would hand each request straight back, and the engine take it again.
+            kept = controller.scheduler_persists and controller.vitals.is_ending
+            return kept or self._gate.overflow.rests
+        # A lazy start() asks this to know when to stop yielding.
+        plenty = False
+        for queue in self.queues:
+            if queue.has_ready():
+                return False
+            plenty = plenty or queue.has_plenty()
+        return plenty
+
+    async def handle(
+        self, chain: Chain, download: Download, request: Request
+    ) -> Response | Request:
+        controller, outcomes = self.controller, self._outcomes
+        attempt = controller.begin(request)
+        robots_txt = attempt.scope_name if attempt.purpose is Purpose.ASIDE else None
+        if robots_txt:
+            controller.slots.fetching_robots.append(robots_txt)
+        try:
+            try:
+                result = await chain(partial(self._download, attempt, download), attempt.request)
+            except Exception as error:
+                if self.retries and (retry := await outcomes.exception(attempt, error)):
+                    return retry
+                raise
+            if robots_txt and isinstance(result, Response):
+                self._delays.read(attempt.request, result)
+            if not self.retries:
+                return result
+            if isinstance(result, Response):
+                return await outcomes.response(attempt, result)
+            return await outcomes.request(attempt, result)
+        except SentBack as back:
+            return back.request
+        except asyncio.CancelledError:
+            outcomes.cancelled(attempt)
+            raise
+        finally:
+            if robots_txt:
+                controller.slots.fetching_robots.remove(robots_txt)
+            controller.finish(attempt)
+
+    async def _download(self, attempt: Attempt, download: Download, request: Request) -> Response:
+        if attempt.place and (waiting := self._gate.enter(attempt, attempt.place)):
+            await waiting
+        try:
+            response = await download(request)
+        except Exception as error:
+            self.controller.land(attempt, error)
+            raise
+        self.controller.land(attempt, response)
+        return response
+
+    def transfer(self, send: Download, request: Request) -> Awaitable[Response]:
+        attempt = self.controller.attempts.get(request)
+        if attempt is None:
+            return send(request)
+        if attempt.permit and attempt.scope:
+            attempt.scope.policy.departed(attempt.permit, clock.now())
+            if self.retries and not attempt.aside:
+                send = partial(self._hedger.send, attempt, attempt.scope, send)
+        elif not attempt.key:
+            attempt.key = self.controller.keys.any_for(request)
+        return attempt.key.send(send, request) if attempt.key else send(request)

@@ -1,0 +1,305 @@
+"""Turning decisions into stats, signals and log lines."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from scrapy import Request
+
+from scrapy_resilience import signals
+from scrapy_resilience.crawl import clock, scrapy_api, state, wording
+from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.live import LiveScope, Waiting
+from scrapy_resilience.crawl.wording import clean, spoken
+from scrapy_resilience.diagnosis import Diagnosis, Kind
+from scrapy_resilience.masking import printable
+from scrapy_resilience.policy.bracket import Lesson
+from scrapy_resilience.policy.breaker import State
+from scrapy_resilience.policy.effects import Concluded, Insight
+from scrapy_resilience.policy.exchange import Answer, Permit
+from scrapy_resilience.policy.rules import QUOTA_EXHAUSTED, GivenUp
+from scrapy_resilience.signals import Outcome
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+logger = logging.getLogger("scrapy_resilience")
+
+#: Anything shorter is pacing, not a wait.
+SHORTEST_WAIT = 0.9
+#: A wait after only a request or two is logged at DEBUG, unless it is this long.
+NOTABLE_WAIT = 30.0
+#: Different codes that get a stat of their own, however many a server invents.
+MAX_CODES = 50
+#: Scopes whose conclusions get a stat, and lines of each kind that are logged above DEBUG.
+MAX_CONCLUSIONS = MAX_LINES = 50
+RESPONSE_STATS = {kind: f"resilience/responses/{kind}" for kind in Kind}
+
+
+class Reporter:
+    def __init__(self, crawler: Crawler) -> None:
+        assert crawler.stats is not None
+        self._crawler = crawler
+        self._stats = crawler.stats
+        self._codes: set[str] = set()
+        self._lost_by_code: Counter[str] = Counter()
+        self._concluded: set[str] = set()
+        self._lines: Counter[str] = Counter()
+        #: The journal sets this to the command that shows the failures.
+        self.see_failures = ""
+        #: Another component will call ``summarize``, once the feeds have been stored.
+        self.summary_waits = False
+
+    def count(self, name: str, amount: float = 1) -> None:
+        self._stats.inc_value(f"resilience/{name}", amount)
+
+    def put(self, name: str, value: object) -> None:
+        self._stats.set_value(f"resilience/{name}", value)
+
+    def send(self, signal: object, **arguments: Any) -> None:
+        self._crawler.signals.send_catch_log(signal, spider=self._crawler.spider, **arguments)
+
+    def log(self, level: int, message: str, *arguments: object) -> None:
+        logger.log(level, message, *arguments, extra={"spider": self._crawler.spider})
+
+    def say(self, level: int, message: str, *arguments: object) -> None:
+        """Log a line that a broad crawl could bring about for every host."""
+        self._lines[message] += 1
+        self.log(level if self._lines[message] <= MAX_LINES else logging.DEBUG, message, *arguments)
+
+    def give_up_level(self, request: Request | None = None) -> int:
+        own = request and request.meta.get("give_up_log_level")
+        level = own or self._crawler.settings.get("RETRY_GIVE_UP_LOG_LEVEL", "ERROR")
+        return level if isinstance(level, int) else int(logging.getLevelName(level))
+
+    def diagnosed(self, attempt: Attempt, scope: LiveScope, permit: Permit, answer: Answer) -> None:
+        diagnosis = answer.diagnosis
+        self._stats.inc_value(RESPONSE_STATS[diagnosis.kind])
+        # Sending to nobody would be a good part of what a healthy crawl pays for the add-on.
+        if scrapy_api.has_receivers(self._crawler, signals.attempt_diagnosed):
+            arguments = {"request": attempt.request, "scope": scope.name, "diagnosis": diagnosis}
+            self.send(signals.attempt_diagnosed, latency=attempt.latency, **arguments)
+        if scope.waiting and not scope.policy.is_shut and not permit.limited and not attempt.aside:
+            self._resumed(scope, scope.waiting, permit)
+        if diagnosis.kind is Kind.BLOCKED and not scope.challenged:
+            scope.challenged = True
+            self.log(logging.WARNING, "%s answers with a challenge: %s", scope.name, scope.cause)
+
+    def proxy_denies(self, proxy: str) -> None:
+        if len(self._lines) < 4 * MAX_LINES and not self._lines[proxy]:
+            self._lines[proxy] = 1
+            message = "The proxy %s answers 407: it does not accept the login that it was given"
+            self.log(self.give_up_level(), message, proxy)
+
+    def concluded(self, scope: LiveScope, found: Concluded) -> None:
+        text = wording.conclusion(found)
+        if text == scope.conclusion or (found.insight is Insight.NO_LIMIT and not scope.conclusion):
+            return
+        # Rates and caps are refined all the time, so only the first of a kind is news.
+        refined = found.insight in (Insight.RATE, Insight.CAP) and found.insight is scope.insight
+        self.say(logging.DEBUG if refined else logging.INFO, "%s %s", scope.name, text)
+        self._keep_conclusion(scope, found.insight, text)
+
+    def recalled(self, scope: LiveScope, lesson: Lesson, path: Path | None) -> None:
+        found = lesson.conclusion
+        self._keep_conclusion(scope, found.insight, wording.conclusion(found))
+        message = "%s %s, as an earlier run found. To forget that, delete %s"
+        self.say(logging.INFO, message, scope.name, scope.conclusion, path)
+
+    def _keep_conclusion(self, scope: LiveScope, insight: Insight, text: str) -> None:
+        scope.insight, scope.conclusion = insight, text
+        if len(self._concluded) < MAX_CONCLUSIONS:
+            self._concluded.add(scope.name)
+        if scope.name in self._concluded:
+            self.put(f"conclusions/{scope.name}", text)
+
+    def parted(self, whole: LiveScope, part: LiveScope) -> None:
+        self.say(logging.INFO, "Only %s is turned away, so it waits alone", part.name)
+        if whole.waiting:
+            self._end_wait(whole, clock.now())
+
+    def breaker_changed(self, scope: LiveScope | None, condition: State) -> None:
+        def shown(state: State) -> str:
+            return State.OPEN.value if state is State.GIVEN_UP else state.value
+
+        if scope:
+            before, scope.condition = scope.condition, condition
+            if shown(before) == shown(condition):
+                return
+            if State.CLOSED in (before, condition):
+                self.count("breaker/closed" if condition is State.CLOSED else "breaker/opened")
+        self.send(signals.breaker_changed, scope=scope and scope.name, state=shown(condition))
+
+    def code(self, diagnosis: Diagnosis, request: Request) -> str:
+        """The failure's name in stats and in the summary."""
+        code = clean(diagnosis.code, request)[:60] if diagnosis.code else str(diagnosis.status)
+        if len(self._codes) < MAX_CODES:
+            self._codes.add(code)
+        return code if code in self._codes else "other"
+
+    def attempt_failed(self, request: Request, scope: str | None, diagnosis: Diagnosis) -> None:
+        self.count(f"errors/{self.code(diagnosis, request)}")
+        failure_id = state.of(request)["failure_id"]
+        arguments = {"request": request, "scope": scope, "failure_id": failure_id}
+        self.send(signals.attempt_failed, diagnosis=diagnosis, **arguments)
+
+    def retrying(
+        self, request: Request, scope: str | None, diagnosis: Diagnosis, delay: float
+    ) -> None:
+        self.count("retries")
+        self.count(f"retries/{diagnosis.kind}")
+        arguments = {"request": request, "scope": scope, "delay": delay}
+        self.send(signals.retry_scheduled, diagnosis=diagnosis, **arguments)
+
+    def delivered(self, request: Request, scope: str | None) -> None:
+        self._stats.inc_value("resilience/delivered")
+        if state.STATE in request.meta:
+            self.recovered(request, scope)
+
+    def recovered(self, request: Request, scope: str | None) -> None:
+        if failure_id := state.of(request).get("failure_id"):
+            self._unlose(request)
+            self.count("recovered")
+            arguments = {"request": request, "scope": scope, "failure_id": failure_id}
+            self.send(signals.request_recovered, **arguments)
+
+    def lost(
+        self, request: Request, scope: str | None, diagnosis: Diagnosis | None, outcome: Outcome
+    ) -> None:
+        failure_id = state.failure_id_of(request)
+        self._unlose(request)
+        # One that was never sent is counted as that, whatever closed its scope.
+        unanswered = diagnosis is None or outcome is Outcome.UNSENT
+        code = self.code(diagnosis, request) if diagnosis and not unanswered else str(outcome)
+        state.note(request, failure_id=failure_id, lost=[code, str(outcome)])
+        self._tally(code, outcome, 1)
+        arguments = {"request": request, "scope": scope, "failure_id": failure_id}
+        self.send(signals.request_lost, diagnosis=diagnosis, outcome=outcome, **arguments)
+
+    def is_lost(self, request: Request) -> bool:
+        return "lost" in state.of(request)
+
+    def left(self, request: Request, scope: str | None) -> None:
+        """The crawl was stopped before the request's turn came."""
+        arguments = {"request": request, "scope": scope, "failure_id": state.failure_id_of(request)}
+        self.send(signals.request_lost, diagnosis=None, outcome=Outcome.UNSENT, **arguments)
+
+    def _unlose(self, request: Request) -> None:
+        """An errback, or the user's own retry middleware, has given it another try."""
+        code, outcome = state.take(request, "lost") or ("", "")
+        if self._lost_by_code[code]:
+            self._tally(code, outcome, -1)
+
+    def _tally(self, code: str, outcome: str, amount: int) -> None:
+        self._lost_by_code[code] += amount
+        self.count("lost", amount)
+        self.count(f"lost/{outcome}", amount)
+
+    def held(self, scope: LiveScope, route: str | None, now: float, until: float) -> None:
+        """A request of the scope has to wait. Say so once for each wait."""
+        policy, length, waiting = scope.policy, until - now, scope.waiting
+        failing = scope.condition is not State.CLOSED
+        if waiting and failing and not waiting.failing:
+            waiting.failing = waiting.announced = notable = True  # it has turned into an outage
+        elif waiting and not failing and until > max(now, waiting.until) + NOTABLE_WAIT:
+            waiting.until, waiting.announced, notable = until, True, True
+        elif waiting or not (failing or length >= SHORTEST_WAIT):
+            return
+        elif not failing and policy.awaits_answers(length, reserved=len(scope.reserved)):
+            return
+        else:
+            notable = failing or scope.sent_since_wait >= 3 or length >= NOTABLE_WAIT
+            scope.waiting, scope.was_held = Waiting(now, until, route, notable, failing), True
+            self.count("waits")
+        if policy.is_shut:
+            reason = f"it {'keeps failing' if failing else 'refuses requests'} ({scope.cause})"
+        else:
+            reason = "its rate limit is used up"
+        self.send(signals.scope_paused, scope=scope.name, reason=reason, until=until)
+        level = logging.INFO if notable else logging.DEBUG
+        moment = time.strftime("%H:%M:%S", time.localtime(until))
+        self.log(level, "%s waits %s, until %s: %s", scope.name, spoken(length), moment, reason)
+
+    def _resumed(self, scope: LiveScope, waiting: Waiting, permit: Permit) -> None:
+        if permit.sent < waiting.since or not scope.policy.share_budget(
+            waiting.route, permit.route
+        ):
+            return
+        waited = self._end_wait(scope, permit.sent)
+        self.send(signals.scope_resumed, scope=scope.name, waited=waited)
+        level = logging.INFO if waiting.announced else logging.DEBUG
+        self.log(level, "%s resumes after %s", scope.name, spoken(waited))
+
+    def _end_wait(self, scope: LiveScope, now: float) -> float:
+        waited = now - scope.waiting.since if scope.waiting else 0.0
+        scope.waiting, scope.sent_since_wait = None, 1
+        total = self._stats.get_value("resilience/wait_seconds", 0) + waited
+        self.put("wait_seconds", round(total, 3))
+        return waited
+
+    def offline(self, until: float | None) -> None:
+        """The spider's breaker has opened, or (None) closed again."""
+        if until is None:
+            self.log(logging.INFO, "Hosts can be reached again, so the crawl resumes")
+        else:
+            wait = spoken(until - clock.now())
+            self.log(
+                logging.WARNING, "No host can be reached. The crawl waits; next try in %s", wait
+            )
+
+    def given_up(self, scope: LiveScope | None, given_up: GivenUp, why: str = "") -> None:
+        name = what = scope.name if scope else None
+        if scope:
+            why, left = "it keeps failing", given_up.until - clock.now()
+            if given_up.reason == QUOTA_EXHAUSTED:
+                why = "its quota is spent"
+                why += f" for the next {spoken(left)}" if 60 < left < 1e9 else ""
+            why += f" ({scope.cause})" if scope.cause and given_up.cause else ""
+            what = name if given_up.route is None else f"{name} on {printable(given_up.route)}"
+            self._end_wait(scope, clock.now())
+        kept = "stay in JOBDIR" if self._crawler.settings.get("JOBDIR") else "are not sent"
+        self.count(f"given_up/{given_up.reason}")
+        level = self.give_up_level() if scope else logging.ERROR
+        self.log(level, "Giving up on %s: %s. Its requests %s.", what or "the crawl", why, kept)
+        arguments = {"scope": name, "reason": given_up.reason, "diagnosis": given_up.cause}
+        self.send(signals.scope_given_up, **arguments)
+
+    def close(self, scopes: Iterable[LiveScope], *, quiet: bool) -> None:
+        for scope in scopes:
+            if scope.waiting:
+                self._end_wait(scope, clock.now())
+        if not quiet and not self.summary_waits:
+            self.summarize()
+
+    def summarize(self, gaps: Sequence[str] = ()) -> None:
+        """``gaps`` are sentences about missing data that no lost request stands for."""
+        counted = (self._stats.get_value(f"resilience/{n}") for n in ("delivered", "lost", "kept"))
+        if gaps or any(counted):
+            missing = gaps or self._stats.get_value("resilience/lost", 0)
+            self.log(logging.WARNING if missing else logging.INFO, "%s", self._summary(gaps))
+
+    def _summary(self, gaps: Sequence[str]) -> str:
+        delivered, lost, retries, kept, waited = (
+            self._stats.get_value(f"resilience/{name}", 0)
+            for name in ("delivered", "lost", "retries", "kept", "wait_seconds")
+        )
+        total = delivered + lost
+        # Rounded down, so that 100% means that nothing was lost.
+        rate = f" ({1000 * delivered // total / 10:g}%)" if total and not gaps else ""
+        text = f"{delivered} of {total} requests succeeded{rate}; {retries} retries"
+        text += f"; waited {spoken(waited)}."
+        if kept:
+            text += f" {kept} held back in JOBDIR."
+        if gaps:
+            text += f" The crawl is incomplete. {' '.join(gaps)}"
+        if lost:
+            causes = ", ".join(f"{code}: {n}" for code, n in (+self._lost_by_code).most_common(10))
+            text += f" Failures by code: {causes}."
+            if self.see_failures:
+                text += f" To see them: {self.see_failures}"
+        return text

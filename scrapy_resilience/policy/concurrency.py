@@ -1,0 +1,224 @@
+"""How many requests a scope gets at once, below the user's own ceiling.
+
+It starts at one and widens while answers stay quick. After that it changes only by experiment:
+when pages cost more than they did, a spell with fewer at once is compared with the one before, by
+good pages per second. Now and then a spell with more checks that the limit is still needed.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from scrapy_resilience.policy.exchange import Permit
+
+#: On a slow host, up to ``RAMP_TO`` follow the first request without its answer: the second after
+#: ``RAMP_START`` seconds, and twice as many after each further ``RAMP_STEP``.
+RAMP_START, RAMP_STEP, RAMP_TO = 0.6, 0.15, 8
+#: After a closure the first few widen slowly, since all in flight may be refused again.
+SLOW_WIDENING = 0.34
+#: Good answers in one spell: enough to see a change of a quarter.
+SPELL = 16
+#: How much more a page must cost than it did for fewer at once to be tried.
+DEARER = 1.5
+#: Spells between experiments: at first, and at most.
+FIRST_REST, LONGEST_REST = 2, 162
+#: The latest answers among which a cap on connections is looked for.
+RECENT = 48
+#: Latencies below this differ by the client's own work, not by the server's.
+QUICK = 0.05
+
+
+@dataclass(slots=True)
+class Spell:
+    since: float = 0.0
+    pages: int = 0
+    failures: int = 0
+    log_latency: float = 0.0
+    crowds: int = 0
+
+    @property
+    def crowd(self) -> float:
+        return self.crowds / self.pages
+
+    @property
+    def latency(self) -> float:
+        """The geometric mean, which a few slow pages hardly move."""
+        return math.exp(self.log_latency / self.pages)
+
+    @property
+    def failing(self) -> float:
+        """Attempts for each good page."""
+        return 1 + self.failures / self.pages
+
+
+@dataclass(slots=True)
+class Concurrency:
+    #: What experiments have settled on.
+    limit: float = math.inf
+    #: What a start or a reopening has widened to so far, and whether it was a reopening.
+    width: float = 1.0
+    reopened: bool = False
+    first_sent: float = 0.0
+    #: The latency of the first few requests, which had the server to themselves.
+    base: float = 0.0
+    starters: int = 0
+    spell: Spell = field(default_factory=Spell)
+    #: During an experiment: the limit and the spell before it.
+    before: tuple[float, Spell] | None = None
+    stride: float = 1.0
+    wait: int = 0
+    rest: int = FIRST_REST
+    went_down: bool = False
+    #: The cost of a page when fewer at once were last tried in vain.
+    accepted: float = 0.0
+    recent: list[Permit] = field(default_factory=list)
+
+    def ready_at(self, now: float, busy: int) -> float:
+        """Infinity means "after an answer"."""
+        if busy >= self.limit:
+            return math.inf
+        if busy < int(self.width if self.width < math.inf else busy + 1):
+            return 0.0
+        if self.reopened or busy >= RAMP_TO:
+            return math.inf
+        return (self.first_sent or now) + RAMP_START + RAMP_STEP * (busy.bit_length() - 1)
+
+    def take(self, permit: Permit) -> None:
+        self.first_sent = self.first_sent or permit.sent
+
+    def widen(self, width: float) -> None:
+        """Something other than latency has shown that this many may go."""
+        self.width = max(self.width, width)
+
+    def reopen(self, width: float) -> None:
+        self.width, self.reopened = width, True
+
+    def passed(self, permit: Permit) -> None:
+        latency, spell = max(permit.answered - permit.sent, QUICK), self.spell
+        self.recent.append(permit)
+        if len(self.recent) > 2 * RECENT:
+            del self.recent[:-RECENT]
+        if permit.crowd <= 3 and self.starters < 4:
+            self.starters += 1
+            self.base = latency * ((self.base or latency) / latency) ** (1 - 1 / self.starters)
+        if self.width < math.inf:
+            self._grow(permit, latency)
+        if permit.sent >= spell.since:
+            spell.pages, spell.crowds = spell.pages + 1, spell.crowds + permit.crowd
+            spell.log_latency += math.log(latency)
+            if spell.pages >= SPELL and spell.pages**2 >= 2 * spell.crowds:
+                self._judge(spell, permit.answered)
+
+    def _grow(self, permit: Permit, latency: float) -> None:
+        if self.reopened:
+            self.width += SLOW_WIDENING if self.width < 4 else 1
+        elif latency <= 2 * (self.base or latency):
+            width = max(self.width, permit.crowd)
+            self.width = width + (1 if width < RAMP_TO else 2)
+        if self.width > 2 * permit.crowd + 24:
+            self.width = math.inf
+
+    def answered(self, permit: Permit) -> None:
+        """The server gave an answer that is no page, and no sign of strain either."""
+        if self.width < math.inf:
+            self._grow(permit, 0.0)
+
+    def failed(self, permit: Permit, *, overload: bool) -> bool:
+        """``overload``: it is how a server fails that has too much to do. True if we back off."""
+        spell = self.spell
+        if permit.sent < spell.since:
+            return False
+        spell.failures += 1
+        if self.before and self.before[0] < min(self.limit, permit.crowd):
+            if not self.before[1].failures:
+                self._settle(self.before[0], permit.answered)
+                return True
+        elif overload and permit.crowd > 1 and self._is_congested(permit):
+            self.cap(math.ceil(permit.crowd / 2), permit.answered)
+            return True
+        return False
+
+    def _is_congested(self, permit: Permit) -> bool:
+        """It failed after queueing, as the good answers around it have begun to."""
+        good = sorted(p.answered - p.sent for p in self.recent[-4:])
+        queued = permit.answered - permit.sent > 2 * self.base > 0
+        return queued and bool(good) and good[len(good) // 2] > DEARER * self.base
+
+    def cap_behind(self, refused: Permit) -> int | None:
+        """The cap on connections that explains a refusal, if few good answers belie it."""
+        good = self.recent[-RECENT:]
+
+        def company(of: Permit) -> int:
+            # What is answered in the first tenth of a request's time has left the server before.
+            return sum(
+                p is not of and p.sent <= of.sent < p.answered - (p.answered - p.sent) / 10
+                for p in good
+            )
+
+        cap = company(refused)
+        beyond = sum(company(permit) >= cap for permit in good)
+        return cap if cap and beyond <= 0.15 * len(good) else None
+
+    def cap(self, most: int, now: float) -> None:
+        self.width, self.went_down, self.stride = math.inf, True, 0.5
+        self._settle(most, now)
+
+    def lift(self) -> None:
+        """Something else explains the failures."""
+        self.limit, self.before = math.inf, None
+
+    def _settle(self, limit: float, now: float) -> None:
+        """Stay at ``limit``, for longer than the last time."""
+        self.limit, self.before, self.spell = limit, None, Spell(now)
+        self.stride = max(0.25, self.stride / 2)
+        self.wait, self.rest = self.rest, min(3 * self.rest, LONGEST_REST)
+
+    def _judge(self, spell: Spell, now: float) -> None:
+        self.spell = Spell(spell.since)
+        if not self.reopened and self.width < math.inf:
+            self.limit = min(self.limit, self.width if spell.crowd > self.width / 2 else math.inf)
+            self.width = math.inf
+        cost = spell.latency * spell.failing
+        if self.before:
+            limit, earlier = self.before
+            if not self._has_paid(spell, earlier):
+                self.accepted = cost if self.went_down and self.stride < 0.3 else self.accepted
+                if self.went_down and spell.latency > earlier.latency / 1.2:
+                    self.accepted = earlier.latency * earlier.failing  # the crowd is not the cause
+                self._settle(limit, now)
+                return
+            self.before, self.rest = None, FIRST_REST
+        else:
+            self.wait -= 1
+            if self.wait > 0:
+                return
+            dear = (
+                cost > DEARER * max(self.base, self.accepted)
+                or spell.failing > 1.2 > self.wait > -1
+            )
+            self.went_down = dear and (not self.went_down or self.limit == math.inf)
+        self._try(spell, now)
+
+    def _try(self, spell: Spell, now: float) -> None:
+        crowd = round(spell.crowd)
+        if self.went_down:
+            if crowd <= 1 or spell.latency * spell.failing < 1.15 * self.base:
+                return
+            limit = float(min(crowd - 1, round(crowd / (1 + self.stride))))
+        elif spell.crowd < self.limit - 0.9:
+            return  # something else holds the crawl back, so more would show nothing
+        else:
+            limit = max(self.limit + 1, round(self.limit * (1 + self.stride)))
+        self.before, self.limit, self.spell = (self.limit, spell), limit, Spell(now)
+
+    def _has_paid(self, spell: Spell, earlier: Spell) -> bool:
+        variance = sum(s.failing * (s.failing - 1) / s.pages for s in (spell, earlier))
+        healthier = earlier.failing / spell.failing
+        if abs(earlier.failing - spell.failing) <= 2 * math.sqrt(variance):
+            healthier = 1.0
+        more = spell.crowd / earlier.crowd
+        gain = more * earlier.latency / spell.latency * healthier
+        if self.went_down:
+            return gain > (0.9 if healthier > 1 else 1.05)
+        return gain > math.pow(more, 0.4) > 1

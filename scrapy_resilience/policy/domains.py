@@ -1,0 +1,53 @@
+"""Noticing that the hosts of one domain are being turned away together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+#: Hosts that must fail alike, and failures among them unless each is a plain refusal.
+HOSTS, FAILURES = 3, 6
+MAX_DOMAINS = 256
+
+
+@dataclass(slots=True)
+class Streak:
+    symptom: str
+    since: float
+    hosts: set[str] = field(default_factory=set)
+    failures: int = 0
+
+
+@dataclass(slots=True)
+class Domains:
+    #: By domain, the failures since any of its hosts let a request through.
+    streaks: dict[str, Streak] = field(default_factory=dict)
+    #: How many times as much evidence a domain needs, having been joined in vain.
+    doubts: dict[str, int] = field(default_factory=dict)
+
+    def passed(self, domain: str, sent: float) -> None:
+        if (streak := self.streaks.get(domain)) and sent > streak.since:
+            del self.streaks[domain]
+
+    def failed(self, domain: str, host: str, symptom: str, now: float, *, refusal: bool) -> bool:
+        """True if the domain's hosts should be taken to share a limit."""
+        streak = self.streaks.get(domain)
+        if streak is None or streak.symptom != symptom:
+            streak = self.streaks[domain] = Streak(symptom, now)
+            _bound(self.streaks)
+        streak.failures += 1
+        if len(streak.hosts) < HOSTS:
+            streak.hosts.add(host)
+        needed = (HOSTS if refusal else FAILURES) * self.doubts.get(domain, 1)
+        if len(streak.hosts) < HOSTS or streak.failures < needed:
+            return False
+        del self.streaks[domain]
+        return True
+
+    def parted(self, domain: str) -> None:
+        self.doubts[domain] = 8 * self.doubts.get(domain, 1)
+        _bound(self.doubts)
+
+
+def _bound(by_domain: dict[str, int] | dict[str, Streak]) -> None:
+    if len(by_domain) > MAX_DOMAINS:
+        del by_domain[next(iter(by_domain))]

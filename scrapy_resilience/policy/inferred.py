@@ -1,0 +1,276 @@
+"""Limits that the server shows only by closing.
+
+How long it stayed shut tells a window or a ban (far longer than one request is worth) from a
+bucket. A window is then kept by our own count, and a bucket's rate is approached from below. Both
+are tested again, so that a passing spell of refusals doesn't slow what follows.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from scrapy_resilience.policy.approach import Approach
+from scrapy_resilience.policy.bracket import Bracket, Lesson
+from scrapy_resilience.policy.closure import Closure
+from scrapy_resilience.policy.effects import Concluded, Insight
+from scrapy_resilience.policy.exchange import Permit
+from scrapy_resilience.policy.limits import BRIEF, MARGIN, History, Rate, Window
+
+#: Long enough for a fast bucket to let a few through, too short for a small one to overflow.
+FIRST_PAUSE = 0.35
+#: After a burst of this many, the first try waits for the end of a one-second window instead.
+LARGE_BURST = 20
+MAX_HISTORY = 5000
+#: Bans in one run after which no other is risked.
+MAX_BANS = 3
+#: A queue that has never been longer than this may be fed as the crawl goes.
+SHORT_QUEUE = 200
+
+
+@dataclass(slots=True)
+class Inferred:
+    #: When the requests that got through were counted, and when they left.
+    history: History = field(default_factory=History)
+    sends: History = field(default_factory=History)
+    #: Failures that the limiter has counted too, unless they turn out to be a closure.
+    doubtful: list[Permit] = field(default_factory=list)
+    total: int = 0
+    #: The requests since the last closure, and the failures among them.
+    run: int = 0
+    run_failures: int = 0
+    #: What the server let through before it first closed: the most that its bucket can hold.
+    burst: int = 0
+    brackets: list[Bracket] = field(default_factory=list)
+    approach: Approach = field(default_factory=Approach)
+    rate: Rate = field(default_factory=Rate)
+    #: A new window may yet prove a bucket, so up to this total its requests are spread out.
+    spread_until: int = 0
+    #: A request got through beyond a learnt window, so short closures mean a bucket.
+    seen_leak: bool = False
+    #: The run before the latest outage. One that comes again after as many is a ban.
+    outage_run: int = 0
+    #: The lengths of this run's bans.
+    bans: list[float] = field(default_factory=list)
+    #: A ban would fall on an account, not on an address.
+    has_account: bool = False
+    crawl_delay: float = 0.0
+    backlog: int = 0
+    longest_backlog: int = 0
+
+    @property
+    def knows_limit(self) -> bool:
+        return bool(self.brackets or self.rate.gap)
+
+    def ready_at(self, flying: int, ahead: int) -> float:
+        ready, busy = self.rate.ready_at(ahead), flying + ahead + len(self.doubtful)
+        for bracket in self.brackets:
+            opens = Window(bracket.limit, bracket.safe).ready_at(self.history, busy)
+            # A bet's first request goes alone.
+            if bracket.length < bracket.safe and (bracket.passed or not flying + ahead):
+                opens = min(opens, self._bet_at(bracket, busy, opens))
+            ready = max(ready, opens)
+        return ready
+
+    def _bet_at(self, bracket: Bracket, busy: int, safe_at: float) -> float:
+        if bracket.length:
+            return Window(bracket.limit, bracket.length).ready_at(self.history, busy)
+        # By then a bucket of the same average rate would have room for one more.
+        gap = min(1.2 * bracket.safe / bracket.limit, 0.5)
+        earliest = self.rate.last_sent + gap
+        if bracket.told and earliest + 1 < safe_at < math.inf:
+            # Retry-After is rounded up, so a refusal costs least just past a whole second before.
+            return earliest + (safe_at - earliest) % 1
+        return earliest if safe_at > earliest + gap / 2 else math.inf
+
+    def take(self, permit: Permit, flying: int, backlog: int) -> None:
+        self.rate.last_sent, self.backlog = permit.sent, backlog
+        if backlog > self.longest_backlog:
+            self.longest_backlog = backlog
+        if self.brackets:
+            permit.bet = any(self._exceeds(b, permit, flying) for b in self.brackets)
+
+    def _exceeds(self, bracket: Bracket, permit: Permit, flying: int) -> bool:
+        window = Window(bracket.limit, bracket.safe)
+        busy = flying + len(self.doubtful)
+        return bracket.length < bracket.safe and window.ready_at(self.history, busy) > permit.sent
+
+    def passed(self, permit: Permit) -> bool:
+        """True if a window has changed."""
+        if self.doubtful:
+            self.settle()
+        self.history.add(permit.counted, MAX_HISTORY)
+        self.total, self.run = self.total + 1, self.run + 1
+        if self.burst:
+            self.sends.add(permit.sent, MAX_HISTORY)
+            if self.approach.current:
+                self.approach.succeeded()
+            self._set_rate()
+        return bool(self.brackets) and any([self._advance(b, permit) for b in self.brackets[:]])
+
+    def failed(self, permit: Permit) -> None:
+        self.doubtful.append(permit)
+
+    def settle(self, before: float = math.inf) -> None:
+        """The failures sent ``before`` were no closure, so they have used the limit up too."""
+        for permit in self.doubtful:
+            if permit.sent < before:
+                self.history.add(permit.counted, MAX_HISTORY)
+                self.run, self.run_failures = self.run + 1, self.run_failures + 1
+                for bracket in self.brackets:
+                    bracket.passed += bracket.passed > 0
+        self.doubtful.clear()
+
+    def _advance(self, bracket: Bracket, permit: Permit) -> bool:
+        if permit.bet and not bracket.length:
+            self.brackets.remove(bracket)
+            self.run, self.seen_leak = min(self.run, bracket.limit), True
+            return True
+        bracket.passed += 1
+        if bracket.passed < bracket.limit:
+            return False
+        if not bracket.length:  # the crawl was too slow to go beyond it
+            bracket.passed = 0
+            return False
+        before = bracket.safe
+        bracket.next_batch(self._work_left, may_risk=self._may_risk_a_ban)
+        return bracket.safe != before
+
+    @property
+    def _work_left(self) -> int:
+        return self.backlog if self.longest_backlog > SHORT_QUEUE else max(self.backlog, self.total)
+
+    @property
+    def _may_risk_a_ban(self) -> bool:
+        bans = self.bans
+        growing = len(bans) > 1 and bans[-1] > 1.5 * bans[-2]
+        return not growing and len(bans) < (1 if self.has_account else MAX_BANS)
+
+    def _set_rate(self) -> None:
+        if self.approach.current:
+            self.rate.gap = 1 / self.approach.current
+        elif self.total < self.spread_until and self.brackets:
+            self.rate.gap = self.brackets[-1].safe / self.brackets[-1].limit / 2
+        else:
+            self.rate.gap = 0.0
+
+    def began(self, default: float) -> float:
+        """When the present run began."""
+        return self.history.back(min(self.run, len(self.history.times))) or default
+
+    def first_knock(self, closure: Closure, now: float) -> float:
+        """When to probe a site that has just refused without saying for how long."""
+        if self.approach.current:
+            return now + min(self.rate.gap, 60.0)
+        large = self.run >= LARGE_BURST and closure.refusals > 1
+        return max(now + FIRST_PAUSE, closure.began + 1 + MARGIN if large else 0.0)
+
+    def hints(self, closure: Closure) -> list[float]:
+        """When a closure would end if it is the window, or the ban, that we know."""
+        bracket = self._betting if closure.bet else self.brackets[-1] if self.brackets else None
+        if bracket is None or not (closure.bet or closure.verified):
+            return []
+        moments = [closure.noticed + bracket.penalty] if bracket.is_ban else []
+        if closure.bet and (opened := self.history.back(bracket.limit)):
+            moments.append(opened + bracket.safe + MARGIN)
+        return moments
+
+    @property
+    def _betting(self) -> Bracket | None:
+        return next((b for b in reversed(self.brackets) if b.length < b.safe), None)
+
+    def reopened(self, closure: Closure, opened: float, *, capped: bool) -> None:
+        """Learn from a closure that ended at ``opened``, and that a cap may explain."""
+        bracket, closed_for = self._betting if closure.bet else None, opened - closure.noticed
+        if bracket:
+            began = self.history.back(bracket.limit) or closure.since
+            bracket.lose(
+                shut_for=closure.shut_until - began,
+                open_after=opened - began,
+                closed_for=closed_for,
+            )
+            self.bans += [closed_for] * bracket.is_ban
+            return
+        count = min(closure.limit or self.run, len(self.history.times))
+        failures, self.run, self.run_failures = self.run_failures, 0, 0
+        if closure.outage and closure.length > BRIEF:
+            recurs, self.outage_run = abs(count - self.outage_run) <= count / 10, count
+            if not recurs:
+                return
+            self.bans += [closed_for] * (not self.bans)
+        if capped:
+            self.burst = self.burst or count
+            self.approach.mark(closure.since, self.total)
+        elif count and not (closure.length < BRIEF and any(b.is_ban for b in self.brackets)):
+            self._learn(closure, opened, count, failures)
+            self._set_rate()
+
+    def _learn(self, closure: Closure, opened: float, count: int, failures: int) -> None:
+        approach, began = self.approach, self.history.back(count) or opened
+        self.burst = self.burst or count
+        approach.mark(closure.since, self.total)
+        span, shut = opened - began, closure.length
+        # The length of a paced run is of our own making, unless the pause is a good part of it.
+        shut_long = shut >= 1.5 * span / count and (not approach.current or shut >= span / 10)
+        # A pause of about a second fits both. Take it for a window until it proves otherwise.
+        fits = (closure.told or count >= LARGE_BURST) and span < 2.5
+        fits = fits and not self.seen_leak and not approach.current and count >= 0.75 * self.burst
+        if span >= 0.95 and (closure.limit or shut_long or fits):
+            penalty = opened - closure.noticed
+            if penalty > BRIEF and count != closure.limit:
+                # The limiter may or may not have counted the failures.
+                count = max(1, count - math.ceil(2 * math.sqrt(failures)))
+                self.bans.append(penalty)
+            unsafe = max(closure.since - began, 0.05)
+            bracket = Bracket(count, math.floor(span + 0.05), unsafe, penalty, told=closure.told)
+            bracket.named, bracket.suggested = count == closure.limit, count * self.crawl_delay
+            bracket.penalty *= not bracket.named
+            self.spread_until = 0 if closure.limit or shut_long else self.total + count
+            self._stack(bracket)
+        elif len(approach.marks) > 1:
+            self.brackets.clear()
+            approach.measure(self.sends.times[-count:], self.burst, opened - closure.since)
+
+    def _stack(self, new: Bracket) -> None:
+        # A limit met only after several rounds of a shorter window is stacked on top of it.
+        shorter = [b for b in self.brackets if b.limit * 1.5 < new.limit and b.safe < new.safe]
+        self.brackets = [*shorter[:2], new]
+        self.approach.current = 0.0
+
+    @property
+    def is_futile(self) -> bool:
+        return self.approach.futile
+
+    @property
+    def conclusion(self) -> Concluded:
+        if self.brackets:
+            return self.brackets[-1].lesson.conclusion
+        rate = self.approach.measured if self.approach.current else 0.0
+        return Concluded(Insight.RATE, rate) if rate else Concluded(Insight.NO_LIMIT)
+
+    @property
+    def lesson(self) -> Lesson | None:
+        """The window that would cost more than a few seconds to find again."""
+        lasting = (b.lesson for b in reversed(self.brackets) if b.safe > 2 * BRIEF and not b.named)
+        return next(lasting, None)
+
+    def inherit(self, whole: Inferred, count: int) -> None:
+        """Take ``count`` of the requests in another's run for our own."""
+        times = whole.history.times[-whole.run :] if whole.run else []
+        self.count_in(count, times[0], times[-1]) if times else None
+
+    def count_in(self, count: int, first: float, last: float) -> None:
+        """So many more requests got through between these moments."""
+        count = min(count, MAX_HISTORY)
+        for index in range(count):
+            self.history.add(first + (last - first) * index / max(1, count - 1), MAX_HISTORY)
+        self.run, self.total = self.run + count, self.total + count
+
+    def recall(self, lesson: Lesson) -> None:
+        self._stack(Bracket.of(lesson))
+
+    def forget(self) -> None:
+        """The refusals were not a limit. A window that has shown twice stays."""
+        self.brackets = [b for b in self.brackets if b.lost or b.named or b.is_ban]
+        self.approach.stop()
+        self._set_rate()
