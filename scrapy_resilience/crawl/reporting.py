@@ -206,7 +206,7 @@ class Reporter:
         failing = scope.condition is not State.CLOSED
         if waiting and failing and not waiting.failing:
             waiting.failing = waiting.announced = notable = True  # it has turned into an outage
-        elif waiting and not failing and until > max(now, waiting.until) + NOTABLE_WAIT:
+        elif waiting and until > max(now, waiting.until) + NOTABLE_WAIT:
             waiting.until, waiting.announced, notable = until, True, True
         elif waiting or not (failing or length >= SHORTEST_WAIT):
             return

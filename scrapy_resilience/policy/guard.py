@@ -323,7 +323,9 @@ class Guard:
             answer.diagnosis,
             permit.answered,
         )
-        self.inferred.settle(before=first.sent)
+        # Requests overtake each other, so one that left just before may have been refused too.
+        near = (other for other in self.inferred.shut(first.sent) if other.sent > first.sent - 1)
+        first = min([first, *near], key=lambda other: other.sent)
         noticed = min(first.answered, first.sent + 2)
         closure = self.closure = Closure(
             answer.symptom, cause, first.sent, noticed, now, first.sent,
@@ -356,7 +358,7 @@ class Guard:
     def adopt(self, closure: Closure, until: float, now: float) -> None:
         """Take on a closure that was found elsewhere."""
         self.closure, self.inquiry = closure, None
-        self.inferred.settle(before=closure.since)
+        self.inferred.shut(closure.since)
         self.blame.void()
         self.breaker.fire(Trigger.SHUT, now, until)
 
@@ -408,7 +410,7 @@ class Guard:
         if closure.checked:
             return closure.verified and closure.probes % 4 == 3 and now > closure.since + 60
         symptom = self.blame.symptom(answer)
-        known = symptom.closes and symptom.doubt == 1 and closure.pages > 1
+        known = closure.sure and symptom.closes and symptom.doubt == 1 and closure.pages > 1
         return not known and now + _told(answer.diagnosis) >= closure.since + BRIEF - 1
 
     def _knock_failed(

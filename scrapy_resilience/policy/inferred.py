@@ -8,6 +8,7 @@ are tested again, so that a passing spell of refusals doesn't slow what follows.
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass, field
 
 from scrapy_resilience.policy.approach import Approach
@@ -98,7 +99,7 @@ class Inferred:
     def passed(self, permit: Permit) -> bool:
         """True if a window has changed."""
         if self.doubtful:
-            self.settle()
+            self.settle(permit.sent)
         self.history.add(permit.counted, MAX_HISTORY)
         self.total, self.run = self.total + 1, self.run + 1
         if self.burst:
@@ -111,15 +112,23 @@ class Inferred:
     def failed(self, permit: Permit) -> None:
         self.doubtful.append(permit)
 
-    def settle(self, before: float = math.inf) -> None:
-        """The failures sent ``before`` were no closure, so they have used the limit up too."""
-        for permit in self.doubtful:
-            if permit.sent < before:
-                self.history.add(permit.counted, MAX_HISTORY)
-                self.run, self.run_failures = self.run + 1, self.run_failures + 1
-                for bracket in self.brackets:
-                    bracket.passed += bracket.passed > 0
-        self.doubtful.clear()
+    def settle(self, open_at: float = math.inf) -> None:
+        """The failures that were answered by then were no closure, so they count too."""
+        doubtful, self.doubtful = self.doubtful, []
+        for permit in doubtful:
+            if permit.answered > open_at:
+                self.doubtful.append(permit)
+                continue
+            self.history.add(permit.counted, MAX_HISTORY)
+            self.run, self.run_failures = self.run + 1, self.run_failures + 1
+            for bracket in self.brackets:
+                bracket.passed += bracket.passed > 0
+
+    def shut(self, since: float) -> list[Permit]:
+        """A closure has begun. These failures, of which nothing was known, belong to it."""
+        self.settle(since)
+        doubtful, self.doubtful = self.doubtful, []
+        return doubtful
 
     def _advance(self, bracket: Bracket, permit: Permit) -> bool:
         if permit.bet and not bracket.length:
@@ -167,13 +176,23 @@ class Inferred:
 
     def hints(self, closure: Closure) -> list[float]:
         """When a closure would end if it is the window, or the ban, that we know."""
-        bracket = self._betting if closure.bet else self.brackets[-1] if self.brackets else None
-        if bracket is None or not (closure.bet or closure.verified):
+        bracket = self._betting if closure.bet else self._overrated(closure)
+        if bracket is None:
             return []
         moments = [closure.noticed + bracket.penalty] if bracket.is_ban else []
-        if closure.bet and (opened := self.history.back(bracket.limit)):
+        if opened := self.history.back(bracket.limit if closure.bet else self._within(bracket, closure)):
             moments.append(opened + bracket.safe + MARGIN)
         return moments
+
+    def _within(self, bracket: Bracket, closure: Closure) -> int:
+        """The requests that got through in the window that the closure ended."""
+        times = self.history.times
+        return len(times) - bisect_right(times, closure.since - bracket.safe + min(bracket.safe / 10, 2))
+
+    def _overrated(self, closure: Closure) -> Bracket | None:
+        """The window whose limit was all but reached, and so may be a little too high."""
+        near = (b for b in self.brackets if 0.8 * b.limit <= self._within(b, closure) < b.limit)
+        return next((bracket for bracket in near if bracket.safe > BRIEF), None)
 
     @property
     def _betting(self) -> Bracket | None:
@@ -189,6 +208,11 @@ class Inferred:
                 open_after=opened - began,
                 closed_for=closed_for,
             )
+            self.bans += [closed_for] * bracket.is_ban
+            return
+        bracket = self._overrated(closure)
+        if bracket and BRIEF < closed_for < 1.2 * max(bracket.safe, bracket.penalty):
+            bracket.limit, bracket.passed = self._within(bracket, closure), 0
             self.bans += [closed_for] * bracket.is_ban
             return
         count = min(closure.limit or self.run, len(self.history.times))

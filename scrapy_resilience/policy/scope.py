@@ -344,7 +344,7 @@ class Scope:
         self.stalls.passed(permit.answered - permit.sent)
         if answer.size:
             self.looks.passed(permit.route, answer.size, answer.digest)
-        if concurrency.limit != limit and not concurrency.before:
+        if limit != concurrency.limit < math.inf and not concurrency.before:
             self._effects.append(Concluded(Insight.CAP, concurrency.limit))
         if answer.earlier:
             self._healed(answer.earlier)
