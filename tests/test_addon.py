@@ -8,7 +8,7 @@ from scrapy.settings import Settings
 
 import scrapy_resilience
 from scrapy_resilience import Addon
-from scrapy_resilience.settings import SettingError, parse_limits
+from scrapy_resilience.settings import LIMITS, SettingError
 from tests.crawl.servers import QUICK, limited
 from tests.harness import crawl
 from worlds.limiters import Fixed
@@ -114,4 +114,5 @@ def test_a_wrong_value_is_named(name, value):
     ],
 )
 def test_limits_are_read_as_people_write_them(text, windows):
-    assert [(w.limit, w.length) for w in parse_limits({"host": text})["host"]] == windows
+    limits = LIMITS.read(Settings({LIMITS.name: {"host": text}}))
+    assert [(w.limit, w.length) for w in limits.exact("https://host")] == windows

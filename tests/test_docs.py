@@ -6,10 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from scrapy_resilience import fleet, settings, signals
-from scrapy_resilience.monitoring import config as monitoring
-from scrapy_resilience.preflight import config as preflight
-from scrapy_resilience.proxies import config as proxies
+from scrapy_resilience import settings, signals
 
 ROOT = Path(__file__).parent.parent
 SOURCE = "\n".join(path.read_text() for path in (ROOT / "scrapy_resilience").rglob("*.py"))
@@ -30,8 +27,7 @@ def test_the_settings_page_lists_exactly_the_settings_that_are_read():
 
 
 def test_the_settings_page_gives_the_defaults():
-    parts = (settings, fleet, monitoring, preflight, proxies)
-    defaults = {name: value for part in parts for name, value in part.DEFAULTS.items()}
+    defaults = {setting.name: setting.default for setting in settings.ALL}
     listed = documented_defaults()
     assert {name: ast.literal_eval(listed[name].strip("`")) for name in defaults} == defaults
 

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import defaultdict
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -34,3 +35,14 @@ def test_each_package_imports_only_from_those_above_it():
 def test_the_policy_imports_neither_scrapy_nor_twisted():
     names = {name for path in (PACKAGE / "policy").glob("*.py") for name in imports_of(path)}
     assert not {name.split(".")[0] for name in names} & {"scrapy", "twisted", "time", "random"}
+
+
+def test_no_two_classes_have_the_same_name():
+    homes = defaultdict(list)
+    for path in PACKAGE.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(str(path.relative_to(PACKAGE)))
+    # Each module of commands/ has one, as Scrapy's own commands do.
+    homes["Command"] = [home for home in homes["Command"] if not home.startswith("commands")]
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}

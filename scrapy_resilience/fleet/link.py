@@ -53,6 +53,7 @@ class Link:
         self._sync_clock()
         pipe = self._redis.pipeline()
         pipe.xadd(self._stream, {"join": ""}, maxlen=STREAM_LENGTH)
+        self._add_wait(pipe, Wait("", 0.0))  # it is long over, and so is removed at once
         pipe.expire(self._stream, self._lifetime)
         cursor = bytes(pipe.execute()[0])
         self._redis.xread({self._stream: cursor}, count=1)
@@ -119,11 +120,14 @@ class Link:
             if isinstance(message, Message):
                 pipe.xadd(self._stream, {"event": message.encode()}, maxlen=STREAM_LENGTH)
             else:
-                pipe.zadd(self._waits, {message.scope: message.until})
-                pipe.zremrangebyscore(self._waits, "-inf", clock.now() + self.offset)
-                pipe.expire(self._waits, self._lifetime)
+                self._add_wait(pipe, message)
         pipe.expire(self._stream, self._lifetime)
         pipe.execute()
+
+    def _add_wait(self, pipe: Any, wait: Wait) -> None:
+        pipe.zadd(self._waits, {wait.scope: wait.until})
+        pipe.zremrangebyscore(self._waits, "-inf", clock.now() + self.offset)
+        pipe.expire(self._waits, self._lifetime)
 
     def _read(
         self, received: Callable[[list[Message]], object], status: Callable[[str | None], object]

@@ -13,7 +13,7 @@ from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.wording import spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
-from scrapy_resilience.monitoring.digest import Digest, Event, lines, quoted
+from scrapy_resilience.monitoring.digest import Digest, Incident, lines, quoted
 from scrapy_resilience.monitoring.webhook import Delivery
 from scrapy_resilience.policy.rules import QUOTA_EXHAUSTED
 from scrapy_resilience.signals import Outcome
@@ -47,7 +47,7 @@ class Alerts:
         #: Scopes whose breaker has been reported open, and those whose quota is spent.
         self._open: set[str | None] = set()
         self._spent: set[str] = set()
-        self._sending: tuple[Delivery, dict[str | None, tuple[Event, str]]] | None = None
+        self._sending: tuple[Delivery, dict[str | None, tuple[Incident, str]]] | None = None
         self._warned = self._closing = False
         crawler.signals.connect(self._breaker_changed, signals.breaker_changed)
         crawler.signals.connect(self._given_up, signals.scope_given_up)
@@ -56,7 +56,7 @@ class Alerts:
         crawler.signals.connect(self._retrying, signals.retry_scheduled)
         crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
 
-    def _add(self, scope: str | None, event: Event, remark: str = "") -> None:
+    def _add(self, scope: str | None, event: Incident, remark: str = "") -> None:
         self._digest.add(scope, event, remark)
         if not self._closing:
             self._alarm.set(self._digest.due_at(clock.now()))
@@ -69,29 +69,29 @@ class Alerts:
         if state == "closed":
             if scope in self._open:
                 self._open.remove(scope)
-                self._add(scope, Event.RECOVERED)
+                self._add(scope, Incident.RECOVERED)
         # The spider's breaker also shows open when each scope's is, which has been said.
         elif scope not in self._open and (scope or self._controller.vitals.stopped):
             self._open.add(scope)
-            self._add(scope, Event.OPENED, self._cause(scope))
+            self._add(scope, Incident.OPENED, self._cause(scope))
 
     def _given_up(self, scope: str | None, reason: str) -> None:
         self._open.add(scope)
         if reason == QUOTA_EXHAUSTED:
-            self._add(scope, Event.QUOTA, "the rest of its requests are not sent")
+            self._add(scope, Incident.QUOTA, "the rest of its requests are not sent")
         else:
-            self._add(scope, Event.GIVEN_UP, self._cause(scope))
+            self._add(scope, Incident.GIVEN_UP, self._cause(scope))
 
     def _paused(self, scope: str, until: float) -> None:
         if (wait := until - clock.now()) >= QUOTA_WAIT and scope not in self._open:
             self._spent.add(scope)
-            self._add(scope, Event.QUOTA, f"waiting {spoken(wait)}")
+            self._add(scope, Incident.QUOTA, f"waiting {spoken(wait)}")
 
     def _retrying(self, scope: str | None, diagnosis: Diagnosis) -> None:
         known = scope in self._spent or scope in self._open
         if scope and diagnosis.kind is Kind.QUOTA and not known:
             self._spent.add(scope)
-            self._add(scope, Event.QUOTA, self._cause(scope))
+            self._add(scope, Incident.QUOTA, self._cause(scope))
 
     def _resumed(self, scope: str) -> None:
         self._spent.discard(scope)

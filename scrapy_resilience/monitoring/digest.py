@@ -15,7 +15,7 @@ SHORTEST_GAP, LONGEST_GAP = 5.0, 900.0
 EXAMPLES = 5
 
 
-class Event(Enum):
+class Incident(Enum):
     OPENED = "Breaker open"
     GIVEN_UP = "Given up"
     QUOTA = "Quota spent"
@@ -32,34 +32,34 @@ def quoted(text: str, longest: int = 120) -> str:
 @dataclass(slots=True)
 class Digest:
     #: The latest untold event of each scope, with a remark. None is the whole spider.
-    pending: dict[str | None, tuple[Event, str]] = field(default_factory=dict)
+    pending: dict[str | None, tuple[Incident, str]] = field(default_factory=dict)
     gap: float = 0.0
     sent_at: float = -math.inf
 
-    def add(self, scope: str | None, event: Event, remark: str = "") -> None:
+    def add(self, scope: str | None, event: Incident, remark: str = "") -> None:
         before = self.pending.get(scope)
-        if event is Event.RECOVERED and before and before[0] is Event.OPENED:
-            event, remark = Event.BLIP, before[1]
+        if event is Incident.RECOVERED and before and before[0] is Incident.OPENED:
+            event, remark = Incident.BLIP, before[1]
         self.pending[scope] = event, remark
 
     def due_at(self, now: float) -> float:
         return max(now + GATHER, self.sent_at + self.gap)
 
-    def take(self, now: float) -> dict[str | None, tuple[Event, str]]:
+    def take(self, now: float) -> dict[str | None, tuple[Incident, str]]:
         calm = now > self.sent_at + max(2 * self.gap, LONGEST_GAP)
         self.gap = SHORTEST_GAP if calm else min(2 * self.gap, LONGEST_GAP)
         taken, self.pending, self.sent_at = self.pending, {}, now
         return taken
 
-    def put_back(self, events: dict[str | None, tuple[Event, str]]) -> None:
+    def put_back(self, events: dict[str | None, tuple[Incident, str]]) -> None:
         """They were not delivered. What has happened since still comes after them."""
         later, self.pending = self.pending, events
         for scope, (event, remark) in later.items():
             self.add(scope, event, remark)
 
 
-def lines(events: dict[str | None, tuple[Event, str]]) -> list[str]:
-    groups: dict[Event, list[str | None]] = {event: [] for event in Event}
+def lines(events: dict[str | None, tuple[Incident, str]]) -> list[str]:
+    groups: dict[Incident, list[str | None]] = {event: [] for event in Incident}
     for scope, (event, _) in events.items():
         groups[event].insert(0 if scope is None else len(groups[event]), scope)
     found = []

@@ -21,10 +21,10 @@ from scrapy_resilience.policy.rules import GivenUp
 from scrapy_resilience.preflight import report
 from scrapy_resilience.preflight.config import PreflightConfig
 from scrapy_resilience.preflight.prober import Prober
-from scrapy_resilience.preflight.probes import Outcome, Probe, proxy_states
+from scrapy_resilience.preflight.probes import Probe, ProbeOutcome, proxy_states
 from scrapy_resilience.preflight.run import Run
 from scrapy_resilience.preflight.verdict import Probation, Status, Verdict, judge
-from scrapy_resilience.proxies.blame import Blame, Finding
+from scrapy_resilience.proxies.blame import Finding, Involvement
 from scrapy_resilience.proxies.keeper import Keeper
 from scrapy_resilience.settings import BACKOFF_CAP, BACKOFF_START, MAX_WAIT, set_by_user
 
@@ -103,7 +103,7 @@ class Preflight:
             await clock.sleep(pause)
 
     def _probed(self, probe: Probe, request: Request) -> None:
-        if probe.outcome is Outcome.OK and probe.diagnosis and probe.latency is not None:
+        if probe.outcome is ProbeOutcome.OK and probe.diagnosis and probe.latency is not None:
             self._request = request
             proxy = probe.proxy.name if probe.proxy else ""
             self._controller.count_probe(request, probe.diagnosis, probe.latency, proxy)
@@ -120,8 +120,8 @@ class Preflight:
         stats.set_value("resilience/preflight/success_rate", figures["success_rate"] or 0.0)
 
     def _fail(self, probes: list[Probe], verdict: Verdict) -> None:
-        failed = [p for p in probes if p.diagnosis and p.outcome is not Outcome.OK]
-        failed.sort(key=lambda probe: probe.outcome is not Outcome.LIMITED)
+        failed = [p for p in probes if p.diagnosis and p.outcome is not ProbeOutcome.OK]
+        failed.sort(key=lambda probe: probe.outcome is not ProbeOutcome.LIMITED)
         # A probe's answer may echo credentials that the recorded requests don't know as such.
         cause = failed[0].diagnosis if failed else None
         cause = cause and replace(cause, detail=None, problem=None)
@@ -154,8 +154,8 @@ class Preflight:
             if states[probe.proxy] == "good":
                 member.passed_at = clock.now()
                 keeper.restore(member)
-            elif states[probe.proxy] == "bad" and probe.blame is not Blame.UNKNOWN:
-                finding = probe.finding or Finding(Blame.SUSPECT, CUT_OFF)
+            elif states[probe.proxy] == "bad" and probe.blame is not Involvement.UNKNOWN:
+                finding = probe.finding or Finding(Involvement.SUSPECT, CUT_OFF)
                 keeper.failed(member, finding, Request(probe.target))
                 keeper.bench(member, finding.cause)
 

@@ -19,7 +19,7 @@ from scrapy_resilience.crawl.probes import MAX_PAGE_SIZE, Sender
 from scrapy_resilience.diagnosis import Kind, diagnose, diagnose_exception
 from scrapy_resilience.origins import origin_of
 from scrapy_resilience.preflight.probes import Probe
-from scrapy_resilience.proxies.blame import Blame, Finding, judge_error, judge_response
+from scrapy_resilience.proxies.blame import Finding, Involvement, judge_error, judge_response
 from scrapy_resilience.proxies.proxy import Proxy, send_through
 from scrapy_resilience.settings import LIMITS
 
@@ -94,7 +94,9 @@ class Prober:
         diagnosis = self._examiner.diagnose(Attempt(request), response, hook=True)
         if probe.proxy:
             probe.finding = judge_response(response, diagnosis, has_worked=False)
-        from_proxy = probe.blame in (Blame.DEAD, Blame.SUSPECT) and probe.finding is not None
+        from_proxy = (
+            probe.blame in (Involvement.DEAD, Involvement.SUSPECT) and probe.finding is not None
+        )
         probe.latency = None if from_proxy and diagnosis.kind is not Kind.BLOCKED else spent
         probe.diagnosis = diagnosis
 

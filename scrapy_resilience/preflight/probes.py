@@ -9,7 +9,7 @@ from enum import Enum
 
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
-from scrapy_resilience.proxies.blame import Blame, Finding
+from scrapy_resilience.proxies.blame import Finding, Involvement
 from scrapy_resilience.proxies.proxy import Proxy
 
 #: Seconds between a target's probes, and between those that only try further proxies.
@@ -18,7 +18,7 @@ GAP, PROXY_GAP = 0.25, 0.01
 MAX_EVEN = 10
 
 
-class Outcome(str, Enum):
+class ProbeOutcome(str, Enum):
     OK = "ok"
     LIMITED = "limited"
     BLOCKED = "blocked"
@@ -46,23 +46,23 @@ class Probe:
     latency: float | None = None
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> ProbeOutcome:
         found = self.diagnosis
         if found is None:
-            return Outcome.CUT_OFF if self.sent else Outcome.SKIPPED
+            return ProbeOutcome.CUT_OFF if self.sent else ProbeOutcome.SKIPPED
         if found.kind is Kind.OK:
-            return Outcome.OK
+            return ProbeOutcome.OK
         if found.kind in REFUSALS:
-            return Outcome.LIMITED
+            return ProbeOutcome.LIMITED
         if found.kind is Kind.BLOCKED:
-            return Outcome.BLOCKED
-        return Outcome.TIMED_OUT if found.timed_out else Outcome.FAILED
+            return ProbeOutcome.BLOCKED
+        return ProbeOutcome.TIMED_OUT if found.timed_out else ProbeOutcome.FAILED
 
     @property
-    def blame(self) -> Blame:
+    def blame(self) -> Involvement:
         if self.finding:
             return self.finding.blame
-        return Blame.SUSPECT if self.outcome is Outcome.CUT_OFF else Blame.UNKNOWN
+        return Involvement.SUSPECT if self.outcome is ProbeOutcome.CUT_OFF else Involvement.UNKNOWN
 
 
 def plan(
@@ -96,15 +96,15 @@ def _total(targets: int, proxies: int, each: int) -> int:
 
 def proxy_states(probes: Sequence[Probe]) -> dict[Proxy, str]:
     """A proxy is bad if it is dead, or if it only failed at targets that others got through to."""
-    reached = {probe.target for probe in probes if probe.blame is Blame.CLEAR}
+    reached = {probe.target for probe in probes if probe.blame is Involvement.CLEAR}
     states: dict[Proxy, str] = {}
     for probe in probes:
         if probe.proxy is None:
             continue
         state = states.setdefault(probe.proxy, "unknown")
-        outdone = probe.blame in (Blame.SUSPECT, Blame.HINT) and probe.target in reached
-        if probe.blame is Blame.CLEAR:
+        outdone = probe.blame in (Involvement.SUSPECT, Involvement.HINT) and probe.target in reached
+        if probe.blame is Involvement.CLEAR:
             states[probe.proxy] = "good"
-        elif state != "good" and (probe.blame is Blame.DEAD or outdone):
+        elif state != "good" and (probe.blame is Involvement.DEAD or outdone):
             states[probe.proxy] = "bad"
     return states

@@ -9,7 +9,7 @@ from typing import Any
 from scrapy_resilience.masking import printable
 from scrapy_resilience.masking.text import scrub_fields
 from scrapy_resilience.preflight.config import PreflightConfig
-from scrapy_resilience.preflight.probes import Outcome, Probe, proxy_states
+from scrapy_resilience.preflight.probes import Probe, ProbeOutcome, proxy_states
 from scrapy_resilience.preflight.verdict import Measures, judge
 from scrapy_resilience.proxies.proxy import Proxy
 
@@ -72,7 +72,7 @@ def _figures(probes: Sequence[Probe]) -> dict[str, Any]:
     return {
         "probes": measures.sent,
         "success_rate": round(measures.success_rate, 2) if measures.sent else None,
-        **{outcome.value: measures.counts[outcome] for outcome in Outcome},
+        **{outcome.value: measures.counts[outcome] for outcome in ProbeOutcome},
         "latency_ms": {name: _rounded(value) for name, value in latency.items()},
         "budget": budget
         and {
@@ -95,9 +95,9 @@ def cause_of(probe: Probe) -> str | None:
     found = probe.diagnosis
     if found is None:
         return "cut off" if probe.sent else None
-    if probe.outcome is Outcome.OK:
+    if probe.outcome is ProbeOutcome.OK:
         return None
-    if probe.outcome is Outcome.BLOCKED:
+    if probe.outcome is ProbeOutcome.BLOCKED:
         return f"{found.status} challenge by {found.vendor or 'a firewall'}"
     return f"{found.status} {found.kind}" if found.status else found.code
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from scrapy_resilience.crawl import clock
 from scrapy_resilience.preflight.config import PreflightConfig
 from scrapy_resilience.preflight.prober import Prober
-from scrapy_resilience.preflight.probes import Outcome, Probe, plan
+from scrapy_resilience.preflight.probes import Probe, ProbeOutcome, plan
 from scrapy_resilience.proxies.proxy import Proxy
 
 #: How long a host's other probes wait for its first answer, which may state a budget.
@@ -98,7 +98,7 @@ class Run:
         if answer.latency is not None:
             allowance.answered = True
             allowance.left -= 1
-            allowance.refused |= probe.outcome is Outcome.LIMITED
-            for window in answer.diagnosis.windows if probe.outcome is Outcome.OK else ():
+            allowance.refused |= probe.outcome is ProbeOutcome.LIMITED
+            for window in answer.diagnosis.windows if probe.outcome is ProbeOutcome.OK else ():
                 if window.counts_requests and window.remaining is not None:
                     allowance.left = min(allowance.left, window.remaining)

@@ -11,7 +11,7 @@ from enum import Enum
 from scrapy_resilience.diagnosis import Kind, RateLimit
 from scrapy_resilience.policy.stated import stated_wait
 from scrapy_resilience.preflight.config import Thresholds
-from scrapy_resilience.preflight.probes import Outcome, Probe
+from scrapy_resilience.preflight.probes import Probe, ProbeOutcome
 
 #: A budget that renews within this many seconds sets the pace of any crawl.
 SHORT_WINDOW = 60
@@ -31,7 +31,7 @@ ADVICE = {Status.HEALTHY: (1, 10, 2), Status.DEGRADED: (2, 30, 3), Status.CRITIC
 
 @dataclass(frozen=True, slots=True)
 class Measures:
-    counts: Counter[Outcome]
+    counts: Counter[ProbeOutcome]
     #: In milliseconds, in ascending order.
     latencies: list[float]
     #: The tightest budget that an answer stated.
@@ -55,11 +55,11 @@ class Measures:
 
     @property
     def sent(self) -> int:
-        return self.counts.total() - self.counts[Outcome.SKIPPED]
+        return self.counts.total() - self.counts[ProbeOutcome.SKIPPED]
 
     @property
     def success_rate(self) -> float:
-        return self.counts[Outcome.OK] / self.sent if self.sent else 0.0
+        return self.counts[ProbeOutcome.OK] / self.sent if self.sent else 0.0
 
     @property
     def mean(self) -> float | None:
@@ -105,9 +105,9 @@ def _status(measures: Measures, thresholds: Thresholds) -> tuple[Status, list[st
     if not measures.sent:
         return Status.CRITICAL, ["no probe was sent before the deadline"]
     critical, degraded = [], []
-    if limited := measures.counts[Outcome.LIMITED]:
+    if limited := measures.counts[ProbeOutcome.LIMITED]:
         critical.append(f"a rate limit refused {limited} of {measures.sent} probes")
-    succeeded = f"{measures.counts[Outcome.OK]} of {measures.sent} probes succeeded"
+    succeeded = f"{measures.counts[ProbeOutcome.OK]} of {measures.sent} probes succeeded"
     if measures.success_rate < thresholds.critical_below:
         critical.append(f"{succeeded}, a share below {thresholds.critical_below:g}")
     elif measures.success_rate < thresholds.degraded_below:

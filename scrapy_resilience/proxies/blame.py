@@ -32,7 +32,7 @@ _UNREACHABLE = (
 )
 
 
-class Blame(Enum):
+class Involvement(Enum):
     #: The host answered, so the proxy works.
     CLEAR = auto()
     #: The proxy cannot be reached, or turns our credentials down. The request went nowhere.
@@ -47,7 +47,7 @@ class Blame(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    blame: Blame
+    blame: Involvement
     diagnosis: Diagnosis
     #: The proxy is there and let us in, whatever happened behind it.
     responsive: bool = False
@@ -75,14 +75,14 @@ def judge_error(error: Exception, proxy: Proxy) -> Finding:
             status = match[1] if (match := pattern.search(text)) else "failed"
             refused = replace(diagnosis, code=f"CONNECT {status}", never_sent=True)
             if status in ("401", "407"):
-                return Finding(Blame.DEAD, refused)
-            return Finding(Blame.SUSPECT, refused, responsive=match is not None)
+                return Finding(Involvement.DEAD, refused)
+            return Finding(Involvement.SUSPECT, refused, responsive=match is not None)
     if diagnosis.kind is not Kind.TRANSIENT:
-        return Finding(Blame.UNKNOWN, diagnosis)
+        return Finding(Involvement.UNKNOWN, diagnosis)
     # The only address that we look up or connect to is the proxy's.
     if not diagnosis.timed_out and any(_is_unreachable(cause) for cause, _ in chain):
-        return Finding(Blame.DEAD, replace(diagnosis, never_sent=True))
-    return Finding(Blame.SUSPECT, diagnosis)
+        return Finding(Involvement.DEAD, replace(diagnosis, never_sent=True))
+    return Finding(Involvement.SUSPECT, diagnosis)
 
 
 def _is_unreachable(error: BaseException) -> bool:
@@ -92,27 +92,27 @@ def _is_unreachable(error: BaseException) -> bool:
 
 def judge_response(response: Response, diagnosis: Diagnosis, *, has_worked: bool) -> Finding:
     blame = _blame_for(response, diagnosis, has_worked)
-    return Finding(blame, diagnosis, responsive=blame is not Blame.DEAD)
+    return Finding(blame, diagnosis, responsive=blame is not Involvement.DEAD)
 
 
-def _blame_for(response: Response, diagnosis: Diagnosis, has_worked: bool) -> Blame:
+def _blame_for(response: Response, diagnosis: Diagnosis, has_worked: bool) -> Involvement:
     status = response.status
     if diagnosis.kind is Kind.BLOCKED:
-        return Blame.SUSPECT
+        return Involvement.SUSPECT
     if status < 400:
-        return Blame.CLEAR
+        return Involvement.CLEAR
     if response.url.startswith("http:"):  # inside a tunnel only the host can speak
         own = _is_proxys_page(response)
         if status == 407:
             # A host may answer 407 too, but proxies don't pass its Proxy-Authenticate on.
             sure = own or b"Proxy-Authenticate" in response.headers or not has_worked
-            return Blame.DEAD if sure else Blame.SUSPECT
+            return Involvement.DEAD if sure else Involvement.SUSPECT
         if own:
             # tinyproxy answers a wrong password with 401.
-            return Blame.DEAD if status == 401 else Blame.SUSPECT
+            return Involvement.DEAD if status == 401 else Involvement.SUSPECT
         if status in (500, 502, 503, 504) and diagnosis.retry_after is None:
-            return Blame.CLEAR if diagnosis.explicit else Blame.HINT
-    return Blame.HINT if status == 403 and not diagnosis.explicit else Blame.CLEAR
+            return Involvement.CLEAR if diagnosis.explicit else Involvement.HINT
+    return Involvement.HINT if status == 403 and not diagnosis.explicit else Involvement.CLEAR
 
 
 def _is_proxys_page(response: Response) -> bool:

@@ -18,7 +18,7 @@ from scrapy_resilience.crawl.neighbours import ALL_BILLED
 from scrapy_resilience.crawl.probes import MAX_PAGE_SIZE, TIMEOUT, Page, Sender
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN, GivenUp
-from scrapy_resilience.proxies.blame import Blame, Finding, judge_error, judge_response
+from scrapy_resilience.proxies.blame import Finding, Involvement, judge_error, judge_response
 from scrapy_resilience.proxies.config import PoolConfig
 from scrapy_resilience.proxies.pool import Member, Pool
 from scrapy_resilience.proxies.proxy import Proxy, send_through
@@ -74,7 +74,7 @@ class Flight:
         hung.flying, other.flying, self.member = hung.flying - 1, other.flying + 1, other
         request.meta[state.PROXY] = other.name
         if hung.passed_at < self.sent:
-            self._keeper.failed(hung, Finding(Blame.SUSPECT, HUNG), request)
+            self._keeper.failed(hung, Finding(Involvement.SUSPECT, HUNG), request)
             self._keeper.bench(hung, "a request hung in it and got through another")
 
 
@@ -200,8 +200,8 @@ class Keeper:
         if self._closed or not member.benched:
             return
         # One that was unreachable need only answer. What fails behind it is for requests to show.
-        was_dead = before is not None and before.blame is Blame.DEAD
-        if finding.blame is Blame.CLEAR or (was_dead and finding.responsive):
+        was_dead = before is not None and before.blame is Involvement.DEAD
+        if finding.blame is Involvement.CLEAR or (was_dead and finding.responsive):
             self.restore(member)
             return
         self._failures[member] = finding

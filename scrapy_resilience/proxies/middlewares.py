@@ -16,7 +16,7 @@ from scrapy_resilience.crawl.leftovers import diagnosis_of
 from scrapy_resilience.crawl.neighbours import BROWSER_META, HANDLER, is_billed
 from scrapy_resilience.crawl.places import place_of
 from scrapy_resilience.exceptions import NotSent
-from scrapy_resilience.proxies.blame import Blame, Finding, judge_error, judge_response
+from scrapy_resilience.proxies.blame import Finding, Involvement, judge_error, judge_response
 from scrapy_resilience.proxies.config import fit_handlers
 from scrapy_resilience.proxies.keeper import Flight, Keeper
 from scrapy_resilience.proxies.pool import Journey, Member
@@ -147,7 +147,7 @@ class FailoverMiddleware:
 
     def process_response(self, request: Request, response: Response) -> Request | Response:
         flight = self._keeper.flights.pop(request, None)
-        if flight is None or (flight.finding and flight.finding.blame is Blame.UNKNOWN):
+        if flight is None or (flight.finding and flight.finding.blame is Involvement.UNKNOWN):
             return response
         if flight.finding:  # the download failed, and the cache has stepped in
             self._blame(request, flight, flight.finding)
@@ -157,14 +157,14 @@ class FailoverMiddleware:
         if diagnosis is None or attempt.diagnosed is not response:
             diagnosis = self._controller.examiner.diagnose(attempt, response, hook=True)
         finding = judge_response(response, diagnosis, has_worked=bool(flight.member.passed_at))
-        if finding.blame is Blame.CLEAR:
+        if finding.blame is Involvement.CLEAR:
             self._passed(request, flight)
             return response
         return self._failed(request, flight, finding) or response
 
     def process_exception(self, request: Request, exception: Exception) -> Request | None:
         flight = self._keeper.flights.pop(request, None)
-        if flight is None or flight.finding is None or flight.finding.blame is Blame.UNKNOWN:
+        if flight is None or flight.finding is None or flight.finding.blame is Involvement.UNKNOWN:
             return None
         return self._failed(request, flight, flight.finding)
 
@@ -180,7 +180,7 @@ class FailoverMiddleware:
             return  # old news
         self._keeper.failed(member, finding, request)
         host = urlparse_cached(request).netloc
-        if finding.blame is Blame.DEAD or self._pool.strike(member, host, clock.now()):
+        if finding.blame is Involvement.DEAD or self._pool.strike(member, host, clock.now()):
             self._keeper.bench(member, finding.cause)
 
     def _failed(self, request: Request, flight: Flight, finding: Finding) -> Request | None:
@@ -189,7 +189,7 @@ class FailoverMiddleware:
         journey = Journey.load(state.of(request).get("journey"))
         if member.name not in journey.tried:
             journey.tried.append(member.name)
-        if finding.blame is Blame.DEAD:
+        if finding.blame is Involvement.DEAD:
             goes_on = bool(self._pool.up) or not self._controller.interactive
             moves = goes_on and self._pool.leaves_dead_end(journey)
         else:
@@ -202,7 +202,7 @@ class FailoverMiddleware:
     def _may_repeat(self, request: Request, finding: Finding) -> bool:
         """``dont_retry`` holds for any request that may have reached the host."""
         diagnosis, is_control = finding.diagnosis, "control" in state.of(request)
-        if finding.blame is Blame.HINT:
+        if finding.blame is Involvement.HINT:
             return is_control  # any other is retried as the host's failure
         retryable = self._may_retry and not request.meta.get("dont_retry")
         if not (retryable or diagnosis.never_sent or is_control):

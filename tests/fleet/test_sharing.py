@@ -4,14 +4,18 @@ import signal
 import time
 
 import pytest
-from scrapy_resilience.crawl.traffic import Traffic
 
+from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.fleet.extension import CLAIM_TIMEOUT, Fleet
 from tests.crawl.servers import QUICK, limited, lines, spell, wait_for
 from tests.fleet.conftest import PASSWORD
 from tests.harness import HANG, Pages, Reply, crawl, free_port, scrapy_command, start_crawl
 from tests.harness.runner import REACTORS
 from worlds.limiters import Fixed
+
+#: Commands that only a running crawl needs, so the start has to try them.
+NEEDED_LATER = ("xread", "zadd", "zremrangebyscore")
 
 
 def start_workers(site, count, each, settings):
@@ -133,8 +137,10 @@ class Blocks(Pages):
     def parse(self, response):
         if response.url.endswith("/9"):
             fleet = self.crawler.get_extension(Fleet)
-            scope = next(iter(Traffic.of(self.crawler).scopes))
-            fleet.claim(scope, "", lambda: None)  # held back, as a lone worker's claims are
+            attempt = Attempt(
+                response.request, Controller.of(self.crawler).place_of(response.request)
+            )
+            fleet.claim(attempt, lambda: False)  # held back, as a lone worker's claims are
             time.sleep(CLAIM_TIMEOUT + 0.1)
         yield from super().parse(response)
 
@@ -172,12 +178,16 @@ def test_keys_expire_and_hold_no_credentials(serve, server):
         ("redis://:wrong-Pa55@127.0.0.1:{closed}", "Connection refused"),
         ("http://:wrong-Pa55@127.0.0.1:{port}", "must specify one of the following schemes"),
         ("redis://:wrong-Pa55/x@127.0.0.1:{port}", "Port"),
-        ("redis://writer:wrong-Pa55@127.0.0.1:{port}", "run the 'xread' command"),
+        *(
+            (f"redis://no-{name}:wrong-Pa55@127.0.0.1:{{port}}", f"run the '{name}' command")
+            for name in NEEDED_LATER
+        ),
     ],
 )
 def test_a_wrong_url_stops_the_start_without_showing_the_password(server, tmp_path, url, cause):
     (tmp_path / "spider.py").write_text("import scrapy\nclass S(scrapy.Spider): name = 's'")
-    server.client.execute_command("ACL SETUSER writer on >wrong-Pa55 ~* +@all -xread")
+    for name in NEEDED_LATER:
+        server.client.execute_command(f"ACL SETUSER no-{name} on >wrong-Pa55 ~* +@all -{name}")
     url = url.format(port=server.port, closed=free_port())
     options = ['-sADDONS={"scrapy_resilience.Addon": 100}', f"-sRESILIENCE_REDIS_URL={url}"]
     result = scrapy_command("runspider", "spider.py", *options)

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from scrapy_resilience.monitoring.digest import Digest, Event, lines, quoted
+from scrapy_resilience.monitoring.digest import Digest, Incident, lines, quoted
 from tests.crawl.servers import QUICK, spell, wait_for
 from tests.harness import HANG, Reply, crawl, free_port, start_crawl
 from tests.monitoring.support import daily_quota, problem
@@ -98,7 +98,7 @@ def test_a_thousand_hosts_dying_over_an_hour_are_a_dozen_short_messages():
         if due is not None and due <= now:
             messages.append(digest.take(due))
             due = None
-        digest.add(f"https://host{n}.example", Event.OPENED)
+        digest.add(f"https://host{n}.example", Incident.OPENED)
         due = due or digest.due_at(now)
     messages.append(digest.take(3600))
     assert sum(map(len, messages)) == 1000
@@ -110,9 +110,9 @@ def test_a_thousand_hosts_dying_over_an_hour_are_a_dozen_short_messages():
 
 def test_undelivered_events_keep_their_order():
     digest = Digest()
-    digest.add("a", Event.OPENED)
+    digest.add("a", Incident.OPENED)
     taken = digest.take(0)
-    digest.add("a", Event.RECOVERED)
+    digest.add("a", Incident.RECOVERED)
     digest.put_back(taken)
     assert lines(digest.take(9)) == ["Breaker opened, and recovered since: `a`"]
 

@@ -2,24 +2,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scrapy.http import Response
-from scrapy_resilience.policy.pacer import Pacer
-from scrapy_resilience.policy.window import Window
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit, diagnose
-from scrapy_resilience.monitoring.forecast import Pace, forecast, is_notable
+from scrapy_resilience.monitoring.forecast import Pace, forecast
 from scrapy_resilience.monitoring.progress import lines, warning
-from scrapy_resilience.monitoring.survey import Snapshot, Status
-from scrapy_resilience.policy.breaker import Breaker, BreakerRules
+from scrapy_resilience.monitoring.survey import Overview, ScopeStatus
+from scrapy_resilience.policy.exchange import Answer, Purpose
+from scrapy_resilience.policy.limits import Window
 from scrapy_resilience.policy.scope import Scope
-from tests.policy.simulation import simulate
+from scrapy_resilience.policy.snapshot import ClosureSnapshot
+from tests.policy.simulation import GUARDED, new_scope, simulate
 from worlds.limiters import Fixed, Moving
 
 NOW, DAY = 1_780_000_000.0, 86400
 INSTANT = Pace(concurrency=1e9)
 
 
-def scope_with(*windows, max_wait=3900, **options):
-    scope = Scope(Pacer(**options), Breaker(BreakerRules()), max_wait)
+def scope_with(*windows, given=(), **rules):
+    scope = new_scope(*given, **rules)
     if windows:
         answer(scope, "/item", *windows)
     return scope
@@ -27,12 +27,25 @@ def scope_with(*windows, max_wait=3900, **options):
 
 def answer(scope, route, *windows, bucket=None):
     diagnosis = Diagnosis(kind=Kind.OK, windows=windows, rate_limit=windows[0], bucket=bucket)
-    scope.pacer.passed(scope.pacer.take(NOW - 0.01, route), NOW, diagnosis, 0.01)
+    permit = scope.admit(NOW - 0.01, route, "", Purpose.PAGE, 0.5, 0)
+    scope.record(permit, NOW, Answer(diagnosis, 0.01), 0.5)
+
+
+def foresee(scope, backlog, now, pace):
+    return forecast(scope.snapshot(backlog, now), now, pace)
+
+
+def line_of(found, waiting):
+    status = ScopeStatus(
+        name="api", waiting=waiting, paused=True, cause="", conclusion="", forecast=found
+    )
+    (line,) = lines(Overview(NOW, [status], busy=1), 0)
+    return line
 
 
 def done_in(scope, backlog, pace=INSTANT, now=NOW):
     backlog = backlog if isinstance(backlog, dict) else {"/item": backlog}
-    finish_at = forecast(scope, backlog, now, pace).finish_at
+    finish_at = foresee(scope, backlog, now, pace).finish_at
     return finish_at and pytest.approx(finish_at - now, abs=2)
 
 
@@ -66,19 +79,24 @@ def test_routes_with_budgets_of_their_own_run_side_by_side():
     answer(scope, "/search", RateLimit(10, 0, 60, 60), bucket="search")
     backlog = {"/item": 200, "/search": 30}
     assert done_in(scope, backlog) == 180
-    assert forecast(scope, backlog, NOW, INSTANT).budget.limit == 10
+    assert foresee(scope, backlog, NOW, INSTANT).budget.limit == 10
 
 
 def test_a_count_from_a_window_that_is_over_is_not_shown():
-    found = forecast(scope_with(RateLimit(50, 0, 10, 60)), {}, NOW + 30, INSTANT)
+    found = foresee(scope_with(RateLimit(50, 0, 10, 60)), {}, NOW + 30, INSTANT)
     assert (found.budget.remaining, found.finish_at) == (50, None)
 
 
 def test_no_finish_is_made_up_for_an_unknown_window_or_an_open_breaker():
     assert done_in(scope_with(RateLimit(50, 5)), 100) is None
     scope = scope_with(RateLimit(50, 5, 10, 60))
-    scope.breaker.opened_elsewhere(NOW, NOW + 8, NOW, 0)
-    found = forecast(scope, {"/item": 100}, NOW, INSTANT)
+    outage = ClosureSnapshot(
+        symptom="500", cause=Diagnosis(kind=Kind.TRANSIENT, status=500), since=NOW, noticed=NOW,
+        until=NOW + 8, outage=True, told=False, limit=None, bet=False, verified=True, sure=True,
+        fatal=True, worked=True,
+    )  # fmt: skip
+    scope.shut_elsewhere(outage, "/item", "", NOW)
+    found = foresee(scope, {"/item": 100}, NOW, INSTANT)
     assert (found.breaker, found.probe_at, found.finish_at) == ("open", NOW + 8, None)
 
 
@@ -86,23 +104,23 @@ def test_no_finish_is_made_up_for_an_unknown_window_or_an_open_breaker():
     "window", [RateLimit(1000, 300, 50_000), RateLimit(1000, 300, None, 30 * DAY)]
 )
 def test_a_queue_that_does_not_fit_in_a_long_quota(window):
-    assert forecast(scope_with(window), {"/item": 300}, NOW, INSTANT).shortfall is None
-    found = forecast(scope_with(window), {"/item": 301}, NOW, INSTANT)
+    assert foresee(scope_with(window), {"/item": 300}, NOW, INSTANT).shortfall is None
+    found = foresee(scope_with(window), {"/item": 301}, NOW, INSTANT)
     assert (found.shortfall.fitting, found.shortfall.stops, found.finish_at) == (300, True, None)
 
 
 def test_a_quota_that_resets_soon_gives_one_more_day():
     scope = scope_with(RateLimit(1000, 5, 600, DAY))
-    assert forecast(scope, {"/item": 1005}, NOW, INSTANT).shortfall is None
-    assert forecast(scope, {"/item": 1006}, NOW, INSTANT).shortfall.fitting == 1005
+    assert foresee(scope, {"/item": 1005}, NOW, INSTANT).shortfall is None
+    assert foresee(scope, {"/item": 1006}, NOW, INSTANT).shortfall.fitting == 1005
 
 
 def test_a_quota_that_the_crawl_may_wait_out_or_is_too_slow_to_spend():
     window = RateLimit(1000, 999, DAY, DAY)
-    patient = forecast(scope_with(window, max_wait=2 * DAY), {"/item": 1500}, NOW, INSTANT)
+    patient = foresee(scope_with(window, max_wait=2 * DAY), {"/item": 1500}, NOW, INSTANT)
     assert "The rest will wait" in warning(patient.shortfall, NOW, kept=False)
     assert patient.finish_at == pytest.approx(NOW + DAY, abs=5)
-    assert forecast(scope_with(window), {"/item": 5000}, NOW, Pace(delay=100)).shortfall is None
+    assert foresee(scope_with(window), {"/item": 5000}, NOW, Pace(delay=100)).shortfall is None
 
 
 @pytest.mark.parametrize(
@@ -110,10 +128,8 @@ def test_a_quota_that_the_crawl_may_wait_out_or_is_too_slow_to_spend():
     [RateLimit(0, 0, 0, 0), RateLimit(None, 0, 1e15), RateLimit(1, 0, 1, 1e15), RateLimit(5, 9, 1)],
 )
 def test_odd_counts_still_give_a_line(window):
-    found = forecast(scope_with(window, max_wait=1e18), {None: 10**6}, NOW, Pace())
-    status = Status(name="api", waiting=10**6, paused=True, cause="", forecast=found)
-    (line,) = lines(Snapshot(NOW, [status], busy=1), 0)
-    assert "1,000,000 waiting" in line
+    found = foresee(scope_with(window, max_wait=1e18), {None: 10**6}, NOW, Pace())
+    assert "1,000,000 waiting" in line_of(found, 10**6)
 
 
 ODD = st.sampled_from(["0", "1", "0.001", "60", "-5", "1e9", "9" * 15, "9" * 400, "inf", "nan"])
@@ -127,33 +143,31 @@ def test_no_header_breaks_the_forecast(answers, even):
         headers["RateLimit-Policy"] = f"{limit};w={length}"
         if windows := diagnose(Response("https://api.example", headers=headers), NOW).windows:
             answer(scope, "/item", *windows)
-    found = forecast(scope, {None: 1000}, NOW + 1, Pace())
+    found = foresee(scope, {None: 1000}, NOW + 1, Pace())
     assert found.finish_at is None or found.finish_at >= NOW
-    status = Status(name="api", waiting=1000, paused=True, cause="", forecast=found)
-    assert "1,000 waiting" in next(lines(Snapshot(NOW, [status], busy=1), 0))
+    assert "1,000 waiting" in line_of(found, 1000)
 
 
 def test_a_healthy_scope_is_not_reported():
-    assert not is_notable(scope_with(), NOW)
-    assert is_notable(scope_with(RateLimit(5, 4, 1)), NOW)
+    assert not scope_with().is_notable(NOW)
+    assert scope_with(RateLimit(5, 4, 1)).is_notable(NOW)
 
 
-class Watched(Pacer):
+class Watched(Scope):
     """Forecasts before every hundredth request."""
 
-    def take(self, now, route, chance=0.5):
-        if self.backlog % 100 == 0:
-            scope = Scope(self, Breaker(BreakerRules()), 3900)
-            self.estimates.append((now, forecast(scope, {route: self.backlog}, now, Pace())))
-        return super().take(now, route, chance)
+    def admit(self, now, route, identity, purpose, chance, backlog):
+        if (backlog + 1) % 100 == 0:
+            self.estimates.append((now, foresee(self, {route: backlog + 1}, now, Pace())))
+        return super().admit(now, route, identity, purpose, chance, backlog)
 
 
 @pytest.mark.parametrize("style", ["epoch", "seconds", "exact"])
 @pytest.mark.parametrize(("limiter", "limit", "length"), [(Fixed, 500, 3600), (Moving, 60, 60)])
 def test_estimates_come_true_in_a_simulated_crawl(limiter, limit, length, style):
-    pacer = Watched()
-    pacer.estimates = []
-    end = simulate(limiter(limit, length), 2050, style, pacer=pacer).times[-1]
-    assert len(pacer.estimates) == 20
-    for now, found in pacer.estimates:
+    scope = Watched(GUARDED)
+    scope.estimates = []
+    end = simulate(limiter(limit, length), 2050, style, scope=scope).times[-1]
+    assert len(scope.estimates) == 20
+    for now, found in scope.estimates:
         assert found.finish_at - now == pytest.approx(end - now, rel=0.15, abs=1)

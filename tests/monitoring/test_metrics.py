@@ -11,9 +11,10 @@ from scrapy import Request
 from scrapy.crawler import AsyncCrawlerProcess
 
 from scrapy_resilience import Diagnosis, Kind
-from scrapy_resilience.monitoring.forecast import Budget, Forecast
+from scrapy_resilience.monitoring.forecast import Forecast
 from scrapy_resilience.monitoring.instruments import PREFIX, Instruments
-from scrapy_resilience.monitoring.survey import Snapshot, Status
+from scrapy_resilience.monitoring.survey import Overview, ScopeStatus
+from scrapy_resilience.policy.snapshot import Budget
 from tests.crawl.servers import limited, wait_for
 from tests.harness import Pages, Reply, Site, crawl, free_port, start_crawl
 from tests.harness.runner import ADDON, QUIET, start
@@ -182,7 +183,7 @@ def status(name, budget=None):
     found = Forecast(
         breaker=breaker, probe_at=None, budget=budget, finish_at=None, shortfall=None, last_sent=0
     )
-    return Status(name=name, waiting=1, paused=True, cause="", forecast=found)
+    return ScopeStatus(name=name, waiting=1, paused=True, cause="", conclusion="", forecast=found)
 
 
 def test_labels_stay_bounded_over_100_000_hosts_and_invented_codes():
@@ -196,12 +197,12 @@ def test_labels_stay_bounded_over_100_000_hosts_and_invented_codes():
         hosts = [status(f"https://host{n}.example") for n in range(first, first + 50)]
         for host in hosts:
             instruments.breaker_changed(host.name, "open")
-        instruments.surveyed(Snapshot(0, hosts))
+        instruments.surveyed(Overview(0, hosts))
         invented = Diagnosis(kind=Kind.PERMANENT, status=400 + first // 50 % 600, code=f"E{first}")
         instruments.diagnosed(request, invented, 0.1)
         if first % 2000 == 0:
             scrape()
-    instruments.surveyed(Snapshot(0, [status("api", Budget(remaining=7, limit=9))]))
+    instruments.surveyed(Overview(0, [status("api", Budget(remaining=7, limit=9))]))
     scrape()
     assert len([key for key in series if not key[0].endswith("_created")]) < 250
     assert series[f"{PREFIX}breakers", "open"] == 100_000

@@ -1,16 +1,16 @@
 import re
-from types import SimpleNamespace
 
 import pytest
-from scrapy.settings import Settings
-from scrapy_resilience.crawl.scopes import Scopes
-from scrapy_resilience.policy.window import Window
+from scrapy import Spider
+from scrapy.crawler import Crawler
+from scrapy.statscollectors import StatsCollector
 
-from scrapy_resilience.monitoring.forecast import Budget
+from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.monitoring.progress import _budget
 from scrapy_resilience.monitoring.progress import lines as progress_lines
 from scrapy_resilience.monitoring.survey import MAX_SCOPES, Survey
-from scrapy_resilience.settings import Config
+from scrapy_resilience.policy.limits import Ration, Window
+from scrapy_resilience.policy.snapshot import Budget
 from tests.crawl.servers import limited, lines, spell
 from tests.harness import Reply, crawl
 from tests.monitoring.support import daily_quota
@@ -55,23 +55,22 @@ def test_a_slow_refill_is_not_rounded_to_nothing():
 
 
 def test_very_many_scopes_are_surveyed_in_slices_and_summed_up():
-    scopes = Scopes(Config.from_settings(Settings()))
+    crawler = Crawler(Spider, {"RESILIENCE_JOURNAL": None})
+    crawler.stats = StatsCollector(crawler)
+    scopes = Controller.of(crawler).scopes
     for n in range(5000):
-        scope = scopes.get(f"https://host{n}.example")
-        scope.policy.pacer.given = [Window(10, 60)]
+        origin = f"https://host{n}.example"
+        scope = scopes.home(origin, origin)
+        scope.policy.keep_to((Ration((Window(10, 60),)),), 0)
         scope.reserved = ["/"] * (30 if n == 2500 else 1)
-    crawler = SimpleNamespace(
-        settings=Settings(), stats=None, signals=SimpleNamespace(connect=lambda *_: None)
-    )
-    crawler._resilience_traffic = SimpleNamespace(scopes=scopes, crawler=crawler, stopped=False)
-    survey, snapshots, turns = Survey(crawler), [], 0
-    survey.listeners.append(snapshots.append)
-    while not snapshots:
+    survey, overviews, turns = Survey(crawler), [], 0
+    survey.listeners.append(overviews.append)
+    while not overviews:
         next(survey._work)
         turns += 1
     assert turns > 1
-    assert len(snapshots[0].scopes) == MAX_SCOPES
-    found = list(progress_lines(snapshots[0], 0))
+    assert len(overviews[0].scopes) == MAX_SCOPES
+    found = list(progress_lines(overviews[0], 0))
     assert len(found) == 6
     assert found[0].startswith("https://host2500.example: 10 of 10 left")
     assert found[-1].startswith("4,995 more limited or failing, with 4,995 waiting; the last done")

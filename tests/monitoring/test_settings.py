@@ -1,13 +1,14 @@
+import re
 import sys
 
 import pytest
 from scrapy import Spider
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
-from scrapy_resilience.monitoring.config import DEFAULTS, parse_ports
 
+from scrapy_resilience import parsers
 from scrapy_resilience.monitoring import Alerts, Metrics, Progress, Timeline
-from scrapy_resilience.settings import SettingError
+from scrapy_resilience.settings import ALL, SettingError
 from tests.monitoring.support import ROOT
 
 
@@ -47,8 +48,8 @@ def test_off(extension, settings):
 
 
 def test_ports_as_the_command_line_gives_them():
-    assert list(parse_ports("9410")) == [9410]
-    assert list(parse_ports("9410, 9411")) == list(parse_ports([9410, 9411])) == [9410, 9411]
+    assert list(parsers.ports("9410")) == [9410]
+    assert list(parsers.ports("9410, 9411")) == list(parsers.ports([9410, 9411])) == [9410, 9411]
 
 
 def test_a_missing_extra_is_named_with_its_install_line(monkeypatch):
@@ -57,7 +58,9 @@ def test_a_missing_extra_is_named_with_its_install_line(monkeypatch):
         Metrics.from_crawler(Crawler(Spider, {"RESILIENCE_METRICS_PORT": 9410}))
 
 
-@pytest.mark.parametrize("name", DEFAULTS)
+@pytest.mark.parametrize(
+    "name", [s.name for s in ALL if re.search("PROGRESS|METRICS|WEBHOOK|TIMELINE", s.name)]
+)
 def test_every_setting_is_documented(name):
     pages = [(ROOT / "docs" / page).read_text() for page in ("monitoring.md", "report.md")]
     assert f"| `{name}` |" in "".join(pages)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scrapy_resilience.monitoring.digest import Event, lines, quoted
+from scrapy_resilience.monitoring.digest import Incident, lines, quoted
 from scrapy_resilience.monitoring.webhook import Delivery
 from tests.crawl.servers import QUICK
 from tests.harness import Reply, crawl
@@ -36,10 +36,10 @@ def test_a_servers_text_is_shown_as_text(serve, service):
 @pytest.mark.parametrize("service", SERVICES)
 def test_the_longest_message_fits_and_keeps_its_lines_and_counts(serve, service, letter):
     chat, long = service(), letter * 1000
-    events = {f"{e.name}{n}{long}": (e, quoted(long)) for e in Event for n in range(12)}
+    events = {f"{e.name}{n}{long}": (e, quoted(long)) for e in Incident for n in range(12)}
     message = [f"Spider {quoted(long)}", *lines(events), f"See: {quoted(long, longest=1000)}"]
     assert deliver(serve(chat).url + chat.path, "\n".join(message)) is None
-    assert chat.shown[0].count("and 7 more\n") == len(Event)
+    assert chat.shown[0].count("and 7 more\n") == len(Incident)
     assert "OPENED4" in chat.shown[0]
     assert chat.live == []
 

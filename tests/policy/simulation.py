@@ -1,16 +1,23 @@
-"""A crawl in simulated time: the real pacer against a model of a limiter."""
+"""A crawl in simulated time: the real policy against a model of a limiter."""
 
 import heapq
 import itertools
 import math
 import random
-from collections import Counter
-from dataclasses import dataclass
-
-from scrapy_resilience.policy.pacer import Pacer
+from collections import deque
+from dataclasses import dataclass, replace
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit
+from scrapy_resilience.policy import looks
+from scrapy_resilience.policy.effects import AskControl, Parted
+from scrapy_resilience.policy.exchange import Answer, Purpose
+from scrapy_resilience.policy.limits import Ration
+from scrapy_resilience.policy.retry import Attempts
+from scrapy_resilience.policy.rules import ScopeRules
+from scrapy_resilience.policy.scope import Scope
 
+GUARDED = ScopeRules(guarded=True)
+ROBOTS_TXT = "/robots.txt"
 #: How each style states the reset: (seconds to it, whether that was a second on the clock).
 RESETS = {
     "epoch": lambda reset, at, now: (math.ceil(reset) - now, True),
@@ -32,7 +39,16 @@ class Score:
     times: list
 
 
-def answer(limiter, style, verdict, at, now, skew, window):
+def new_scope(*given, **rules):
+    return Scope(replace(GUARDED, **rules), (Ration(given),) if given else ())
+
+
+def answer_of(diagnosis, latency, **more):
+    symptom = "" if diagnosis.kind is Kind.OK else looks.of_failure(diagnosis, 0)
+    return Answer(diagnosis, latency, symptom, **more)
+
+
+def diagnosis_of(style, verdict, at, now, skew, window):
     allowed, limit, remaining, reset, retry_at = verdict
     windows, told = (), None
     if style in RESETS:
@@ -41,9 +57,90 @@ def answer(limiter, style, verdict, at, now, skew, window):
         windows = (RateLimit(limit, remaining, reset_in, window, reset_on_clock=on_clock),)
     if not allowed and style in ("retry_after", "seconds", "exact"):
         told = math.ceil(retry_at - at)
-    kind = Kind.OK if allowed else Kind.RATE_LIMITED
+    refusal = (Kind.TRANSIENT, 503) if style == "503" else (Kind.RATE_LIMITED, 429)
+    kind, status = (Kind.OK, 200) if allowed else refusal
     binding = windows[0] if windows else None
-    return Diagnosis(kind=kind, retry_after=told, windows=windows, rate_limit=binding)
+    return Diagnosis(
+        kind=kind, status=status, retry_after=told, windows=windows, rate_limit=binding
+    )
+
+
+class Client:
+    """The crawl's side: a queue for each route, endless retries, and control requests."""
+
+    def __init__(self, scope, count, routes, concurrency, dice):
+        self.scopes = dict.fromkeys(routes, scope)
+        self.queues = {r: deque(Attempts() for _ in range(count // len(routes))) for r in routes}
+        self.concurrency, self.dice, self.turn = concurrency, dice, itertools.cycle(routes)
+        #: By permit: its scope, and its page's attempts, or None for a control request.
+        self.flying = {}
+        self.controls, self.good_routes = {}, []
+
+    @property
+    def backlog(self):
+        return sum(map(len, self.queues.values()))
+
+    def send(self, now):
+        """The permits that leave now, and when to look again."""
+        before, moments = len(self.flying), [math.inf]
+        for scope, (route, question) in list(self.controls.items()):
+            scope.advance(now)
+            if scope.question is not question:
+                del self.controls[scope]
+            elif not scope.can_ask(now, route, self.backlog):
+                del self.controls[scope]
+                self.apply(scope, scope.without_control(now, self.dice.random()), now)
+                moments.append(now)
+            else:
+                moments.append(scope.side_ready_at(now, route, Purpose.CONTROL))
+                if moments[-1] <= now:
+                    del self.controls[scope]
+                    self.admit(scope, now, route, None)
+        for route in itertools.islice(self.turn, len(self.queues) + 1):
+            scope = self.scopes[route]
+            if self.queues[route] and len(self.flying) < self.concurrency:
+                scope.advance(now)
+                moments.append(scope.ready_at(now, route, ""))
+                if moments[-1] <= now:
+                    self.admit(scope, now, route, self.queues[route].popleft())
+        return list(self.flying)[before:], max(min(moments), now) + 0.0005
+
+    def admit(self, scope, now, route, attempts):
+        purpose = Purpose.PAGE if attempts else Purpose.CONTROL
+        permit = scope.admit(now, route, "", purpose, self.dice.random(), self.backlog)
+        self.flying[permit] = scope, attempts
+
+    def receive(self, permit, now, diagnosis):
+        scope, attempts = self.flying.pop(permit)
+        answer = answer_of(diagnosis, now - permit.sent, weak=permit.route == ROBOTS_TXT)
+        if attempts:
+            answer.earlier, answer.earlier_at = attempts.symptom, attempts.failed_at
+            answer.closures = attempts.outages
+        self.apply(scope, scope.record(permit, now, answer, self.dice.random()), now)
+        if attempts and answer.symptom:
+            self.retry(scope, permit, answer, attempts)
+        elif attempts and permit.route not in self.good_routes:
+            self.good_routes.append(permit.route)
+
+    def retry(self, scope, permit, answer, attempts):
+        standing, queue = scope.standing(permit, answer, permit.answered), self.queues[permit.route]
+        attempts.symptom, attempts.failed_at = answer.symptom, permit.answered
+        if standing.closure not in (None, attempts.last_outage):
+            attempts.outages, attempts.last_outage = attempts.outages + 1, standing.closure
+        queue.appendleft(attempts) if standing.untested else queue.append(attempts)
+
+    def apply(self, scope, effects, now):
+        for effect in effects:
+            if isinstance(effect, Parted):
+                self.scopes[effect.route] = effect.scope
+            elif isinstance(effect, AskControl):
+                good = [r for r in self.good_routes if effect.any_route or r == effect.route]
+                routes = good * effect.pages + [ROBOTS_TXT] * effect.robots_txt
+                if routes:
+                    route = effect.route if effect.route in routes else routes[0]
+                    self.controls[scope] = route, scope.question
+                else:
+                    self.apply(scope, scope.without_control(now, self.dice.random()), now)
 
 
 def simulate(
@@ -57,38 +154,29 @@ def simulate(
     stranger=0.0,
     window=None,
     routes=("/item",),
-    pacer=None,
+    scope=None,
     concurrency=8,
 ):
     """``style`` is a key of RESETS, "retry_after", "bare" (429) or "503".
 
-    ``stranger`` is the requests per second that someone else spends of the same budget.
+    ``stranger`` is the requests per second that someone else spends of the same budget. Control
+    requests count like any other.
     """
     dice, order = random.Random(seed), itertools.count()
-    pacer = pacer or Pacer()
     now = start = 1_780_000_000 + dice.uniform(0, 3600)
-    left = Counter({route: count // len(routes) for route in routes})
-    events, times, flying, refused = [], [], 0, 0
-    turn = itertools.cycle(routes)
+    client = Client(scope or new_scope(), count, routes, concurrency, dice)
+    events, times, refused = [], [], 0
 
     def later(delay, *event):
         heapq.heappush(events, (now + delay, next(order), *event))
 
     if stranger:
         later(dice.expovariate(stranger), "stranger", None, None)
-    while flying or +left:
-        wake = math.inf
-        for route in itertools.islice(turn, len(routes) + 1):
-            if left[route] and flying < concurrency:
-                pacer.backlog = left.total()
-                ready = pacer.ready_at(now, route)
-                if ready <= now:
-                    left[route] -= 1
-                    flying += 1
-                    uplink = latency * dice.uniform(0.05, 0.2)
-                    later(uplink, "arrive", pacer.take(now, route, dice.random()), None)
-                wake = min(wake, max(ready, now) + 0.0005)
-        assert events or wake < math.inf, "the crawl is stuck"
+    while client.flying or client.backlog:
+        permits, wake = client.send(now)
+        for permit in permits:
+            later(latency * dice.uniform(0.05, 0.2), "arrive", permit, None)
+        assert client.flying or wake < math.inf, "the crawl is stuck"
         if not events or wake < events[0][0]:
             now = wake
             continue
@@ -104,21 +192,9 @@ def simulate(
             delay = latency * dice.uniform(0.6, 1.2) * (0.1 if quick else 1)
             later(delay, "answer", permit, ((*verdict, retry_at), now))
         else:
-            flying -= 1
-            diagnosis = answer(limiter, style, *seen, now, skew, window)
-            if not settle(pacer, permit, now, diagnosis, certain=style != "503"):
-                refused += 1
-                left[permit.route] += 1
+            diagnosis = diagnosis_of(style, *seen, now, skew, window)
+            refused += diagnosis.kind is not Kind.OK
+            client.receive(permit, now, diagnosis)
     seconds = times[-1] - times[0]
     ideal = limiter.ideal(count, start) if hasattr(limiter, "ideal") else None
     return Score(seconds, refused, refused / len(times), ideal and ideal / seconds, times)
-
-
-def settle(pacer, permit, now, diagnosis, certain):
-    if diagnosis.kind is Kind.OK:
-        pacer.passed(permit, now, diagnosis, now - permit.sent)
-    elif pacer.means_limit(permit, diagnosis, certain=certain):
-        pacer.refused(permit, now, diagnosis)
-    else:
-        pacer.failed(permit, now, diagnosis)
-    return diagnosis.kind is Kind.OK

@@ -1,4 +1,4 @@
-"""The pacer against models of limiters, in simulated time."""
+"""A scope against models of limiters, in simulated time."""
 
 import random
 from statistics import median
@@ -6,12 +6,12 @@ from statistics import median
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scrapy_resilience.policy.pacer import Pacer
-from scrapy_resilience.policy.window import Window
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit
+from scrapy_resilience.policy.exchange import Answer, Purpose
+from scrapy_resilience.policy.limits import Window
 from scrapy_resilience.policy.routes import route_of
-from tests.policy.simulation import simulate
+from tests.policy.simulation import new_scope, simulate
 from worlds.limiters import (
     Bucket,
     Fixed,
@@ -155,7 +155,7 @@ def test_a_lifted_limit_is_noticed():
 
 
 def test_even_pacing_spreads_the_budget_with_jitter():
-    score = simulate(Fixed(40, 60), 120, "seconds", pacer=Pacer(even=True))
+    score = simulate(Fixed(40, 60), 120, "seconds", scope=new_scope(even=True))
     gaps = [later - earlier for earlier, later in zip(score.times, score.times[1:], strict=False)]
     assert score.refused == 0
     assert 1.3 < min(gaps[3:]) < max(gaps[3:]) - 0.1
@@ -163,8 +163,8 @@ def test_even_pacing_spreads_the_budget_with_jitter():
 
 
 def test_given_limits_hold_together():
-    pacer = Pacer([Window(5, 1), Window(12, 10)])
-    times = simulate(Stray(0, random.Random()), 40, "bare", pacer=pacer).times
+    scope = new_scope(Window(5, 1), Window(12, 10))
+    times = simulate(Stray(0, random.Random()), 40, "bare", scope=scope).times
     for limit, length in ((5, 1), (12, 10)):
         assert min(b - a for a, b in zip(times, times[limit:], strict=False)) >= length
     assert times[-1] - times[0] < 31
@@ -175,30 +175,39 @@ def counted(remaining, limit=10, **more):
     return Diagnosis(kind=Kind.OK, windows=(window,), rate_limit=window)
 
 
+def take(scope, now, route="/"):
+    return scope.admit(now, route, "", Purpose.PAGE, 0.5, 0)
+
+
+def passed(scope, permit, now, diagnosis, latency):
+    scope.record(permit, now, Answer(diagnosis, latency), 0.5)
+
+
 def test_requests_in_flight_and_answers_out_of_order_are_counted():
-    pacer = Pacer()
-    pacer.passed(pacer.take(100.0, "/"), 100.1, counted(3), 0.1)
-    first, second, third = (pacer.take(100.1, "/") for _ in range(3))
-    assert pacer.ready_at(100.1, "/") > 100.1
-    pacer.passed(third, 100.2, counted(0), 0.1)
-    pacer.passed(second, 100.21, counted(1), 0.1)
-    pacer.passed(first, 100.22, counted(2), 0.1)
-    assert 160 < pacer.ready_at(100.3, "/") < 162
+    scope = new_scope()
+    passed(scope, take(scope, 100.0), 100.1, counted(3), 0.1)
+    first, second, third = (take(scope, 100.1) for _ in range(3))
+    assert scope.ready_at(100.1, "/", "") > 100.1
+    passed(scope, third, 100.2, counted(0), 0.1)
+    passed(scope, second, 100.21, counted(1), 0.1)
+    passed(scope, first, 100.22, counted(2), 0.1)
+    assert 160 < scope.ready_at(100.3, "/", "") < 162
 
 
 def test_a_request_that_hangs_does_not_hold_up_the_next_window():
-    pacer = Pacer()
-    pacer.passed(pacer.take(100.0, "/"), 100.1, counted(1), 0.1)
-    pacer.take(100.1, "/")
-    assert pacer.ready_at(162, "/") <= 162
+    scope = new_scope()
+    passed(scope, take(scope, 100.0), 100.1, counted(1), 0.1)
+    take(scope, 100.1)
+    scope.advance(162)
+    assert scope.ready_at(162, "/", "") <= 162
 
 
 def test_a_budget_of_tokens_is_spent_by_what_requests_cost():
-    pacer = Pacer()
+    scope = new_scope()
     for n in range(1, 20):
         answer = counted(10_000 - 520 * n, 10_000, counts_requests=False)
-        pacer.passed(pacer.take(100.0 + n / 10, "/"), 100.05 + n / 10, answer, 0.05)
-    assert pacer.ready_at(102, "/") > 150
+        passed(scope, take(scope, 100.0 + n / 10), 100.05 + n / 10, answer, 0.05)
+    assert scope.ready_at(102, "/", "") > 150
 
 
 @pytest.mark.parametrize(
@@ -215,9 +224,9 @@ def test_routes_leave_out_ids_and_keys(path, route):
 
 
 def test_a_site_of_endless_paths_keeps_bounded_state():
-    pacer = Pacer()
+    scope = new_scope()
     for n in range(3000):
         name = "/" + "".join("abcdefghij"[int(digit)] for digit in str(n))
-        pacer.passed(pacer.take(n, name), n + 0.1, counted(5000, 5000 + n), 0.1)
-    assert len(pacer.budgets.routes.known) < 100
-    assert len(pacer.budgets.counters) <= 128
+        passed(scope, take(scope, n, name), n + 0.1, counted(5000, 5000 + n), 0.1)
+    assert len(scope.stated.budgets.routes.known) < 100
+    assert len(scope.stated.budgets.counters) <= 128

@@ -1,6 +1,6 @@
 import pytest
-from scrapy_resilience.crawl.traffic import Traffic
 
+from scrapy_resilience.crawl.controller import Controller
 from tests.harness import HANG, Pages, Reply, Site, crawl, start_crawl
 from tests.proxies.servers import CHALLENGE, dead_proxy
 from tests.proxies.test_crawls import Watching, assert_no_secret, stat
@@ -57,7 +57,7 @@ def test_ctrl_c_does_not_wait_for_probes(start):
 
 class Cautious(Pages):
     def resilience_diagnose(self, response, diagnosis):
-        caution = Traffic.of(self.crawler).caution
+        caution = Controller.of(self.crawler).caution
         backoff = caution.backoff and (caution.backoff.start, caution.backoff.cap)
         response.meta["caution"] = (caution.concurrency, backoff, caution.retries)
 

@@ -8,16 +8,17 @@ from hypothesis import strategies as st
 from scrapy.settings import Settings
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit
-from scrapy_resilience.preflight import config, report
+from scrapy_resilience.preflight import report
 from scrapy_resilience.preflight.config import PreflightConfig, Thresholds, parse_target
 from scrapy_resilience.preflight.probes import Probe, plan
 from scrapy_resilience.preflight.verdict import Probation, judge
-from scrapy_resilience.proxies import config as pool_config
 from scrapy_resilience.proxies.proxy import Proxy
-from scrapy_resilience.settings import SettingError
+from scrapy_resilience.settings import ALL, SettingError
 
 DOCS = Path(__file__).parents[2] / "docs"
 URL = "http://site.test/"
+SETTINGS = [setting.name for setting in ALL if "PREFLIGHT" in setting.name]
+POOL_SETTINGS = [setting.name for setting in ALL if "PROX" in setting.name]
 
 
 def answers(count, kind=Kind.OK, latency=0.1, **details):
@@ -56,7 +57,7 @@ def test_thresholds_are_settings():
     assert judge(answers(1, latency=4) + answers(3, Kind.AUTH), thresholds, 8).status == "HEALTHY"
 
 
-@pytest.mark.parametrize("name", config.DEFAULTS)
+@pytest.mark.parametrize("name", SETTINGS)
 def test_a_wrong_setting_is_named(name):
     with pytest.raises(SettingError, match=f"{name} is wrong"):
         PreflightConfig.from_settings(Settings({name: -1}))
@@ -75,7 +76,7 @@ def test_the_docs_name_every_field_and_setting():
     document = report.document(probes, [Proxy("http://gate.test:1")], chosen, 1)
     fields = re.findall(r"'(\w+)':", repr(document))
     text = (DOCS / "preflight.md").read_text() + (DOCS / "proxies.md").read_text()
-    names = [*fields, *config.DEFAULTS, *pool_config.DEFAULTS]
+    names = [*fields, *SETTINGS, *POOL_SETTINGS]
     assert [name for name in names if f"`{name}`" not in text] == []
 
 

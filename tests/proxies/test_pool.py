@@ -6,14 +6,14 @@ from scrapy.core.downloader.handlers.http11 import TunnelError
 from scrapy.http import Response
 
 from scrapy_resilience import diagnose
-from scrapy_resilience.policy.breaker import BreakerRules
-from scrapy_resilience.proxies.blame import Blame, judge_error, judge_response
+from scrapy_resilience.policy.rules import ScopeRules
+from scrapy_resilience.proxies.blame import Involvement, judge_error, judge_response
 from scrapy_resilience.proxies.pool import Journey, Pool
 from scrapy_resilience.proxies.proxy import parse_proxy
 
 
 def pool_of(names, moves=5):
-    pool = Pool(names, BreakerRules(), moves, random.Random(0))
+    pool = Pool(names, ScopeRules(), moves, random.Random(0))
     return pool, *pool.members.values()
 
 
@@ -104,20 +104,20 @@ def test_a_pool_that_has_worked_is_waited_for(worked, early):
 @pytest.mark.parametrize(
     ("scheme", "status", "headers", "blame"),
     [
-        ("http", 404, {}, Blame.CLEAR),
-        ("http", 429, {}, Blame.CLEAR),
-        ("http", 401, {}, Blame.CLEAR),
-        ("http", 503, {"Retry-After": "3"}, Blame.CLEAR),
-        ("https", 502, {}, Blame.CLEAR),
-        ("https", 407, {"Proxy-Authenticate": "Basic"}, Blame.CLEAR),
-        ("http", 407, {"Proxy-Authenticate": "Basic"}, Blame.DEAD),
-        ("http", 401, {"Server": "tinyproxy/1.11.1"}, Blame.DEAD),
-        ("http", 407, {}, Blame.SUSPECT),
-        ("http", 503, {"X-Squid-Error": "ERR_CONNECT_FAIL 111"}, Blame.SUSPECT),
-        ("http", 502, {"Proxy-Status": "gate; error=connection_refused"}, Blame.SUSPECT),
-        ("https", 429, {"x-vercel-mitigated": "challenge"}, Blame.SUSPECT),
-        ("http", 502, {}, Blame.HINT),
-        ("https", 403, {}, Blame.HINT),
+        ("http", 404, {}, Involvement.CLEAR),
+        ("http", 429, {}, Involvement.CLEAR),
+        ("http", 401, {}, Involvement.CLEAR),
+        ("http", 503, {"Retry-After": "3"}, Involvement.CLEAR),
+        ("https", 502, {}, Involvement.CLEAR),
+        ("https", 407, {"Proxy-Authenticate": "Basic"}, Involvement.CLEAR),
+        ("http", 407, {"Proxy-Authenticate": "Basic"}, Involvement.DEAD),
+        ("http", 401, {"Server": "tinyproxy/1.11.1"}, Involvement.DEAD),
+        ("http", 407, {}, Involvement.SUSPECT),
+        ("http", 503, {"X-Squid-Error": "ERR_CONNECT_FAIL 111"}, Involvement.SUSPECT),
+        ("http", 502, {"Proxy-Status": "gate; error=connection_refused"}, Involvement.SUSPECT),
+        ("https", 429, {"x-vercel-mitigated": "challenge"}, Involvement.SUSPECT),
+        ("http", 502, {}, Involvement.HINT),
+        ("https", 403, {}, Involvement.HINT),
     ],
 )
 def test_what_a_response_says_about_its_proxy(scheme, status, headers, blame):
@@ -128,11 +128,11 @@ def test_what_a_response_says_about_its_proxy(scheme, status, headers, blame):
 @pytest.mark.parametrize(
     ("error", "blame", "never_sent"),
     [
-        (exceptions.CannotResolveHostError(), Blame.DEAD, True),
-        (TunnelError("[{'status': 407, 'reason': b''}]"), Blame.DEAD, True),
-        (TunnelError("[{'status': 502, 'reason': b''}]"), Blame.SUSPECT, True),
-        (exceptions.DownloadTimeoutError(), Blame.SUSPECT, False),
-        (exceptions.DownloadCancelledError(), Blame.UNKNOWN, False),
+        (exceptions.CannotResolveHostError(), Involvement.DEAD, True),
+        (TunnelError("[{'status': 407, 'reason': b''}]"), Involvement.DEAD, True),
+        (TunnelError("[{'status': 502, 'reason': b''}]"), Involvement.SUSPECT, True),
+        (exceptions.DownloadTimeoutError(), Involvement.SUSPECT, False),
+        (exceptions.DownloadCancelledError(), Involvement.UNKNOWN, False),
     ],
 )
 def test_what_an_error_says_about_its_proxy(error, blame, never_sent):
