@@ -55,11 +55,11 @@ def test_hits_spend_no_budget_and_refusals_and_challenges_are_not_stored(serve):
     challenge = Reply(403, "<title>Just a moment...</title>", {"cf-mitigated": "challenge"})
     first = {"/page/1": Reply(429), "/page/2": Reply(500), "/page/3": challenge}
     site = serve(lambda hit: first.get(hit.path) if hit.attempt == 1 else None)
-    assert crawl(urls=site.urls(10), settings=CACHE).failed == [f"{site.url}/page/3"]
-    assert execute("SELECT status, count(*) FROM responses GROUP BY 1") == [(200, 9)]
+    assert len(crawl(urls=site.urls(10), settings=CACHE).urls) == 10
+    assert execute("SELECT status, count(*) FROM responses GROUP BY 1") == [(200, 10)]
     site.hits.clear()
-    again = crawl(urls=site.urls(10), settings={**CACHE, "RESILIENCE_LIMITS": {"127.0.0.1": "2/h"}})
-    assert (len(again.urls), [hit.path for hit in site.hits]) == (10, ["/page/3"])
+    again = crawl(urls=site.urls(11), settings={**CACHE, "RESILIENCE_LIMITS": {"127.0.0.1": "2/h"}})
+    assert (len(again.urls), [hit.path for hit in site.hits]) == (11, ["/page/10"])
     assert list(FILE.parent.iterdir()) == [FILE]
     assert FILE.stat().st_mode & 0o077 == 0
 

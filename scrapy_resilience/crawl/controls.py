@@ -68,7 +68,7 @@ class Controls:
             return
         cached = answer.diagnosis.cached and pages.by_route
         if not (cached or self._billed) and may_be_good_page(request, response):
-            pages.add(Page.of(request, permit.route, answer.digest), now)
+            pages.add(Page.of(request, permit.route, answer.digest, attempt.latency), now)
             self._witnesses[scope.name] = self._witnesses.pop(scope.name, scope)
             if len(self._witnesses) > WITNESSES:
                 del self._witnesses[next(iter(self._witnesses))]
@@ -145,7 +145,7 @@ class Controls:
     async def _fetch(self, scope: LiveScope, page: Page, number: int = 0) -> Diagnosis | None:
         if scrapy_api.is_closing(self._crawler):
             return None
-        timeout = max(TIMEOUT, scope.policy.stalls.late)
+        timeout = max(TIMEOUT, scope.policy.stalls.late, 3 * page.latency)
         request = page.request(min(timeout, self._longest or timeout), number)
         with suppress(Exception):  # the diagnosis says what went wrong
             response = await scrapy_api.engine_of(self._crawler).download_async(request)

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 
 #: How long the stragglers of a crawl are waited for, from its last success.
 STRAGGLERS_WAIT = 20.0
-#: Scopes in trouble are stragglers if they have at most this share of a crawl's requests.
-STRAGGLERS_SHARE = 0.15
+#: Scopes in trouble are stragglers if they have a small share of the crawl's requests. They may
+#: have more if each is one of many hosts, and are then worth a part of the crawl's time besides.
+SMALL_SHARE, LARGEST_SHARE, MANY_HOSTS, WORTH_WAITING = 0.15, 0.5, 3, 0.1
 #: How long a given-up spider may go on reading start requests, only to record or queue them.
 LONGEST_DRAIN = 30.0
 #: Nothing announces that the other work is done, so a crawl in trouble is looked at this often.
@@ -41,7 +42,7 @@ class CircuitBreaker:
         #: A user who has said how long to wait is waited for.
         self._hurries = not GIVE_UP_AFTER.is_set(crawler.settings)
         self._alarm = clock.Alarm(self._look)
-        self._ending_since = math.inf
+        self._began, self._ending_since = clock.now(), math.inf
         self._explained = False
         crawler.signals.connect(self._idle, signals.spider_idle)
         crawler.signals.connect(self._closed, signals.spider_closed)
@@ -78,9 +79,15 @@ class CircuitBreaker:
         for queue in queues:
             queue.hurry(deadline, vitals.passed_at)
         theirs = waiting + sum(scope.pages_passed for scope in troubled)
-        if self._hurries and theirs <= STRAGGLERS_SHARE * (vitals.pages_passed + waiting):
-            for scope in troubled if vitals.pages_passed else ():
-                self._controller.hurry(scope, deadline)
+        share = theirs / (vitals.pages_passed + waiting or 1)
+        if not (self._hurries and vitals.pages_passed and troubled):
+            return
+        if share > SMALL_SHARE:
+            if share > LARGEST_SHARE or vitals.health.worked.count < MANY_HOSTS * len(troubled):
+                return
+            deadline += WORTH_WAITING * (vitals.passed_at - self._began)
+        for scope in troubled:
+            self._controller.hurry(scope, deadline)
 
     def _has_fresh_attempts(self) -> bool:
         return any(
@@ -100,7 +107,7 @@ class CircuitBreaker:
             untried = (
                 not s.reported and not self._vitals.given_up for s in self._controller.scopes
             )
-            ends = overdue and unread and not any(untried)
+            ends = overdue and unread and self._is_final and not any(untried)
         if ends:
             if unread:
                 message = (
@@ -108,6 +115,13 @@ class CircuitBreaker:
                 )
                 self._controller.reporter.log(logging.WARNING, message)
             scrapy_api.close_spider(self._crawler, self._reason() or CIRCUIT_OPEN)
+
+    @property
+    def _is_final(self) -> bool:
+        """Hosts that have never worked say nothing of those that a spider may yet turn to."""
+        vitals = self._vitals
+        tried = vitals.given_up or vitals.health.worked.count or self._reason() != CIRCUIT_OPEN
+        return vitals.is_ending and bool(tried or vitals.health.denials)
 
     def _reason(self) -> str | None:
         given_up = self._vitals.given_up
@@ -121,7 +135,7 @@ class CircuitBreaker:
             self._explained = True
             message = "The crawl ends as %s: it ran out of requests while every host was failing"
             self._controller.reporter.log(logging.ERROR, message, reason)
-        if vitals.is_ending:
+        if self._is_final:
             # A spider that refuses to close when idle would only wait for requests to reject.
             scrapy_api.close_spider(self._crawler, reason)
         raise scrapy_api.closing(reason)

@@ -92,7 +92,7 @@ class Examiner:
         if diagnosis.kind is not Kind.OK:
             size = len(result.body) if isinstance(result, TextResponse) else 0
             answer.symptom, answer.handled = looks.of_failure(diagnosis, size), attempt.handled
-        elif target is not None and not answer.weak:
+        elif target is not None:
             self._look_at_redirect(attempt, answer, target)
         elif isinstance(result, TextResponse) and result.status == 200 and not answer.weak:
             self._look_at_page(attempt, answer, scope, result)
@@ -124,6 +124,8 @@ class Examiner:
         moved = not purpose and own in url.path.lower().replace(".", "/").split("/") + [
             url.path.rpartition("/")[2].lower()
         ]
+        if answer.weak and (moved or purpose == "login"):
+            return
         if attempt.control or not (moved or attempt.overruled or not self.may_doubt(attempt)):
             start = "/".join(route_of(url.path).split("/")[:2])
             answer.symptom = looks.of_redirect(purpose or f"{url.hostname}{start}")

@@ -40,7 +40,7 @@ class Transfer:
     due: float
     #: When its body last grew, once that is being watched.
     grew_at: float = 0.0
-    copies: int = 0
+    #: The copy that is out, if any.
     copying: clock.Tasks | None = None
     #: A place in its slot is being kept for a copy.
     keeps_place: bool = False
@@ -119,21 +119,25 @@ class Hedger:
         transfer.is_late = True
         if policy.is_shut:
             return self._break_off(transfer, now) if policy.hangs else now + late
-        if not policy.stalls.may_copy(now - transfer.since):
+        age = now - transfer.since
+        if transfer.copying:  # the copy is late too, so the page may be slow
+            transfer.copying.cancel()
+            return now + (AGAIN if policy.stalls.is_lost(age) else 2 * age)
+        if not policy.stalls.may_copy(age):
             self._give_place_back(transfer)
             return now + late
-        if self._all_hang(transfer) and stalls < MAX_STALLS and not policy.question:
-            policy.stalls.copied(now - transfer.since)
-            return self._break_off(transfer, now)
-        return self._copy(transfer, now, late)
+        if not self._all_hang(transfer):
+            return self._copy(transfer, now, late)
+        self._give_place_back(transfer)
+        if stalls >= MAX_STALLS or policy.question or not policy.stalls.is_unheard_of(age):
+            return now + AGAIN
+        policy.stalls.copied(age)
+        return self._break_off(transfer, now)
 
     def _all_hang(self, transfer: Transfer) -> bool:
-        slot, late = transfer.attempt.slot, [t for t in self._transfers.values() if t.is_late]
-        hung = [1 + len(t.copying or ()) for t in late if t.attempt.slot == slot]
-        everywhere = sum(1 + len(t.copying or ()) for t in late)
-        return sum(hung) >= self._slots.ceiling(slot) or not self._slots.downloader.has_room(
-            everywhere
-        )
+        slots = [other.attempt.slot for other in self._transfers.values() if other.is_late]
+        full = slots.count(transfer.attempt.slot) >= self._slots.ceiling(transfer.attempt.slot)
+        return full or not self._slots.downloader.has_room(len(slots))
 
     def _break_off(self, transfer: Transfer, now: float) -> float:
         transfer.attempt.stalled, transfer.is_late = True, False
@@ -167,9 +171,9 @@ class Hedger:
         scope.policy.stalls.copied(now - transfer.since)
         permit = self._controller.admit_copy(attempt, scope, first)
         self._give_place_back(transfer)
-        transfer.copies, transfer.copying = transfer.copies + 1, transfer.copying or clock.Tasks()
+        transfer.copying = clock.Tasks()
         transfer.copying.start(self._send_copy(transfer, permit))
-        return now + late * 2.0 ** (transfer.copies - 1)
+        return now + max(late, now - transfer.since)
 
     def _give_place_back(self, transfer: Transfer) -> None:
         if transfer.keeps_place:

@@ -62,10 +62,14 @@ class Line:
         #: Those that have asked the fleet for a permit.
         self._claiming: list[Attempt] = []
         self.size = 0
-        #: How many wait for time to pass rather than for a connection, with those behind them.
-        self.parked = 0
+        self._parked = 0
         self._alarm = clock.Alarm(self._admit)
         self._closing_since = math.inf
+
+    @property
+    def parked(self) -> int:
+        """How many wait for time to pass, with the pages behind a robots.txt that does."""
+        return self._parked and self._parked + len(self._home.reserved)
 
     def scope_changed(self) -> None:
         self._alarm.set(0.0)
@@ -128,14 +132,12 @@ class Line:
             else:
                 self._backing_off.append(waiter)
                 self._alarm.set(due)
-        self.parked = len(self._backing_off)
+        self._parked = len(self._backing_off)
         for key, file in list(self._files.items()):
             self._alarm.set(self._advance(file, now, decided))
             if not file:
                 del self._files[key]
-        if self.parked:
-            # Pages wait behind their robots.txt.
-            self.parked += len(self._home.reserved)
+        if self._parked:
             scrapy_api.wake_engine(self._controller.crawler)
         for waiter, permitted in decided:
             self._leave(waiter, permitted=permitted)
@@ -152,7 +154,7 @@ class Line:
             if self._is_dismissed(attempt, ready, now):
                 decided.append((file.popleft(), False))
             elif ready > now:
-                self.parked += len(file)
+                self._parked += len(file)
                 if scope is not self._home:
                     scope.feeders = {self._home.name, *(scope.feeders or ())}
                 if ready < math.inf and not attempt.control:

@@ -81,7 +81,9 @@ class Outcomes:
             raise Blocked(response.copy(), f"Challenge by {diagnosis.vendor or 'a firewall'}")
         # An empty 202 may be all that there is to get.
         reports_error = (
-            response.status < 300 and response.body and (kind is Kind.TRANSIENT or kind in REFUSALS)
+            response.status < 300
+            and scrapy_api.size_in_memory(response)
+            and (kind is Kind.TRANSIENT or kind in REFUSALS)
         )
         if reports_error and state.of(request).get("muted"):
             raise SoftError(response.copy(), f"Error inside a {response.status} response")

@@ -38,11 +38,12 @@ class Page:
     headers: Headers
     meta: dict[str, Any]
     route: str
-    #: Of the body that it had.
+    #: Of the body that it had, and how long that took.
     digest: int = 0
+    latency: float = 0.0
 
     @classmethod
-    def of(cls, request: Request, route: str, digest: int = 0) -> Page:
+    def of(cls, request: Request, route: str, digest: int = 0, latency: float = 0.0) -> Page:
         # The user's middlewares may need the spider's own values.
         kept = {
             key: value
@@ -50,7 +51,7 @@ class Page:
             if key in KEPT_META
             or (isinstance(value, str | int | float) and not _is_attempts_own(key))
         }
-        return cls(request.url, request.headers, kept, route, digest)
+        return cls(request.url, request.headers, kept, route, digest, latency)
 
     @classmethod
     def robots_txt(cls, request: Request) -> Page:
@@ -72,6 +73,10 @@ class Page:
         meta = {**self.meta, **dict.fromkeys(skipped, True), state.STATE: {"control": control}}
         meta["download_timeout"] = timeout
         return Request(self.url, NO_CALLBACK, headers=self.headers, meta=meta, dont_filter=True)
+
+
+def _is_slow(page: Page) -> bool:
+    return page.latency > TIMEOUT / 4
 
 
 def _is_attempts_own(key: object) -> bool:
@@ -120,7 +125,10 @@ class Pages:
     def choose(self, route: str = "", *, any_route: bool = True) -> Page | None:
         others = reversed(self.by_route.values()) if any_route else ()
         groups = (self.by_route.get(route, []), *others)
-        return next((page for pages in groups for page in pages if page.is_harmless), None)
+        return next(
+            (page for pages in groups for page in sorted(pages, key=_is_slow) if page.is_harmless),
+            None,
+        )
 
     def drop(self, digest: int) -> None:
         """This body has turned out to be a notice."""

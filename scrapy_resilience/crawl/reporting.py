@@ -204,13 +204,13 @@ class Reporter:
         """A request of the scope has to wait. Say so once for each wait."""
         policy, length, waiting = scope.policy, until - now, scope.waiting
         failing = scope.condition is not State.CLOSED
+        if policy.awaits_answers(length, reserved=len(scope.reserved)):
+            return
         if waiting and failing and not waiting.failing:
             waiting.failing = waiting.announced = notable = True  # it has turned into an outage
-        elif waiting and until > max(now, waiting.until) + NOTABLE_WAIT:
+        elif waiting and until > max(now, waiting.until) + NOTABLE_WAIT * (1 + 3 * failing):
             waiting.until, waiting.announced, notable = until, True, True
         elif waiting or not (failing or length >= SHORTEST_WAIT):
-            return
-        elif not failing and policy.awaits_answers(length, reserved=len(scope.reserved)):
             return
         else:
             notable = failing or scope.sent_since_wait >= 3 or length >= NOTABLE_WAIT

@@ -17,7 +17,7 @@ from scrapy_resilience.crawl import clock, neighbours, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.credentials import Credentials
-from scrapy_resilience.crawl.retry_rules import RetryRules
+from scrapy_resilience.crawl.retry_rules import AFTER_REFUSAL, RetryRules
 from scrapy_resilience.crawl.suspects import Suspects
 from scrapy_resilience.crawl.wording import clean
 from scrapy_resilience.diagnosis import Diagnosis, Kind
@@ -69,6 +69,8 @@ class Retrier:
         attempts = state.attempts_of(attempt.request)
         mended = await self._mended(attempt, attempts)
         terms = self.rules.terms(attempt, attempt.diagnosis, self._controller.caution, safe=True)
+        if attempt.answer and attempt.answer.leads_to in ("maintenance", "block"):
+            terms = replace(terms, retries=min(terms.most, AFTER_REFUSAL))
         retry = Retry(0.0) if mended else await self._decide(attempt, attempts, terms)
         shut_out = self._standing(attempt).closure is not None
         if shut_out or mended:
@@ -197,6 +199,8 @@ class Retrier:
         )
         if not attempt.aside:
             self._reporter.retrying(retry, attempt.scope_name, diagnosis, decision.delay)
+        elif attempt.scope:
+            attempt.scope.was_held = True  # its pages wait for this
         return retry
 
     def _give_up(

@@ -19,7 +19,7 @@ from scrapy_resilience.settings import set_by_user
 
 NO_BACKOFF = Backoff(0.0, 0.0)
 #: The retries that a refusal gets in any case. They don't count against ``RETRY_TIMES``.
-AFTER_REFUSAL = 3
+AFTER_REFUSAL = 2
 
 
 class RetryRules:

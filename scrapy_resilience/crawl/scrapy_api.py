@@ -324,6 +324,11 @@ def timeout_error(message: str) -> Exception:
     return getattr(exceptions, "DownloadTimeoutError", UserTimeoutError)(message)
 
 
+def size_in_memory(result: object) -> int:
+    """Of a response's body, which Scrapy 2.20 may have written to a file instead."""
+    return len(getattr(result, "body", b""))
+
+
 def has_stale_copy(request: Request) -> bool:
     return "cached_response" in request.meta
 

@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from scrapy.http import Response
-
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controller import Controller
@@ -19,6 +17,8 @@ from scrapy_resilience.policy.retry import Check, Fail, Retry
 
 #: How long, and how many, answers wait for a success before a control request is asked for.
 PATIENCE, MAX_HELD = 10.0, 200
+#: A scope is not asked twice in this time.
+AGAIN = 0.01
 
 Decide = Callable[[], Retry | Check | Fail]
 
@@ -41,7 +41,7 @@ class Suspects:
         self.count = self.bytes = 0
 
     async def hold(self, attempt: Attempt, scope: LiveScope, decide: Decide) -> Retry | Fail | None:
-        size = len(attempt.diagnosed.body) if isinstance(attempt.diagnosed, Response) else 0
+        size = scrapy_api.size_in_memory(attempt.diagnosed)
         suspect = Suspect(attempt, decide, clock.now(), size)
         dock = self.by_scope[scope] = self.by_scope.get(scope) or Dock(self, scope)
         dock.add(suspect)
@@ -59,6 +59,7 @@ class Dock:
     def __init__(self, suspects: Suspects, scope: LiveScope) -> None:
         self._suspects, self._controller, self._scope = suspects, suspects.controller, scope
         self._held: list[Suspect] = []
+        self._wondered_at = 0.0
         self._alarm = clock.Alarm(self._review)
         scope.watchers.append(self)
         self._controller.shutdown.call_on(self.scope_changed)
@@ -102,7 +103,10 @@ class Dock:
         )
         if hopeful and now < due and len(doubted) < MAX_HELD:
             self._alarm.set(due)
+        elif now < self._wondered_at + AGAIN:
+            self._alarm.set(self._wondered_at + AGAIN)
         elif attempt.permit and attempt.answer:
+            self._wondered_at = now
             self._controller.wonder(scope, attempt.permit, attempt.answer)
 
     def _close(self) -> None:

@@ -20,6 +20,8 @@ NO_LIMIT = 0.15
 CLOSE = 1.08
 #: The least share of the time left that a bet must promise to save.
 WORTH = 0.01
+#: How many times shorter a bet may be than the safe length: above a minute, and below.
+LONG_STEP, STEP, MINUTE = 6.0, 2.1, 60.0
 #: A job's second run shows that it recurs, and bets for this many runs' work.
 RUNS_AHEAD = 7
 
@@ -126,8 +128,10 @@ class Bracket:
             won = (safe - max(length, 0.9 * unsafe)) * batches
             return odds(length) * won - (1 - odds(length)) * self.penalty * (1 + self.lost)
 
+        # A bet that is won costs little and one that is lost costs a ban, so they go by steps.
+        lowest = max(unsafe * 1.01, safe / LONG_STEP, min(MINUTE, safe / STEP))
         steps = (_rounded(unsafe * (safe / unsafe) ** (step / 20)) for step in range(1, 20))
-        lengths = [0.0, *(length for length in steps if unsafe * 1.01 < length < safe / 1.03)]
+        lengths = [0.0, *(n for n in (*steps, *ROUND_LENGTHS) if lowest <= n < safe / 1.03)]
         best = max((length for length in lengths if odds(length) >= 0.5), key=gain, default=safe)
         return best if best < safe and gain(best) > WORTH * safe * batches else safe
 

@@ -73,7 +73,7 @@ class Budgets:
             counter.history.add(permit.counted, counter.limit or 1)
             counter.unreported += permit.sent >= counter.reading.sent
 
-    def passed(self, permit: Permit, diagnosis: Diagnosis, settled: float) -> None:
+    def passed(self, permit: Permit, diagnosis: Diagnosis, flying: Sequence[Permit]) -> None:
         route = self.routes.add(permit.route)
         route.answered += 1
         shown = []
@@ -82,7 +82,7 @@ class Budgets:
                 if route.answered <= FIRST_ANSWERS:
                     self._find_owner(route, permit, diagnosis, window)
                 key = key_of(route, diagnosis, window)
-                self._counter(key, window).read(permit, window, settled)
+                self._counter(key, window).read(permit, window, flying)
                 shown.append(key)
         if shown != route.counters or route.answered == 1:
             self._link(route, shown)

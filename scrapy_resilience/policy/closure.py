@@ -17,7 +17,7 @@ LENGTHS = (*(length for length in ROUND_LENGTHS if length <= 60), *LONG_LENGTHS)
 #: A site that has only ever refused gets the time of a one-minute window.
 FIRST_WINDOW = 75.0
 #: The end of an outage is seen this late at most: in seconds, or as a share of its length.
-OUTAGE_PAUSE, OUTAGE_SHARE = 20.0, 1 / 15
+OUTAGE_PAUSE, OUTAGE_SHARE = 20.0, 1 / 12
 #: The share of our patience after which an outage is left alone, in case it is a renewed ban.
 SILENCE_FROM = 0.7
 #: Keys and proxies that are remembered as refused.
@@ -48,6 +48,8 @@ class Closure:
     sure: bool = False
     #: The end of our patience gives the scope up. If not, it leaves the pages to their fate.
     fatal: bool = False
+    #: The site gave other answers before, so it may be a limit even if no page has worked.
+    sudden: bool = False
     #: How often new requests have brought it back from being given up.
     revivals: int = 0
     scouted: bool = False
@@ -114,7 +116,7 @@ class Closure:
 
     def patience(self, rules: ScopeRules, *, worked: bool) -> float:
         """Seconds for which it is waited for, or 0 if only for a few probes."""
-        refusal = self.cause.kind in REFUSALS
+        refusal = self.cause.kind in REFUSALS or (self.sudden and not self.outage)
         if worked and self.sure:
             patience = rules.outage_patience if self.outage else rules.ban_patience
         elif refusal:

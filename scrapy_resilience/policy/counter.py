@@ -70,16 +70,17 @@ class Counter:
     #: A count has not agreed with our own record of a moving window.
     contradicted: bool = False
 
-    def read(self, permit: Permit, window: RateLimit, settled: float) -> None:
-        """Take in a success. Every request sent before ``settled`` has been answered."""
+    def read(self, permit: Permit, window: RateLimit, flying: Sequence[Permit]) -> None:
+        """Take in a success. The ``flying`` requests may have been counted before it."""
         reading = Reading.of(permit, window)
         self.history.add(permit.counted, min(self.limit or 1, MAX_HISTORY))
         before = self.reading if self.recent else None
         if (
             before is None
             or self.costs.known
-            or before.remaining - reading.remaining > permit.crowd
+            or before.remaining - reading.remaining > permit.crowd + len(flying)
         ):
+            settled = flying[0].sent if flying else math.inf
             self.costs.read(before, reading, window, self.refill.rate / SAFE_SHARE, settled)
         cost = self.costs.of(permit.route) if self.costs.known else 1.0
         if before:

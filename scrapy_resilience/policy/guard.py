@@ -26,6 +26,7 @@ from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
 from scrapy_resilience.policy.inferred import Inferred
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT
 from scrapy_resilience.policy.looks import is_soft
+from scrapy_resilience.policy.retry import LONG_WAIT
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp, ScopeRules
 from scrapy_resilience.policy.stated import spent_windows, stated_wait
 
@@ -107,6 +108,8 @@ class Guard:
         return family in ("", permit.route) and permit.sent > inquiry.suspect.answered
 
     def failed(self, permit: Permit, answer: Answer, chance: float) -> None:
+        if (closure := self.closure) and self._got_in(closure, permit, answer):
+            self._reopen(closure, permit)
         if permit.purpose is Purpose.CONTROL:
             self._control_failed(permit, answer, chance)
         elif closure := self.closure:
@@ -114,13 +117,22 @@ class Guard:
         elif self.closure_at(permit.sent):
             pass  # it hung until after the end
         else:
-            self.inferred.failed(permit)
             symptom = self.blame.failed(permit, answer)
+            if not symptom.refusal:
+                self.inferred.failed(permit)
             self._weigh(permit, answer, symptom, chance)
             if answer.earlier == answer.symptom and not self.closure:
                 self.blame.failed_again(symptom)
                 if symptom.own and symptom.refusal and not symptom.closes:
                     self._no_limit(symptom)
+
+    def _got_in(self, closure: Closure, permit: Permit, answer: Answer) -> bool:
+        """A probe is past the door, although its page is gone, has moved or is short."""
+        if permit.scout or permit.sent < closure.step_at or permit.purpose is Purpose.CONTROL:
+            return False
+        symptom, status = self.blame.symptom(answer), answer.diagnosis.status
+        ordinary = symptom.plain or symptom.own or (is_soft(answer.symptom) and not answer.leads_to)
+        return ordinary and not symptom.closes and status != closure.cause.status
 
     def _weigh(self, permit: Permit, answer: Answer, symptom: Symptom, chance: float) -> None:
         blame, outage, now = self.blame, _is_outage(answer), permit.answered
@@ -141,6 +153,8 @@ class Guard:
                 self._open(permit, answer, chance)
             else:
                 self._inquire(Inquiry(permit, answer, alone=True), now, pausing=True)
+        elif answer.handled and not blame.successes:
+            pass  # the spider may expect nothing else
         elif self.rules.guarded and (permit.bet or answer.stalled):
             self._inquire(Inquiry(permit, answer), now, pausing=True)
         elif self.rules.guarded and blame.is_alarming(permit.route, symptom, self.rules.failures):
@@ -286,7 +300,8 @@ class Guard:
         pages = sum(first for _, first in blame.run_of(suspect.route))
         symptom, refusal = blame.symptom(answer), answer.diagnosis.kind in REFUSALS
         if refusal:
-            enough = 2 if blame.family(suspect.route) or not host_is_up else MANY_REFUSED
+            dear = host_is_up and _told(answer.diagnosis) > LONG_WAIT
+            enough = MANY_REFUSED if dear and not blame.family(suspect.route) else 2
         else:
             unasked = self.worked and not host_is_up and symptom.tolerance == 1
             enough = self.rules.failures if unasked else MANY_PAGES
@@ -333,6 +348,7 @@ class Guard:
         )  # fmt: skip
         for failed, fresh in run:
             closure.met(failed, first=fresh)
+        closure.sudden = any(name != answer.symptom for name in self.blame.symptoms)
         closure.checked = verified or sweep
         closure.verified = verified
         closure.sure = verified or (sweep and (closure.outage or cause.status == 401))
@@ -408,7 +424,7 @@ class Guard:
         if answer.symptom != closure.symptom or closure.revivals:
             return True
         if closure.checked:
-            return closure.verified and closure.probes % 4 == 3 and now > closure.since + 60
+            return closure.verified and closure.probes % 8 == 7 and now > closure.since + 60
         symptom = self.blame.symptom(answer)
         known = closure.sure and symptom.closes and symptom.doubt == 1 and closure.pages > 1
         return not known and now + _told(answer.diagnosis) >= closure.since + BRIEF - 1

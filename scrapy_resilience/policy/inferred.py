@@ -22,7 +22,7 @@ from scrapy_resilience.policy.limits import BRIEF, MARGIN, History, Rate, Window
 FIRST_PAUSE = 0.35
 #: After a burst of this many, the first try waits for the end of a one-second window instead.
 LARGE_BURST = 20
-MAX_HISTORY = 5000
+MAX_HISTORY, MAX_DOUBTFUL = 5000, 256
 #: Bans in one run after which no other is risked.
 MAX_BANS = 3
 #: A queue that has never been longer than this may be fed as the crawl goes.
@@ -34,7 +34,7 @@ class Inferred:
     #: When the requests that got through were counted, and when they left.
     history: History = field(default_factory=History)
     sends: History = field(default_factory=History)
-    #: Failures that the limiter has counted too, unless they turn out to be a closure.
+    #: Failures that are among them, unless they turn out to be a closure.
     doubtful: list[Permit] = field(default_factory=list)
     total: int = 0
     #: The requests since the last closure, and the failures among them.
@@ -64,7 +64,7 @@ class Inferred:
         return bool(self.brackets or self.rate.gap)
 
     def ready_at(self, flying: int, ahead: int) -> float:
-        ready, busy = self.rate.ready_at(ahead), flying + ahead + len(self.doubtful)
+        ready, busy = self.rate.ready_at(ahead), flying + ahead
         for bracket in self.brackets:
             opens = Window(bracket.limit, bracket.safe).ready_at(self.history, busy)
             # A bet's first request goes alone.
@@ -93,13 +93,24 @@ class Inferred:
 
     def _exceeds(self, bracket: Bracket, permit: Permit, flying: int) -> bool:
         window = Window(bracket.limit, bracket.safe)
-        busy = flying + len(self.doubtful)
-        return bracket.length < bracket.safe and window.ready_at(self.history, busy) > permit.sent
+        return bracket.length < bracket.safe and window.ready_at(self.history, flying) > permit.sent
 
     def passed(self, permit: Permit) -> bool:
         """True if a window has changed."""
         if self.doubtful:
             self.settle(permit.sent)
+        self._count(permit)
+        return bool(self.brackets) and any([self._advance(b, permit) for b in self.brackets[:]])
+
+    def failed(self, permit: Permit) -> None:
+        """It was no refusal, for all we know, so the limiter has counted it."""
+        self.doubtful = [*self.doubtful[-MAX_DOUBTFUL:], permit]
+        self.run_failures += 1
+        self._count(permit)
+        for bracket in self.brackets:
+            bracket.passed += bracket.passed > 0
+
+    def _count(self, permit: Permit) -> None:
         self.history.add(permit.counted, MAX_HISTORY)
         self.total, self.run = self.total + 1, self.run + 1
         if self.burst:
@@ -107,27 +118,20 @@ class Inferred:
             if self.approach.current:
                 self.approach.succeeded()
             self._set_rate()
-        return bool(self.brackets) and any([self._advance(b, permit) for b in self.brackets[:]])
-
-    def failed(self, permit: Permit) -> None:
-        self.doubtful.append(permit)
 
     def settle(self, open_at: float = math.inf) -> None:
-        """The failures that were answered by then were no closure, so they count too."""
-        doubtful, self.doubtful = self.doubtful, []
-        for permit in doubtful:
-            if permit.answered > open_at:
-                self.doubtful.append(permit)
-                continue
-            self.history.add(permit.counted, MAX_HISTORY)
-            self.run, self.run_failures = self.run + 1, self.run_failures + 1
-            for bracket in self.brackets:
-                bracket.passed += bracket.passed > 0
+        """The failures that were answered by then were no closure."""
+        self.doubtful = [permit for permit in self.doubtful if permit.answered > open_at]
 
     def shut(self, since: float) -> list[Permit]:
-        """A closure has begun. These failures, of which nothing was known, belong to it."""
+        """A closure has begun. These failures belong to it, and were not counted after all."""
         self.settle(since)
         doubtful, self.doubtful = self.doubtful, []
+        for permit in doubtful:
+            self.history.discard(permit.counted)
+            self.sends.discard(permit.sent)
+        self.total, self.run = self.total - len(doubtful), max(0, self.run - len(doubtful))
+        self.run_failures = max(0, self.run_failures - len(doubtful))
         return doubtful
 
     def _advance(self, bracket: Bracket, permit: Permit) -> bool:
@@ -180,14 +184,18 @@ class Inferred:
         if bracket is None:
             return []
         moments = [closure.noticed + bracket.penalty] if bracket.is_ban else []
-        if opened := self.history.back(bracket.limit if closure.bet else self._within(bracket, closure)):
+        if opened := self.history.back(
+            bracket.limit if closure.bet else self._within(bracket, closure)
+        ):
             moments.append(opened + bracket.safe + MARGIN)
         return moments
 
     def _within(self, bracket: Bracket, closure: Closure) -> int:
         """The requests that got through in the window that the closure ended."""
         times = self.history.times
-        return len(times) - bisect_right(times, closure.since - bracket.safe + min(bracket.safe / 10, 2))
+        return len(times) - bisect_right(
+            times, closure.since - bracket.safe + min(bracket.safe / 10, 2)
+        )
 
     def _overrated(self, closure: Closure) -> Bracket | None:
         """The window whose limit was all but reached, and so may be a little too high."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from bisect import insort
+from bisect import bisect_left, insort
 from dataclasses import dataclass, field
 
 #: Added to a computed moment, for timers and clocks that are a little off.
@@ -25,6 +25,11 @@ class History:
         insort(times, counted) if times and counted < times[-1] else times.append(counted)
         if len(times) > 1.25 * keep + 8:
             del times[: -math.ceil(keep)]
+
+    def discard(self, counted: float) -> None:
+        index = bisect_left(self.times, counted)
+        if self.times[index : index + 1] == [counted]:
+            del self.times[index]
 
     def back(self, count: float) -> float | None:
         """When the request ``count`` places from the end was counted, if we know."""

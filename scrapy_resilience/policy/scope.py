@@ -148,7 +148,8 @@ class Scope:
 
     def open_at(self, now: float) -> float:
         """When its present wait ends."""
-        ready = self._limits_ready_at(now, None, ())
+        budgets = self.stated.budgets
+        ready = self._limits_ready_at(now, None if budgets.split else budgets.routes.any_name(), ())
         paused = self.guard.breaker.until if self.guard.closure else 0.0
         return max(paused, ready if ready < math.inf else now)
 
@@ -157,6 +158,8 @@ class Scope:
 
     def awaits_answers(self, wait: float, *, reserved: int) -> bool:
         """Answers that are due may change a wait, unless they belong to other routes."""
+        if self.guard.breaker.state is State.HALF_OPEN:
+            return True
         stated = self.stated
         busy = bool(stated.flying or reserved) and not self.guard.closure
         return busy and (wait <= stated.patience or not stated.budgets.split)
@@ -195,7 +198,7 @@ class Scope:
 
     def is_detour(self, answer: Answer) -> bool:
         """A spider that starts at a page which redirects to a login form may mean to log in."""
-        return self.guard.worked or answer.digest in self.looks.shared
+        return answer.leads_to != "login" or self.guard.worked or answer.digest in self.looks.shared
 
     @property
     def knows_limit(self) -> bool:
@@ -487,13 +490,15 @@ class Scope:
                 earlier_closure=earlier.since if earlier else None,
             )
         known = symptom.plain or symptom.own or symptom.healed or symptom.conceded
-        untested = not known and blame.successes > 0 and self._is_worth_testing(answer)
+        untested = not known and blame.successes > 0 and self._is_worth_testing(permit, answer)
         checking = guard.breaker.state is State.CHECKING and not guard.closure
         # A key or proxy that has worked may have been shut out alone.
         struck = (
             permit.identity in self.members.strikes and permit.identity in self.members.identities
         )
         vouched = blame.vouches_for(permit, answer, symptom, by_others=not struck)
+        if guard.closure and not vouched:  # it may have been the first to meet it
+            return Standing(closure=guard.closure.since, outage=guard.closure.outage)
         return Standing(
             earlier_closure=earlier.since if earlier else None,
             in_doubt=self.rules.guarded and (checking or not vouched),
@@ -502,10 +507,12 @@ class Scope:
             tested_until=symptom.tested_until if now < symptom.tested_until else 0.0,
         )
 
-    def _is_worth_testing(self, answer: Answer) -> bool:
+    def _is_worth_testing(self, permit: Permit, answer: Answer) -> bool:
         if not is_soft(answer.symptom) or answer.leads_to or answer.digest in self.looks.shared:
             return True
-        return self.guard.blame.is_curious and not answer.symptom.startswith(REDIRECT)
+        # A route's first page may be short only beside those of other routes.
+        comparable = permit.route in self.looks.sizes and not answer.symptom.startswith(REDIRECT)
+        return comparable and self.guard.blame.is_curious
 
     def testing(self, answer: Answer, until: float) -> None:
         """A retry will show by then whether such failures heal."""

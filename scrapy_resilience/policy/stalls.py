@@ -37,9 +37,12 @@ class Stalls:
         # One slow page among few is no percentile.
         return max(EARLIEST, LATE * times[min(len(times) * 95 // 100, len(times) - 2)])
 
+    def is_unheard_of(self, age: float) -> bool:
+        """No page has been that slow."""
+        return age > 1.2 * self.slowest
+
     def is_lost(self, age: float) -> bool:
-        """No page has been that slow, on a host that is known to hang."""
-        return self.seen and age > 1.2 * self.slowest
+        return self.seen and self.is_unheard_of(age)
 
     def may_copy(self, age: float) -> bool:
         return self.copies >= 1 or self.is_lost(age)

@@ -165,8 +165,7 @@ class Stated:
                 self._declare(diagnosis.windows, permit)
                 break
         if news:
-            settled = self.flying[0].sent if self.flying else math.inf
-            self.budgets.passed(permit, diagnosis, settled)
+            self.budgets.passed(permit, diagnosis, self.flying)
 
     def _declare(self, limits: Sequence[RateLimit], permit: Permit) -> None:
         windows = tuple(

@@ -6,7 +6,7 @@ import json
 import pytest
 import scrapy
 
-from tests.crawl.servers import limited, wait_for
+from tests.crawl.servers import limited, spell, wait_for
 from tests.crawl.spiders import Files
 from tests.harness import Pages, Reply, crawl, start_crawl
 from worlds.limiters import Fixed
@@ -139,7 +139,7 @@ def test_revalidation_spends_budget_and_serves_the_stored_page(serve):
     ],
 )
 def test_delays_remain_and_no_request_sits_in_the_downloader_through_a_refusal(serve, settings):
-    site = serve(lambda hit: wait_for(120) if hit.index == 4 else None)
+    site = serve(spell(4, 120, wait_for(120)))
     assert len(crawl(urls=site.urls(8), settings=settings).urls) == 8
     assert site.hits[4].time - site.hits[0].time > 4
     assert sum(0 < hit.time - site.hits[4].time < 120 for hit in site.hits) <= 1

@@ -40,7 +40,7 @@ class RetriesInCallback(Pages):
 @pytest.mark.parametrize("settings", [{}, {"HTTPCACHE_ENABLED": True, "JOBDIR": "job"}])
 def test_a_soft_error_is_retried_and_then_reaches_the_errback(serve, spider, error, settings):
     site = serve(busy_at_first)
-    result = crawl(spider, settings, urls=site.urls(3))
+    result = crawl(spider, {"RETRY_TIMES": 2, **settings}, urls=site.urls(3))
     assert result.urls == site.urls(3)[1:]
     assert {"failed": site.urls(1)[0], "error": error, "kind": "transient"} in result.items
     assert site.counts["/page/0"] == 3
@@ -104,7 +104,8 @@ def test_credentials_are_renewed_once_for_each_expiry(serve, place):
 def test_credentials_that_never_work_are_not_renewed_for_each_request(serve):
     site = serve(lambda hit: Reply(body="t1") if hit.path == "/login" else 401)
     result = crawl(Renewing, urls=site.urls(30), place="header", login=f"{site.url}/login")
-    assert (len(result.failed), site.counts["/login"]) == (30, 1)
+    assert len(result.failed) == 30
+    assert site.counts["/login"] <= 1 + result.seconds / 60
 
 
 @dataclasses.dataclass

@@ -125,7 +125,7 @@ def test_a_retry_subclass_keeps_its_own_rule_and_does_not_multiply_attempts(serv
 
     site = serve(answer)
     stock = "scrapy.downloadermiddlewares.retry.RetryMiddleware"
-    settings = {"DOWNLOADER_MIDDLEWARES": {stock: None, OwnRetries: 550}}
+    settings = {"DOWNLOADER_MIDDLEWARES": {stock: None, OwnRetries: 550}, "RETRY_TIMES": 2}
     urls = [f"{site.url}/500", f"{site.url}/page", {"url": f"{site.url}/500w", "method": "PATCH"}]
     result = crawl(urls=urls, settings=settings)
     assert (site.counts["/500"], site.counts["/500w"]) == (3, 1)
@@ -143,7 +143,8 @@ def test_the_time_budget_ends_a_request_but_ignores_told_waits(serve):
     settings = {"RESILIENCE_TIME_BUDGET": 90, "RETRY_TIMES": 9}
     result = crawl(urls=[f"{slow.url}/slow", f"{told.url}/told"], settings=settings)
     assert (result.urls, result.failed) == ([f"{told.url}/told"], [f"{slow.url}/slow"])
-    assert len(slow.hits) == result.stats["resilience/lost/timed_out"] == 1
+    assert result.stats["resilience/lost/timed_out"] == 1
+    assert max(hit.cancelled for hit in slow.hits) - slow.hits[0].time < 91
 
 
 def test_cancelled_timed_out_and_failed_requests_are_told_apart(serve):

@@ -8,7 +8,8 @@ from threading import Barrier
 import pytest
 from scrapy.settings import Settings
 
-from scrapy_resilience.journal.config import journal_folder, masked_names
+from scrapy_resilience.journal.config import masked_names
+from scrapy_resilience.settings import journal_folder
 from tests.harness import Pages, Reply, crawl, scrapy_command
 from tests.harness.runner import STUCK
 
