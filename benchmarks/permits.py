@@ -15,38 +15,40 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import redis
-from scrapy_resilience.policy.pacer import Pacer
+from scrapy import Spider
+from scrapy.crawler import Crawler
+from scrapy.statscollectors import StatsCollector
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit
+from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.peers import PeerDesk
 from scrapy_resilience.fleet import events
-from scrapy_resilience.fleet.events import Event
+from scrapy_resilience.fleet.events import Message
 from scrapy_resilience.fleet.link import Link
 from scrapy_resilience.fleet.mirror import Mirror
-from scrapy_resilience.policy.breaker import Breaker, BreakerRules
-from scrapy_resilience.policy.scope import Scope
 
 SECONDS, IN_FLIGHT, SCOPE, ROUTE = 5, 8, "https://api.example.com", "/items/*"
 
 
-def answer(worker: str, number: int, now: float) -> Event:
+def answer(worker: str, number: int, now: float) -> Message:
     window = RateLimit(10**9, 10**9 - number - 1, 3600)
     diagnosis = Diagnosis(kind=Kind.OK, status=200, windows=(window,), rate_limit=window)
-    data = {"sent": now, "answered": now, "latency": 0.1, "refusal": False}
+    data = {"sent": now, "answered": now, "latency": 0.1, "symptom": ""}
     data["diagnosis"] = events.encode_diagnosis(diagnosis)
-    return Event(events.ANSWER, worker, SCOPE, number, ROUTE, data)
+    return Message(events.ANSWER, worker, SCOPE, number, ROUTE, data)
 
 
 def work(url: str, name: str) -> int:
     link, inbox = Link(url, "benchmark", 60), queue.SimpleQueue()
     link.start(inbox.put, lambda error: None)
     for number in range(IN_FLIGHT):
-        link.send(Event(events.CLAIM, name, SCOPE, number, ROUTE))
+        link.send(Message(events.CLAIM, name, SCOPE, number, ROUTE))
     granted, ends = 0, time.monotonic() + SECONDS
     while time.monotonic() < ends:
         for event in inbox.get(timeout=5):
             if event.worker == name and event.type == events.CLAIM:
                 link.send(answer(name, event.claim, event.at))
-                link.send(Event(events.CLAIM, name, SCOPE, granted + IN_FLIGHT, ROUTE))
+                link.send(Message(events.CLAIM, name, SCOPE, granted + IN_FLIGHT, ROUTE))
                 granted += 1
     link.stop()
     return granted
@@ -54,15 +56,17 @@ def work(url: str, name: str) -> int:
 
 def mirroring_cost() -> float:
     """Seconds that a worker spends on one permit of another's, decoding included."""
-    scope, mirror, count = Scope(Pacer(), Breaker(BreakerRules()), 3900), Mirror(), 20_000
+    crawler = Crawler(Spider, {"RESILIENCE_JOURNAL": None})
+    crawler.stats = StatsCollector(crawler)
+    mirror, count = Mirror(PeerDesk(Controller.of(crawler)), 3900), 20_000
     texts = []
     for number in range(count):
         now = 1e9 + number / 100
-        claim = Event(events.CLAIM, "other", SCOPE, number, ROUTE)
+        claim = Message(events.CLAIM, "other", SCOPE, number, ROUTE)
         texts += [(claim.encode(), now), (answer("other", number, now).encode(), now)]
     began = time.process_time()
     for text, now in texts:
-        mirror.apply(Event.decode(text, now), scope, 0.0)
+        mirror.apply(Message.decode(text, now), 0.0)
     return (time.process_time() - began) / count
 
 

@@ -1,4 +1,4 @@
-"""Long limits in simulated time: the real pacer against models of GitHub and Unsplash.
+"""Long limits in simulated time: the real policy against models of GitHub and Unsplash.
 
     python -m benchmarks.simulated
 

@@ -42,7 +42,7 @@ class DownloaderOnly:
     def update_settings(self, settings: Settings) -> None:
         for name in ("EXTENSIONS", "EXTENSIONS_BASE", "ITEM_PIPELINES", "SPIDER_MIDDLEWARES"):
             settings.set(name, BaseSettings(), priority=1000)
-        for name in ("JOBDIR", "RESILIENCE_PROXIES", "RESILIENCE_REDIS_URL"):
+        for name in ("JOBDIR", "RESILIENCE_JOURNAL", "RESILIENCE_PROXIES", "RESILIENCE_REDIS_URL"):
             settings.set(name, None, priority=1000)
         settings.set("HTTPCACHE_ENABLED", False, priority=1000)
         for name in ("SCHEDULER", "SCHEDULER_PRIORITY_QUEUE", "DUPEFILTER_CLASS", "STATS_CLASS"):

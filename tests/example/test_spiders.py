@@ -146,8 +146,8 @@ def test_a_callback_retries_a_page_without_a_price_until_retries_run_out(mock):
     result = run(PricesSpider, server, {"RETRY_TIMES": 1}, count="15")
     prices = sorted(item["price"] for item in result.items)
     assert prices == sorted(f"{n}.99" for n in range(15) if n != 13)
-    repeated = {path: visits for path, visits in shop.visits.items() if visits > 1}
-    assert repeated == {"/prices/7": 2, "/prices/13": 2}
+    assert (shop.visits["/prices/7"], shop.visits["/prices/13"]) == (2, 2)
+    assert sum(shop.visits.values()) == 17 + result.stats.get("resilience/breaker/controls", 0)
     assert result.stats["retry/max_reached"] == 1
     assert "spider_exceptions/count" not in result.stats
 

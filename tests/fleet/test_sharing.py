@@ -53,25 +53,28 @@ def test_without_redis_workers_on_one_key_still_lose_nothing(serve):
 
 
 def test_a_worker_that_starts_later_honours_the_wait(serve, server):
-    site = serve(lambda hit: wait_for(600) if hit.index == 0 else None)
+    site = serve(lambda hit: wait_for(600))
     first = start_crawl(urls=site.urls(1), settings=server.settings)
     first.until(lambda: " waits " in first.log).interrupt().wait()
+    before = len(site.hits)
     server.client.delete("resilience:events:1")  # as if a busy scope had pushed the refusal out
     start_crawl(urls=site.urls(3), settings=server.settings).until(" waits ").interrupt().wait()
-    assert len(site.hits) == 1
+    assert len(site.hits) == before
 
 
 def test_a_prefix_keeps_fleets_apart(serve, server):
-    site = serve(lambda hit: wait_for(600) if hit.index == 0 else None)
+    site = serve(lambda hit: wait_for(600))
     first = start_crawl(urls=site.urls(1), settings=server.settings)
     first.until(lambda: " waits " in first.log).interrupt().wait()
+    site.answer = lambda hit: None
     other = {**server.settings, "RESILIENCE_REDIS_PREFIX": "other"}
     assert len(crawl(urls=site.urls(3), settings=other).urls) == 3
 
 
 def test_a_quota_spent_earlier_does_not_stop_a_new_run(serve, server):
-    site = serve(lambda hit: wait_for(86400) if hit.index == 0 else None)
+    site = serve(lambda hit: wait_for(86400))
     assert crawl(urls=site.urls(1), settings=server.settings).reason == "quota_exhausted"
+    site.answer = lambda hit: None
     assert len(crawl(urls=site.urls(3), settings=server.settings).urls) == 3
 
 

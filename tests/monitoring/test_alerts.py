@@ -41,7 +41,7 @@ def test_a_spent_quota_and_the_losses_arrive_before_exit_despite_a_refusal(serve
     crawl(urls=site.urls(20), settings=to(hook.url.replace("://", "://bot:p%40ss@")))
     told = "\n".join(texts(hook)[1:])
     assert f"Quota spent: `{site.url}`" in told
-    assert "Ended as `quota_exhausted` with 15 of 20 requests lost: 15 unsent" in told
+    assert "Ended as `quota_exhausted` with 15 of 20 requests lost: 1 failed, 14 unsent" in told
     assert "Breaker" not in told
     assert (
         hook.hits[0].headers["Authorization"] == f"Basic {base64.b64encode(b'bot:p@ss').decode()}"

@@ -3,17 +3,28 @@
 import math
 
 import pytest
-from scrapy_resilience.policy.pacer import Pacer
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit
-from scrapy_resilience.policy import retries
 from scrapy_resilience.policy.backoff import Backoff
-from scrapy_resilience.policy.breaker import Breaker, BreakerRules, State
-from scrapy_resilience.policy.scope import Context, Scope
+from scrapy_resilience.policy.blame import LONGEST_RUN
+from scrapy_resilience.policy.breaker import State
+from scrapy_resilience.policy.closure import OUTAGE_PAUSE
+from scrapy_resilience.policy.exchange import Purpose
+from scrapy_resilience.policy.retry import (
+    MAX_OUTAGES,
+    Attempts,
+    Fail,
+    Retry,
+    Standing,
+    Terms,
+    decide,
+)
+from tests.policy.simulation import answer_of, new_scope
 
 OK = Diagnosis(kind=Kind.OK, status=200)
 BROKEN = Diagnosis(kind=Kind.TRANSIENT, status=500)
 DENIED = Diagnosis(kind=Kind.AUTH, status=401)
+UNREACHABLE = Diagnosis(kind=Kind.TRANSIENT, code="refused", never_sent=True)
 REFUSED = Diagnosis(kind=Kind.RATE_LIMITED, status=429)
 
 
@@ -26,118 +37,149 @@ class Run:
     """Sends one request at a time, each as soon as the scope allows."""
 
     def __init__(self, *, page=True):
-        self.scope = Scope(Pacer(), Breaker(BreakerRules(), has_page=page), max_wait=3900)
-        self.breaker = self.scope.breaker
+        #: Whether control requests have a good page to ask for, or only robots.txt.
+        self.page = page
+        self.scope = new_scope()
         self.now = self.start = 1_000_000.0
 
-    def send(self, *diagnoses, **context):
+    @property
+    def state(self):
+        return self.scope.guard.breaker.state
+
+    def send(self, *diagnoses, **more):
         for diagnosis in diagnoses:
-            self.now = max(self.now, self.scope.ready_at(self.now, "/"))
-            assert self.now < math.inf
-            permit = self.scope.take(self.now, "/", 0.5)
-            self.now += 0.01
-            if diagnosis.kind is Kind.OK:
-                self.scope.passed(permit, self.now, diagnosis, Context(**context), 0.01)
-            else:
-                self.scope.failed(permit, self.now, diagnosis, Context(**context), 0.5)
+            ready = self.scope.ready_at(self.now, "/", "")
+            self.exchange(ready, Purpose.PAGE, answer_of(diagnosis, 0.01, **more))
         return self
 
     def control(self, diagnosis):
-        self.now = max(self.now, self.breaker.until)
-        self.breaker.sending(self.now)
-        self.scope.control_answered(self.now, diagnosis, page=self.breaker.has_page, chance=0.5)
+        """Answer control requests until the scope asks for no more."""
+        assert self.scope.question
+        while self.scope.question:
+            ready = self.scope.side_ready_at(self.now, "/", Purpose.CONTROL)
+            self.exchange(ready, Purpose.CONTROL, answer_of(diagnosis, 0.01, weak=not self.page))
         return self
 
     def probe(self, diagnosis):
-        return self.control(diagnosis) if self.breaker.control_is_next else self.send(diagnosis)
+        """A page, and whatever control requests it calls for, get the same answer."""
+        self.send(diagnosis)
+        return self.control(diagnosis) if self.scope.question else self
+
+    def exchange(self, ready, purpose, answer):
+        assert ready < self.start + 86400
+        self.now = max(self.now, ready)
+        permit = self.scope.admit(self.now, "/", "", purpose, 0.5, 0)
+        self.now += 0.01
+        self.scope.record(permit, self.now, answer, 0.5)
+        self.latest = permit, answer
+
+    def fail_until_asked(self):
+        """How many failures it takes until a control request is asked for."""
+        return next((n for n in range(1, 500) if self.send(BROKEN).scope.question), math.inf)
+
+
+def outage():
+    return Run().send(OK, *[BROKEN] * 5).control(BROKEN)
 
 
 def test_five_failures_in_a_row_ask_for_a_control_request():
-    run = Run().send(OK, *[BROKEN] * 4)
-    assert run.breaker.state is State.CLOSED
-    assert run.send(BROKEN).breaker.state is State.CHECKING
-    assert run.scope.ready_at(run.now, "/") == math.inf
+    run = Run().send(OK)
+    assert (run.fail_until_asked(), run.state) == (5, State.CHECKING)
+    assert run.scope.ready_at(run.now, "/", "") == math.inf
 
 
-def test_half_of_the_recent_answers_failing_does_too():
-    run = Run().send(*[OK, BROKEN] * 9, OK)
-    assert run.breaker.state is State.CLOSED
-    assert run.send(BROKEN).breaker.state is State.CHECKING
+def test_failures_among_successes_do_not_until_their_run_is_beyond_chance():
+    run = Run().send(*[OK, BROKEN] * 30, OK)
+    assert (run.state, run.scope.question) == (State.CLOSED, None)
+    assert run.fail_until_asked() == 10
 
 
-def test_broken_pages_make_it_trip_less_readily_until_things_are_well():
-    run = Run().send(OK, *[BROKEN] * 5).control(OK).send(*[BROKEN] * 9)
-    assert run.breaker.state is State.CLOSED
-    run.send(BROKEN).control(OK).send(*[OK] * 30, *[BROKEN] * 5)
-    assert run.breaker.state is State.CHECKING
+def test_broken_pages_make_it_ask_ever_more_rarely_until_things_are_well():
+    run = Run().send(*[OK] * 100)
+    runs = []
+    for _ in range(7):
+        runs.append(run.fail_until_asked())
+        assert runs[-1] <= LONGEST_RUN
+        assert run.control(OK).state is State.CLOSED
+    assert runs[0] == 5
+    assert runs == sorted(runs)
+    assert runs[-1] >= 10
+    assert run.send(*[OK] * 101).fail_until_asked() == 5
 
 
 def test_probes_go_singly_after_growing_pauses_until_the_time_is_up():
-    run = Run().send(OK, *[BROKEN] * 5).control(BROKEN)
-    assert run.scope.ready_at(run.now + 5, "/", ["/"]) == math.inf
+    run = outage()
+    assert run.scope.ready_at(run.now + 5, "/", "", ["/"]) == math.inf
     pauses = []
-    while not run.breaker.hopeless(run.now):
-        pauses.append(run.breaker.until - run.now)
+    while not run.scope.given_up:
+        pauses.append((run.now - run.start, run.scope.open_at(run.now) - run.now))
         run.probe(BROKEN)
-    assert pauses[0] == pytest.approx(1)
-    assert pauses[:-1] == sorted(pauses[:-1])
-    assert max(pauses) == pytest.approx(60)
+    lengths = [pause for _, pause in pauses]
+    assert lengths[0] == pytest.approx(1)
+    assert lengths == sorted(lengths)
+    assert max(lengths[:-1]) <= 60
+    assert max(pause for at, pause in pauses if at < 300) == pytest.approx(OUTAGE_PAUSE)
     assert 900 <= run.now - run.start < 902
 
 
 def test_a_good_probe_closes_it_and_marks_the_outage():
-    run = Run().send(OK, *[BROKEN] * 5).control(BROKEN).probe(BROKEN).probe(BROKEN)
-    during = run.now
-    assert run.probe(OK).breaker.state is State.CLOSED
-    assert run.breaker.outage_at(during)
-    assert not run.breaker.outage_at(run.start)
-    assert not run.breaker.outage_at(run.now + 1)
+    run = Run().send(OK, BROKEN, OK)
+    before = run.latest
+    during = run.send(*[BROKEN] * 5).control(BROKEN).probe(BROKEN).latest
+    assert run.probe(OK).state is State.CLOSED
+    after = run.send(BROKEN).latest
+    outages = [run.scope.standing(*each, run.now).outage for each in (before, during, after)]
+    assert outages == [False, True, False]
 
 
 def test_a_late_success_from_before_the_outage_does_not_close_it():
-    run = Run().send(OK, *[BROKEN] * 5).control(BROKEN)
-    run.breaker.succeeded(run.start, run.now)
-    assert run.breaker.is_open
+    run = Run().send(*[OK] * 3)
+    slow = run.scope.admit(run.now - 0.005, "/", "", Purpose.PAGE, 0.5, 0)
+    run.send(*[BROKEN] * 5).control(BROKEN)
+    run.scope.record(slow, run.now, answer_of(OK, 1), 0.5)
+    assert run.state is State.OPEN
 
 
-@pytest.mark.parametrize(("patient", "seconds"), [(False, (4, 7)), (True, (20, 30))])
-def test_a_scope_that_never_worked_is_given_up_after_a_few_probes(patient, seconds):
-    run = Run(page=False).send(*[BROKEN] * 5).control(BROKEN)
-    run.breaker.patient = patient
-    while not run.breaker.hopeless(run.now):
-        run.probe(BROKEN)
+@pytest.mark.parametrize(("failure", "seconds"), [(DENIED, (4, 7)), (UNREACHABLE, (20, 30))])
+def test_a_scope_that_never_worked_is_given_up_after_a_few_probes(failure, seconds):
+    run = Run(page=False)
+    while not run.scope.given_up:
+        run.probe(failure)
     assert seconds[0] < run.now - run.start < seconds[1]
 
 
-@pytest.mark.parametrize(("page", "state"), [(False, State.OPEN), (True, State.CLOSED)])
-def test_a_hundred_failed_requests_outweigh_robots_txt_but_not_a_page(page, state):
-    run = Run(page=page)
-    for _ in range(100):
-        if run.send(DENIED).breaker.state is State.CHECKING:
+@pytest.mark.parametrize(("page", "shut"), [(False, True), (True, False)])
+def test_a_hundred_failed_requests_outweigh_robots_txt_but_not_a_page(page, shut):
+    run = Run(page=page).send(*[OK] * page)
+    for _ in range(200):
+        if run.send(DENIED).scope.question:
             run.control(OK)
-    assert run.breaker.state is state
+        if run.scope.is_shut:
+            break
+    assert run.scope.is_shut is shut
 
 
-def test_failures_that_the_spider_handles_do_not_count():
-    assert Run().send(*[BROKEN] * 50, excused=True).breaker.state is State.CLOSED
+def test_failures_that_are_someone_elses_to_mend_do_not_count():
+    run = Run().send(*[BROKEN] * 50, excused=True)
+    assert (run.state, run.scope.question) == (State.CLOSED, None)
 
 
 @pytest.mark.parametrize(
     ("before", "refusal", "seconds"),
-    [([OK], REFUSED, 900), ([], REFUSED, 75), ([OK], spent(None), 3900)],
+    [([OK], REFUSED, 3900), ([], REFUSED, 75), ([OK], spent(None), 3900)],
 )
 def test_endless_refusals_are_given_up_in_time(before, refusal, seconds):
-    run = Run().send(*before)
-    while not run.scope.given_up:
-        run.send(refusal)
-    assert run.scope.given_up.reason == "circuit_open"
+    run = Run(page=bool(before)).send(*before)
+    while not (given_up := run.scope.barred(run.now, "/", "")):
+        run.probe(refusal)
+    assert given_up.reason == "circuit_open"
     assert seconds <= run.now - run.start <= seconds + 300
 
 
 def test_one_long_wait_that_the_server_asked_for_is_not_a_failure():
-    run = Run().send(OK, spent(3000), OK)
+    run = Run().send(OK).probe(spent(3000)).send(OK)
     assert run.now - run.start > 3000
-    assert run.scope.refusal_of(run.now, "/") is None
+    assert run.scope.barred(run.now, "/", "") is None
 
 
 @pytest.mark.parametrize(
@@ -145,13 +187,19 @@ def test_one_long_wait_that_the_server_asked_for_is_not_a_failure():
     [
         spent(2_000_000, Kind.QUOTA),
         spent(4000),
-        spent(2_000_000, Kind.OK, 200),
         Diagnosis(kind=Kind.QUOTA, status=429, explicit=True),
     ],
 )
 def test_a_wait_beyond_the_longest_is_a_spent_quota(diagnosis):
-    run = Run().send(OK, diagnosis)
-    assert run.scope.refusal_of(run.now, "/").reason == "quota_exhausted"
+    run = Run().send(OK).probe(diagnosis)
+    assert run.scope.barred(run.now, "/", "").reason == "quota_exhausted"
+
+
+def test_a_success_that_shows_a_long_quota_as_spent_is_tested_once():
+    run = Run().send(OK, spent(2_000_000, Kind.OK, 200))
+    assert run.scope.barred(run.now, "/", "") is None
+    assert run.send(spent(2_000_000)).scope.barred(run.now, "/", "").reason == "quota_exhausted"
+    assert run.now - run.start < 1
 
 
 def test_a_wait_hint_on_a_success_pauses_unless_it_only_repeats_the_reset():
@@ -170,10 +218,19 @@ def test_backoff_doubles_with_jitter_up_to_its_cap():
 
 
 def test_attempts_lost_to_an_outage_are_given_back_but_not_for_ever():
-    attempts = retries.Attempts(charged=2)
-    assert [retries.forgive_outage(attempts, 1.0) for _ in range(30)] == [True] * 30
+    terms = Terms(
+        retries=0, charged=True, most=0, resendable=True, backoff=Backoff(1, 30), firm=False,
+        told=0, max_wait=3900,
+    )  # fmt: skip
+    attempts = Attempts(charged=2, tries=2)
+
+    def meet(began):
+        standing = Standing(closure=began, outage=True, earlier_closure=began)
+        return decide(attempts, terms, standing, 0.5)
+
+    assert [meet(1.0) for _ in range(30)] == [Retry(0)] * 30
     assert attempts.charged == 0
-    assert [retries.forgive_outage(attempts, at) for at in (2.0, 3.0, 4.0)] == [True, True, False]
+    assert [meet(2.0 + n) for n in range(MAX_OUTAGES)] == [*[Retry(0)] * (MAX_OUTAGES - 1), Fail()]
 
 
 @pytest.mark.parametrize(
@@ -183,6 +240,6 @@ def test_attempts_lost_to_an_outage_are_given_back_but_not_for_ever():
         Diagnosis(kind=Kind.OK, status=200, windows=(RateLimit(100, 0, 60),)),
     ],
 )
-def test_a_header_that_never_changes_is_believed_only_twice(constant):
+def test_a_header_that_never_changes_is_not_believed(constant):
     run = Run().send(*[constant] * 50)
-    assert 120 <= run.now - run.start < 125
+    assert run.now - run.start < 1
