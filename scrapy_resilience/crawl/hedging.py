@@ -116,10 +116,12 @@ class Hedger:
             return min(due, now + EARLIEST)  # quick answers may bring that forward
         if not transfer.is_late and not self._controller.examiner.may_double(attempt):
             return math.inf
-        transfer.is_late = True
+        transfer.is_late, age = True, now - transfer.since
         if policy.is_shut:
-            return self._break_off(transfer, now) if policy.hangs else now + late
-        age = now - transfer.since
+            # The oldest stays out, in case the site is only very slow.
+            oldest = next(t for t in self._transfers.values() if t.scope is transfer.scope)
+            hopeless = policy.hangs and oldest is not transfer and policy.stalls.is_unheard_of(age)
+            return self._break_off(transfer, now) if hopeless else now + late
         if transfer.copying:  # the copy is late too, so the page may be slow
             transfer.copying.cancel()
             return now + (AGAIN if policy.stalls.is_lost(age) else 2 * age)
@@ -130,6 +132,9 @@ class Hedger:
             return self._copy(transfer, now, late)
         self._give_place_back(transfer)
         if stalls >= MAX_STALLS or policy.question or not policy.stalls.is_unheard_of(age):
+            return now + AGAIN
+        youngest = next(t for t in reversed(self._transfers.values()) if t.is_late)
+        if youngest is not transfer and youngest.attempt.slot == attempt.slot:
             return now + AGAIN
         policy.stalls.copied(age)
         return self._break_off(transfer, now)

@@ -118,9 +118,12 @@ class PriorityQueue:
             noted = state.of(request) if isinstance(request, Request) else {}
             if until > deadline and noted.get("told") and noted["failed_at"] <= vouched_at:
                 assert isinstance(request, Request)
-                state.note(request, not_before=0.0, hurried=True)
-                self._timers[index] = 0.0, order, request
-                self._alarm.set(0.0)
+                # Waiting as long as we can is of use only if that is a good part of the wait.
+                waited = (deadline - noted["failed_at"]) / (until - noted["failed_at"])
+                due = deadline if waited >= 0.25 else 0.0
+                state.note(request, not_before=due, hurried=True)
+                self._timers[index] = due, order, request
+                self._alarm.set(due)
         heapq.heapify(self._timers)
 
     def _place_of(self, request: Request) -> Place | None:

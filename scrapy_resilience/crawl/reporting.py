@@ -17,7 +17,7 @@ from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.live import LiveScope, Waiting
 from scrapy_resilience.crawl.wording import clean, spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
-from scrapy_resilience.masking import printable
+from scrapy_resilience.masking import mask_url, printable
 from scrapy_resilience.policy.bracket import Lesson
 from scrapy_resilience.policy.breaker import State
 from scrapy_resilience.policy.effects import Concluded, Insight
@@ -155,6 +155,11 @@ class Reporter:
         self.count(f"retries/{diagnosis.kind}")
         arguments = {"request": request, "scope": scope, "delay": delay}
         self.send(signals.retry_scheduled, diagnosis=diagnosis, **arguments)
+
+    def told_to_wait(self, request: Request, delay: float) -> None:
+        if delay >= NOTABLE_WAIT:
+            url = clean(mask_url(request.url), request)
+            self.say(logging.INFO, "%s waits %s, as its answer asks", url, spoken(delay))
 
     def delivered(self, request: Request, scope: str | None) -> None:
         self._stats.inc_value("resilience/delivered")

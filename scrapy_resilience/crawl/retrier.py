@@ -78,6 +78,8 @@ class Retrier:
             self._reporter.attempt_failed(attempt.request, attempt.scope_name, diagnosis)
         if retry is None:
             attempt.outcome = Outcome.FAILED if shut_out else None
+            if not shut_out and attempt.scope and attempt.permit and attempt.answer:
+                attempt.scope.policy.accept(attempt.permit, attempt.answer)
             return None
         if not (shut_out or mended or state.of(attempt.request).get("failure_id")):
             attempts.failure_id = ""  # nothing is known to have failed
@@ -189,6 +191,7 @@ class Retrier:
         state.save_attempts(retry, attempts)
         if decision.told:
             state.note(retry, told=True)
+            self._reporter.told_to_wait(retry, decision.delay)
         seen = attempt.diagnosis or diagnosis
         if seen.cached or seen.kind in (Kind.OK, Kind.PERMANENT):  # the cache may have stored it
             state.note(retry, refresh=True)

@@ -26,7 +26,9 @@ class Costs:
 
     @property
     def mean(self) -> float:
-        return sum(self.known.values()) / len(self.known) if self.known else 1.0
+        """Of the costs that have been measured, not guessed."""
+        costs = [cost for route, cost in self.known.items() if route in self.falls]
+        return sum(costs) / len(costs) if costs else 1.0
 
     def of(self, route: str) -> float:
         return self.known.get(route) or self.most

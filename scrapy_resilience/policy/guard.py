@@ -66,6 +66,7 @@ class PastClosure:
     since: float
     until: float
     outage: bool
+    status: int | None
 
 
 @dataclass(slots=True)
@@ -96,6 +97,8 @@ class Guard:
         blame.passed(permit, answer.earlier if healed_of else "", first=not answer.earlier)
         if closure and permit.sent >= closure.step_at:
             self._reopen(closure, permit)
+        elif closure and closure.cause.timed_out and permit.answered > closure.step_at:
+            self._dismiss(closure, permit.answered)  # the site is only slow
         elif closure and permit.sent > closure.since:
             closure.overtakers += 1
             if closure.is_stray and not closure.told and not self.inferred.approach.current:
@@ -543,7 +546,10 @@ class Guard:
         if swept:  # it passed right after others failed, so those were bad pages
             self.pages_last = self.pages_last and None if not closure.verified else False
             return
-        self.past = [*self.past[-7:], PastClosure(closure.since, permit.sent, closure.outage)]
+        self.past = [
+            *self.past[-7:],
+            PastClosure(closure.since, permit.sent, closure.outage, closure.cause.status),
+        ]
         brief = not closure.probes and closure.length < CHEAP_WAIT and not closure.bet
         cap = self.concurrency.cap_behind(closure.first) if brief else None
         isolated = brief and closure.refusals == 1 and closure.first.crowd > 4
@@ -566,7 +572,7 @@ class Guard:
 
     def closure_at(self, moment: float) -> PastClosure | None:
         if (closure := self.closure) and moment >= closure.since:
-            return PastClosure(closure.since, math.inf, closure.outage)
+            return PastClosure(closure.since, math.inf, closure.outage, closure.cause.status)
         return next((past for past in self.past if past.since <= moment < past.until), None)
 
 

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from scrapy_resilience.diagnosis.model import Diagnosis, Kind
+from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind
 from scrapy_resilience.policy.breaker import Breaker, State, Trigger
 from scrapy_resilience.policy.rules import (
     CIRCUIT_OPEN,
@@ -58,12 +58,16 @@ class Health:
     given_up: dict[str, tuple[str, int]] = field(default_factory=dict)
     given_up_count: int = 0
     denials: int = 0
+    #: Some answer has spoken of a spent quota, or of a wait that is too long.
+    spent: bool = False
 
     def answered(self, name: str, diagnosis: Diagnosis, *, passed: bool) -> None:
         self.seen.add(name)
         if passed:
             self.worked.add(name)
         self.denials += diagnosis.kind in DENIALS
+        too_long = diagnosis.kind in REFUSALS and (diagnosis.retry_after or 0) > self.rules.max_wait
+        self.spent |= too_long or diagnosis.kind is Kind.QUOTA
 
     def update(
         self, name: str, hosts: Sequence[str], *, failing: bool, given_up: GivenUp | None
@@ -91,7 +95,7 @@ class Health:
     def finish_reason(self) -> str | None:
         """The reason for a spider that has run out of requests, unless it is "finished"."""
         spent = sum(count for reason, count in self.given_up.values() if reason == QUOTA_EXHAUSTED)
-        if spent and 2 * spent >= self.seen.count:
+        if (spent and 2 * spent >= self.seen.count) or (self.spent and not self.worked.count):
             return QUOTA_EXHAUSTED
         never_let_in = not self.worked.count and self.denials >= self.rules.failures
         return CIRCUIT_OPEN if self.all_failing or never_let_in else None

@@ -12,7 +12,7 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 
 from scrapy_resilience.policy.approach import Approach
-from scrapy_resilience.policy.bracket import Bracket, Lesson
+from scrapy_resilience.policy.bracket import MINUTE, Bracket, Lesson
 from scrapy_resilience.policy.closure import Closure
 from scrapy_resilience.policy.effects import Concluded, Insight
 from scrapy_resilience.policy.exchange import Permit
@@ -233,7 +233,7 @@ class Inferred:
         if capped:
             self.burst = self.burst or count
             self.approach.mark(closure.since, self.total)
-        elif count and not (closure.length < BRIEF and any(b.is_ban for b in self.brackets)):
+        elif count:
             self._learn(closure, opened, count, failures)
             self._set_rate()
 
@@ -260,14 +260,20 @@ class Inferred:
             self.spread_until = 0 if closure.limit or shut_long else self.total + count
             self._stack(bracket)
         elif len(approach.marks) > 1:
-            self.brackets.clear()
+            self.brackets = self._sure_bans
             approach.measure(self.sends.times[-count:], self.burst, opened - closure.since)
 
     def _stack(self, new: Bracket) -> None:
         # A limit met only after several rounds of a shorter window is stacked on top of it.
         shorter = [b for b in self.brackets if b.limit * 1.5 < new.limit and b.safe < new.safe]
-        self.brackets = [*shorter[:2], new]
+        longer = [b for b in self._sure_bans if b.safe > new.safe and not new.is_ban]
+        self.brackets = [*shorter[:2], new, *longer]
         self.approach.current = 0.0
+
+    @property
+    def _sure_bans(self) -> list[Bracket]:
+        """Those that are too dear to forget for a few brief refusals."""
+        return [b for b in self.brackets if b.is_ban and (b.lost or b.penalty > MINUTE)]
 
     @property
     def is_futile(self) -> bool:
@@ -275,8 +281,9 @@ class Inferred:
 
     @property
     def conclusion(self) -> Concluded:
-        if self.brackets:
-            return self.brackets[-1].lesson.conclusion
+        # A short window is only a guess until it has shown twice.
+        if sure := [b for b in self.brackets if b.safe > BRIEF or b.lost or b.named]:
+            return sure[-1].lesson.conclusion
         rate = self.approach.measured if self.approach.current else 0.0
         return Concluded(Insight.RATE, rate) if rate else Concluded(Insight.NO_LIMIT)
 

@@ -12,6 +12,8 @@ from scrapy_resilience.diagnosis.model import Diagnosis
 
 #: A page this many times shorter than its route's usual one is odd.
 SHORT = 6
+#: Beside pages as small as this, nothing is.
+SMALL = 300
 #: The latest bodies and redirect targets among which a repeat is noticed.
 RECENT = 8
 #: Different bodies in a row, after which a repeat is odd.
@@ -34,7 +36,7 @@ class Looks:
     def of_page(self, route: str, size: int, digest: int) -> str:
         usual = self.sizes.get(route) or self.sizes.get("", 0.0)
         repeated = digest in self.shared or (self.varied >= VARIED and digest in self.digests)
-        return f"{PAGE}{_rough(size)}" if repeated or size * SHORT < usual else ""
+        return f"{PAGE}{_rough(size)}" if repeated or size * SHORT < usual > SMALL else ""
 
     def is_repeat(self, digest: int) -> bool:
         return digest in self.digests or digest in self.shared
@@ -46,6 +48,11 @@ class Looks:
             sizes[name] = usual + ((size if size < 4 * usual else 4 * usual) - usual) / 8
         self.varied = 0 if digest in self.digests else self.varied + 1
         self._remember(digest)
+
+    def accepted(self, route: str, size: int) -> None:
+        """A short page was the page's own."""
+        usual = self.sizes.get(route, size)
+        self.sizes[route] = usual + (size - usual) / 8
 
     def suspected(self, digest: int) -> None:
         if digest in self.digests and digest not in self.shared:

@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 
 from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind
+from scrapy_resilience.policy.blame import is_plain
 from scrapy_resilience.policy.bracket import Lesson
 from scrapy_resilience.policy.breaker import State, Trigger
 from scrapy_resilience.policy.closure import Closure
@@ -43,7 +44,7 @@ NO_EFFECTS: Sequence[Effect] = ()
 class Scope:
     __slots__ = (
         "_effects", "cause", "concurrency", "flying", "guard", "inferred", "looks", "members",
-        "rules", "stalls", "stated",
+        "rules", "served_at", "stalls", "stated",
     )  # fmt: skip
 
     def __init__(self, rules: ScopeRules, given: tuple[Ration, ...] = ()) -> None:
@@ -58,6 +59,8 @@ class Scope:
         self.stalls = Stalls()
         #: This worker's requests in flight.
         self.flying = 0
+        #: When the latest request left that got a page.
+        self.served_at = 0.0
         #: The latest refusal that a count explained.
         self.cause: Diagnosis | None = None
 
@@ -180,7 +183,7 @@ class Scope:
         return self.looks.of_page(route, size, digest)
 
     def has_passed_since(self, moment: float) -> bool:
-        return self.guard.blame.passed_at.get("", 0.0) > moment
+        return self.served_at > moment
 
     @property
     def question(self) -> object:
@@ -312,6 +315,8 @@ class Scope:
 
     def record(self, permit: Permit, now: float, answer: Answer, chance: float) -> Sequence[Effect]:
         self.landed(permit, now)
+        if not answer.symptom or (answer.size and not self.guard.closure):
+            self.served_at = permit.sent
         if answer.symptom:
             self._failed(permit, answer, chance)
         else:
@@ -483,6 +488,8 @@ class Scope:
         met = guard.closure_at(permit.sent) or guard.closure_at(permit.answered)
         earlier = guard.closure_at(answer.earlier_at) if answer.earlier else None
         symptom = blame.symptoms.get(answer.symptom)
+        if met and is_plain(answer.diagnosis) and met.status != answer.diagnosis.status:
+            return Standing()
         if met or symptom is None or answer.excused:
             return Standing(
                 closure=met.since if met else None,
@@ -513,6 +520,17 @@ class Scope:
         # A route's first page may be short only beside those of other routes.
         comparable = permit.route in self.looks.sizes and not answer.symptom.startswith(REDIRECT)
         return comparable and self.guard.blame.is_curious
+
+    def accept(self, permit: Permit, answer: Answer) -> None:
+        """An odd answer goes on as the page's own. Unless others share it, it is a page like any."""
+        symptom = self.guard.blame.symptom(answer)
+        first_of_route = permit.route not in self.looks.sizes
+        if (
+            answer.size
+            and answer.digest not in self.looks.shared
+            and (symptom.own or first_of_route)
+        ):
+            self.looks.accepted(permit.route, answer.size)
 
     def testing(self, answer: Answer, until: float) -> None:
         """A retry will show by then whether such failures heal."""

@@ -38,8 +38,8 @@ class Stalls:
         return max(EARLIEST, LATE * times[min(len(times) * 95 // 100, len(times) - 2)])
 
     def is_unheard_of(self, age: float) -> bool:
-        """No page has been that slow."""
-        return age > 1.2 * self.slowest
+        """There have been pages, and none was that slow."""
+        return age > 1.2 * self.slowest > 0
 
     def is_lost(self, age: float) -> bool:
         return self.seen and self.is_unheard_of(age)
