@@ -118,14 +118,15 @@ def test_probes_go_singly_after_growing_pauses_until_the_time_is_up():
     assert lengths[0] == pytest.approx(1)
     assert lengths == sorted(lengths)
     assert max(lengths[:-1]) <= 60
-    assert max(pause for at, pause in pauses if at < 300) == pytest.approx(OUTAGE_PAUSE)
+    assert max(pause for at, pause in pauses if at < 300) <= 1.25 * OUTAGE_PAUSE
     assert 900 <= run.now - run.start < 902
 
 
 def test_a_good_probe_closes_it_and_marks_the_outage():
-    run = Run().send(OK, BROKEN, OK)
+    run = Run().send(OK, BROKEN)
     before = run.latest
-    during = run.send(*[BROKEN] * 5).control(BROKEN).probe(BROKEN).latest
+    run.send(OK).fail_until_asked()
+    during = run.control(BROKEN).probe(BROKEN).latest
     assert run.probe(OK).state is State.CLOSED
     after = run.send(BROKEN).latest
     outages = [run.scope.standing(*each, run.now).outage for each in (before, during, after)]

@@ -192,7 +192,9 @@ def test_challenged_and_broken_proxies_are_benched(start):
     assert (stat(result, "proxies/up"), stat(result, "proxies/restored")) == (1, 0)
     assert "a challenge by cloudflare" in result.log
     assert "a challenge by datadome" in result.log
-    assert "breakers" not in result.stats
+    # A bad proxy may get a scope and a breaker of its own, but the host's stays closed.
+    opened = {scope.partition(" via ")[2] for scope, _ in result.stats.get("breakers", ())}
+    assert opened <= {proxy.url for proxy in bad}
 
 
 @pytest.mark.virtual_time
