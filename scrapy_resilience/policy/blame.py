@@ -182,7 +182,8 @@ class Blame:
         if not self.successes and sum(first for _, first in run) < least:
             return False  # a few dead links fail sooner by their own retries
         unchecked = sum(permit.answered > self.checked_at for permit, _ in run)
-        return unchecked >= max(least, streak(self.share_before, UNLIKELY)) * symptom.tolerance
+        needed = max(least, streak(self.share_before, UNLIKELY)) * symptom.tolerance
+        return unchecked >= min(needed, LONGEST_RUN)
 
     def wants_slowing(self, symptom: Symptom, *, outage: bool) -> bool:
         """Chance is only what stays the same when the crawl slows down, so that is tried."""

@@ -109,7 +109,8 @@ class Closure:
         tried, span = self.shut_until, self.noticed - self.began
         if tried - self.since < BRIEF:
             return next_guess(tried, self.began, self.since, math.inf)
-        moments = [self.began + length for length in LENGTHS if length > 1.1 * span]
+        # Where the two are less than a second apart, one knock does for both.
+        moments = [self.began + length for length in LENGTHS if length > 1.1 * span > 1]
         moments += [self.noticed + length for length in LENGTHS if length >= min(30, 2 * span)]
         later = (moment + MARGIN for moment in moments if moment > tried + 0.1)
         return min([*later, 2 * tried - self.since])

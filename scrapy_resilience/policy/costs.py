@@ -19,6 +19,8 @@ class Costs:
     falls: dict[str, list[float]] = field(default_factory=dict)
     #: Readings in the order of sending, from the last whose fall has been taken.
     pending: list[Reading] = field(default_factory=list)
+    #: The server says what each request cost.
+    stated: bool = False
 
     @property
     def most(self) -> float:
@@ -26,9 +28,13 @@ class Costs:
 
     @property
     def mean(self) -> float:
-        """Of the costs that have been measured, not guessed."""
         costs = [cost for route, cost in self.known.items() if route in self.falls]
-        return sum(costs) / len(costs) if costs else 1.0
+        return sum(costs) / len(costs) if costs and self.sure else 1.0
+
+    @property
+    def sure(self) -> bool:
+        """A guess, or a few falls, may only be others' use or answers that swapped places."""
+        return self.stated or sum(map(len, self.falls.values())) > SAMPLES // 2
 
     def of(self, route: str) -> float:
         return self.known.get(route) or self.most
@@ -38,6 +44,7 @@ class Costs:
     ) -> None:
         """The fall between two requests that left in a row is the second one's cost."""
         if window.cost is not None:
+            self.stated = True
             self._sample(new.route, window.cost)
             return
         if before is None:
@@ -54,7 +61,7 @@ class Costs:
             if fall > -4 * self.most and (fall > 0 or second.sent < first.answered):
                 self._sample(second.route, fall)
         if self.most == 1:
-            self.known, self.pending = {}, []
+            self.known, self.falls, self.pending = {}, {}, []
 
     def refused(self, reading: Reading, window: RateLimit) -> None:
         """It did not fit in what was left."""

@@ -87,7 +87,7 @@ class Counter:
             self._check_belief(before, reading, cost)
         self._compare(reading)
         self._keep(reading, permit, window)
-        self.refill.read(reading, self.reading, self.limit, cost)
+        self.refill.read(reading, self.reading, self.limit, cost if self.costs.sure else 1.0)
         if window.refill_rate:
             self.refill.state(window.refill_rate)
         self.refusals = 0

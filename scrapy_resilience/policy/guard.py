@@ -558,7 +558,7 @@ class Guard:
             return
         if closure.revivals:
             inferred.run = 0
-        inferred.reopened(closure, permit.sent, capped=bool(cap))
+        inferred.reopened(closure, permit, capped=bool(cap))
         if cap:
             self._cap(cap, now)
         self.concurrency.reopen(4 if inferred.brackets and not inferred.rate.gap else 1)

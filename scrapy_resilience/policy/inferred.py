@@ -23,6 +23,8 @@ FIRST_PAUSE = 0.35
 #: After a burst of this many, the first try waits for the end of a one-second window instead.
 LARGE_BURST = 20
 MAX_HISTORY, MAX_DOUBTFUL = 5000, 256
+#: A steady rate is put to the test if it leaves this many round trips between requests.
+DEAR = 5
 #: Bans in one run after which no other is risked.
 MAX_BANS = 3
 #: A queue that has never been longer than this may be fed as the crawl goes.
@@ -55,6 +57,9 @@ class Inferred:
     bans: list[float] = field(default_factory=list)
     #: A ban would fall on an account, not on an address.
     has_account: bool = False
+    #: The next request ignores a steady rate. Just after a pause, a real bucket must refuse it.
+    dares: bool = False
+    dared: bool = False
     crawl_delay: float = 0.0
     backlog: int = 0
     longest_backlog: int = 0
@@ -64,7 +69,8 @@ class Inferred:
         return bool(self.brackets or self.rate.gap)
 
     def ready_at(self, flying: int, ahead: int) -> float:
-        ready, busy = self.rate.ready_at(ahead), flying + ahead
+        busy = flying + ahead
+        ready = 0.0 if self.dares and not ahead else self.rate.ready_at(ahead)
         for bracket in self.brackets:
             opens = Window(bracket.limit, bracket.safe).ready_at(self.history, busy)
             # A bet's first request goes alone.
@@ -88,7 +94,9 @@ class Inferred:
         self.rate.last_sent, self.backlog = permit.sent, backlog
         if backlog > self.longest_backlog:
             self.longest_backlog = backlog
-        if self.brackets:
+        if self.dares:
+            permit.bet, self.dares = True, False
+        elif self.brackets:
             permit.bet = any(self._exceeds(b, permit, flying) for b in self.brackets)
 
     def _exceeds(self, bracket: Bracket, permit: Permit, flying: int) -> bool:
@@ -99,6 +107,8 @@ class Inferred:
         """True if a window has changed."""
         if self.doubtful:
             self.settle(permit.sent)
+        if permit.bet and self.approach.current and not self.brackets:
+            self.approach.stop()
         self._count(permit)
         return bool(self.brackets) and any([self._advance(b, permit) for b in self.brackets[:]])
 
@@ -206,8 +216,12 @@ class Inferred:
     def _betting(self) -> Bracket | None:
         return next((b for b in reversed(self.brackets) if b.length < b.safe), None)
 
-    def reopened(self, closure: Closure, opened: float, *, capped: bool) -> None:
-        """Learn from a closure that ended at ``opened``, and that a cap may explain."""
+    def reopened(self, closure: Closure, probe: Permit, *, capped: bool) -> None:
+        """Learn from a closure that a probe has found ended, and that a cap may explain."""
+        opened = probe.sent
+        if closure.bet and not self.brackets:
+            self.dared = True
+            return
         bracket, closed_for = self._betting if closure.bet else None, opened - closure.noticed
         if bracket:
             began = self.history.back(bracket.limit) or closure.since
@@ -236,6 +250,8 @@ class Inferred:
         elif count:
             self._learn(closure, opened, count, failures)
             self._set_rate()
+            dear = self.rate.gap > DEAR * (probe.answered - opened)
+            self.dares = dear and not (self.dared or self.brackets or closure.told)
 
     def _learn(self, closure: Closure, opened: float, count: int, failures: int) -> None:
         approach, began = self.approach, self.history.back(count) or opened

@@ -17,7 +17,7 @@ from scrapy_resilience.policy.blame import is_plain
 from scrapy_resilience.policy.bracket import Lesson
 from scrapy_resilience.policy.breaker import State, Trigger
 from scrapy_resilience.policy.closure import Closure
-from scrapy_resilience.policy.concurrency import Concurrency
+from scrapy_resilience.policy.concurrency import RAMP_TO, Concurrency
 from scrapy_resilience.policy.effects import Concluded, Effect, Insight, Parted, Rejoined
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
 from scrapy_resilience.policy.guard import Guard
@@ -331,6 +331,8 @@ class Scope:
     def _passed(self, permit: Permit, answer: Answer) -> None:
         guard, purpose = self.guard, permit.purpose
         self.stated.passed(permit, answer.diagnosis, answer.latency)
+        if self.stated.answers == 1 and self.stated.budgets.counters:
+            self.concurrency.widen(RAMP_TO)  # a server that counts is built for clients like us
         if closure := guard.closure:
             self._passed_closure(closure, permit)
         if purpose is Purpose.ASIDE:

@@ -150,7 +150,6 @@ LATE_FAULTS = {
 }
 
 
-@pytest.mark.xfail(strict=False, reason="the core does not record these yet")
 @pytest.mark.parametrize("fault", LATE_FAULTS)
 def test_so_it_does_when_a_response_fails_in_a_middleware(project, serve, network, fault):
     web = Web(serve, random.Random(0), 4)
