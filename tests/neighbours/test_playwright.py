@@ -121,10 +121,11 @@ def test_a_page_that_the_spider_passes_on_survives_a_retry(serve, browser):
 def test_a_job_stopped_during_a_wait_keeps_requests_that_had_live_pages(serve, browser):
     site = serve(lambda hit: wait_for(4) if (hit.path, hit.attempt) == ("/page/1", 1) else html())
     urls = in_browser(site.urls(4), playwright_include_page=True)
-    settings = {**browser, "JOBDIR": "job"}
+    settings = {**browser, "JOBDIR": "job", "LOG_LEVEL": "DEBUG"}
     run = start_crawl(LivePages, settings, urls=urls)
-    first = run.until(lambda: " waits " in run.log).interrupt().wait()
+    first = run.until("Retrying <GET").interrupt().wait()
     second = crawl(LivePages, settings, urls=[])
+    assert site.urls(2)[1] in second.urls
     assert sorted(first.urls + second.urls) == sorted(site.urls(4))
 
 

@@ -84,7 +84,7 @@ def test_a_control_request_is_not_tied_to_a_proxy_that_has_died(start):
 
 def test_a_broken_page_gets_as_many_attempts_as_without_the_addon(start):
     ours, plain = (start(Target, lambda hit: 500 if "bad" in hit.path else None) for _ in range(2))
-    settings = rotating([start(Tinyproxy).url])
+    settings = rotating([start(Tinyproxy).url], RETRY_TIMES=2)
     result = crawl(urls=ours.urls(3) + ours.urls(1, "bad"), settings=settings)
     crawl(urls=plain.urls(3) + plain.urls(1, "bad"), settings={**settings, "ADDONS": {}})
     assert ours.counts["/bad/0"] == plain.counts["/bad/0"] == 8

@@ -18,9 +18,14 @@ def run_with_all_warnings(files, settings, urls):
 
 @pytest.mark.parametrize("reactor", REACTORS)
 def test_a_crawl_through_every_kind_of_trouble_warns_of_no_deprecation(serve, reactor):
-    first = {"/page/0": wait_for(0.1), "/page/1": DROP, "/page/2": 404}
+    first = {"/page/0": wait_for(0.1), "/page/1": DROP}
     outage = spell(15, 0.5, 500)
-    site = serve(lambda hit: outage(hit) or (hit.attempt == 1 and first.get(hit.path)))
+    always = {"/page/2": 404}
+    site = serve(
+        lambda hit: (
+            outage(hit) or always.get(hit.path) or (hit.attempt == 1 and first.get(hit.path))
+        )
+    )
     optional = {
         "JOBDIR": "job",
         "HTTPCACHE_ENABLED": True,

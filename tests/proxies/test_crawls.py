@@ -8,6 +8,7 @@ import pytest
 import scrapy
 from scrapy.http import Response
 
+from scrapy_resilience.policy.retry import MOST_TESTS
 from tests.harness import DROP, Pages, Reply, Site, crawl, free_port, scrapy_command, start_crawl
 from tests.harness.network import Network
 from tests.proxies.servers import (
@@ -207,7 +208,9 @@ def test_bad_urls_cannot_burn_the_pool(start):
     result = crawl(settings=pool(*proxies, **ONE_AT_A_TIME, **order), urls=urls)
     assert (len(result.urls), len(result.failed)) == (18, 3)
     assert stat(result, "proxies/benched") == 0
-    assert sum(proxy.counts[f"{site.url}/challenge"] for proxy in proxies) == 1 + 5
+    # It moves five times, and is then retried only to see whether such challenges pass.
+    sent = sum(proxy.counts[f"{site.url}/challenge"] for proxy in proxies)
+    assert 1 + 5 <= sent <= 1 + 5 + MOST_TESTS
 
 
 @pytest.mark.virtual_time
@@ -250,7 +253,8 @@ def test_the_users_own_choice_is_left_alone(start):
         f"ftp://127.0.0.1:{free_port()}/file",
     ]
     result = crawl(settings=pool(ours), urls=urls)
-    assert (ours.hits, list(site.counts), len(theirs.hits)) == ([], ["/direct"], 1)
+    assert (ours.hits, list(site.counts)) == ([], ["/direct"])
+    assert 1 <= theirs.counts[f"{site.url}/theirs"] <= 1 + MOST_TESTS
     assert [item.get("error") for item in result.items].count("NotSupported") == 2
 
 
