@@ -114,7 +114,7 @@ def test_promtool_accepts_the_rules_and_they_fire_only_on_trouble():
 
 def test_the_last_scrape_has_the_final_counts_and_no_credential(serve):
     key, port, text = "k3y0123456789abcdef", free_port(), ""
-    first = {"/page/0": problem(f"BAD_{key}"), "/page/1": 500, "/page/2": wait_for(50)}
+    first = {"/page/0": problem(f"BAD_{key}"), "/page/1": 500, "/page/2": wait_for(18)}
     site = serve(lambda hit: first.get(hit.path) if hit.attempt == 1 else None)
     urls = [{"url": url, "headers": {"X-Api-Key": key}} for url in site.urls(6)]
     run = start_crawl(urls=urls, settings={"RESILIENCE_METRICS_PORT": port})
@@ -129,7 +129,7 @@ def test_the_last_scrape_has_the_final_counts_and_no_credential(serve):
     assert total(text, "latency_seconds_count") == len(site.hits) == 8
     assert total(text, "retries_total") == 2
     assert total(text, "lost_requests_total", outcome="failed") == 1
-    assert total(text, "wait_seconds_total") > 45
+    assert total(text, "wait_seconds_total") > 15
     assert key not in text
 
 
