@@ -15,7 +15,7 @@ from scrapy_resilience.monitoring.forecast import Forecast
 from scrapy_resilience.monitoring.instruments import PREFIX, Instruments
 from scrapy_resilience.monitoring.survey import Overview, ScopeStatus
 from scrapy_resilience.policy.snapshot import Budget
-from tests.crawl.servers import limited, wait_for
+from tests.crawl.servers import limited, spell, wait_for
 from tests.harness import Pages, Reply, Site, crawl, free_port, start_crawl
 from tests.harness.runner import ADDON, QUIET, start
 from tests.monitoring.support import ROOT, problem, program
@@ -88,7 +88,7 @@ def test_prometheus_scrapes_a_crawl_and_every_dashboard_query_has_data(serve, pr
         for panel in dashboard["panels"]
         for target in panel["targets"]
     }
-    assert len(expressions) > 15
+    assert len(expressions) > 45
     run.until(lambda: query(port, f"sum(rate({PREFIX}retries_total[1m])) > 0"))
     for expression in expressions:
         run.until(lambda expression=expression: query(port, expression))
@@ -114,22 +114,25 @@ def test_promtool_accepts_the_rules_and_they_fire_only_on_trouble():
 
 def test_the_last_scrape_has_the_final_counts_and_no_credential(serve):
     key, port, text = "k3y0123456789abcdef", free_port(), ""
-    first = {"/page/0": problem(f"BAD_{key}"), "/page/1": 500, "/page/2": wait_for(18)}
-    site = serve(lambda hit: first.get(hit.path) if hit.attempt == 1 else None)
-    urls = [{"url": url, "headers": {"X-Api-Key": key}} for url in site.urls(6)]
+    first = {"/page/0": problem(f"BAD_{key}"), "/page/1": 500}
+    closed = spell(5, 50, wait_for(50))
+    site = serve(lambda hit: closed(hit) or (first.get(hit.path) if hit.attempt == 1 else None))
+    urls = [{"url": url, "headers": {"X-Api-Key": key}} for url in site.urls(30)]
     run = start_crawl(urls=urls, settings={"RESILIENCE_METRICS_PORT": port})
     while 'running{spider="pages"} 0' not in text:
         run.after(15)
         text = fetch(port)
     result = run.wait(timeout=1)
     assert f"Metrics are at http://127.0.0.1:{port}/metrics" in result.log
-    assert total(text, "responses_total", kind="ok", code="200") == 5
-    assert total(text, "responses_total", kind="rate_limited", code="429") == 1
+    assert total(text, "responses_total", kind="ok", code="200") == len(site.answered(200)) >= 29
+    assert total(text, "responses_total", kind="rate_limited", code="429") == len(
+        site.answered(429)
+    )
     assert total(text, "responses_total", code="BAD_***") == 1
-    assert total(text, "latency_seconds_count") == len(site.hits) == 8
-    assert total(text, "retries_total") == 2
+    assert total(text, "latency_seconds_count") == len(site.hits)
+    assert total(text, "retries_total") == result.stats["retry/count"] >= 2
     assert total(text, "lost_requests_total", outcome="failed") == 1
-    assert total(text, "wait_seconds_total") > 15
+    assert total(text, "wait_seconds_total") > 45
     assert key not in text
 
 
