@@ -45,7 +45,7 @@ class Retrier:
         """The request to send next. If there is none, ``attempt.outcome`` says how it ends."""
         attempts = self._count_failure(attempt, diagnosis)
         if free := await self._mended(attempt, attempts):
-            return self._again(attempt, diagnosis, attempts, Retry(0.0), free)
+            return self._again(attempt, diagnosis, attempts, Retry(0.0, test=attempt.stalled), free)
         safe = self._examiner.may_repeat(attempt)
         terms = self.rules.terms(attempt, diagnosis, self._controller.caution, safe=safe)
         if attempt.aside and attempts.failures and terms.told > ROBOTS_TXT_WAIT:

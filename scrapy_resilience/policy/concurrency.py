@@ -15,12 +15,16 @@ from scrapy_resilience.policy.exchange import Permit
 #: On a slow host, up to ``RAMP_TO`` follow the first request without its answer: the second after
 #: ``RAMP_START`` seconds, and twice as many after each further ``RAMP_STEP``.
 RAMP_START, RAMP_STEP, RAMP_TO = 0.6, 0.15, 8
+#: How many times the crowd of a quick answer may follow it.
+LEAP = 3
 #: After a closure the first few widen slowly, since all in flight may be refused again.
 SLOW_WIDENING = 0.34
 #: Good answers in one spell: enough to see a change of a quarter.
 SPELL = 16
 #: How much more a page must cost than it did for fewer at once to be tried.
 DEARER = 1.5
+#: The standard deviation of log latency that this allows for.
+USUAL_SPREAD = 0.35
 #: Spells between experiments: at first, and at most.
 FIRST_REST, LONGEST_REST = 2, 162
 #: The latest answers among which a cap on connections is looked for.
@@ -31,11 +35,28 @@ QUICK = 0.05
 
 @dataclass(slots=True)
 class Spell:
+    """The requests that left between two moments. The first to come back would be the quickest."""
+
     since: float = 0.0
+    until: float = math.inf
+    sent: int = 0
+    #: Answers of any kind to them, and pages that came after they had all left.
+    back: int = 0
+    later: int = 0
     pages: int = 0
     failures: int = 0
     log_latency: float = 0.0
+    log_squares: float = 0.0
     crowds: int = 0
+
+    def has(self, permit: Permit) -> bool:
+        return self.since <= permit.sent <= self.until
+
+    @property
+    def is_over(self) -> bool:
+        """A few that are slow, or hang, are not waited for."""
+        done = self.back >= 0.9 * self.sent or self.later > 2 * self.sent
+        return done and self.until < math.inf and self.pages > 0
 
     @property
     def crowd(self) -> float:
@@ -45,6 +66,12 @@ class Spell:
     def latency(self) -> float:
         """The geometric mean, which a few slow pages hardly move."""
         return math.exp(self.log_latency / self.pages)
+
+    @property
+    def dearer(self) -> float:
+        """How much more a page must cost than the first few did. Uneven pages prove less."""
+        variance = self.log_squares / self.pages - (self.log_latency / self.pages) ** 2
+        return DEARER * math.exp(max(0.0, math.sqrt(max(variance, 0.0)) - USUAL_SPREAD))
 
     @property
     def failing(self) -> float:
@@ -70,6 +97,8 @@ class Concurrency:
     wait: int = 0
     rest: int = FIRST_REST
     went_down: bool = False
+    #: Fewer at once have been seen to get more done.
+    thrashes: bool = False
     #: The cost of a page when fewer at once were last tried in vain.
     accepted: float = 0.0
     recent: list[Permit] = field(default_factory=list)
@@ -85,7 +114,11 @@ class Concurrency:
         return (self.first_sent or now) + RAMP_START + RAMP_STEP * (busy.bit_length() - 1)
 
     def take(self, permit: Permit) -> None:
-        self.first_sent = self.first_sent or permit.sent
+        self.first_sent, spell = self.first_sent or permit.sent, self.spell
+        if spell.until == math.inf:
+            spell.sent += 1
+            if spell.sent - spell.failures >= max(SPELL, permit.crowd):
+                spell.until = permit.sent
 
     def widen(self, width: float) -> None:
         """Something other than latency has shown that this many may go."""
@@ -104,23 +137,30 @@ class Concurrency:
             self.base = latency * ((self.base or latency) / latency) ** (1 - 1 / self.starters)
         if self.width < math.inf:
             self._grow(permit, latency)
-        if permit.sent >= spell.since:
-            spell.pages, spell.crowds = spell.pages + 1, spell.crowds + permit.crowd
-            spell.log_latency += math.log(latency)
-            if spell.pages >= SPELL and spell.pages**2 >= 2 * spell.crowds:
-                self._judge(spell, permit.answered)
+        if spell.has(permit):
+            spell.back, spell.pages = spell.back + 1, spell.pages + 1
+            spell.crowds += permit.crowd
+            spell.log_latency += (log := math.log(latency))
+            spell.log_squares += log * log
+        spell.later += permit.sent > spell.until
+        if spell.is_over:
+            self._judge(spell, permit.answered)
+        elif spell.later > 2 * spell.sent:  # it had no page
+            self.spell = Spell(permit.answered)
 
     def _grow(self, permit: Permit, latency: float) -> None:
         if self.reopened:
             self.width += SLOW_WIDENING if self.width < 4 else 1
+            self.width = math.inf if self.width > 2 * permit.crowd + 24 else self.width
         elif latency <= 2 * (self.base or latency):
             width = max(self.width, permit.crowd)
-            self.width = width + (1 if width < RAMP_TO else 2)
-        if self.width > 2 * permit.crowd + 24:
-            self.width = math.inf
+            # A quick answer vouches only for a crowd like its own.
+            grown = min(width + (1 if width < 2 else 2), LEAP * permit.crowd + 2)
+            self.width = max(width, grown)
 
     def answered(self, permit: Permit) -> None:
         """The server gave an answer that is no page, and no sign of strain either."""
+        self.spell.back += self.spell.has(permit)
         if self.width < math.inf:
             self._grow(permit, 0.0)
 
@@ -129,7 +169,8 @@ class Concurrency:
         spell = self.spell
         if permit.sent < spell.since:
             return False
-        spell.failures += 1
+        if spell.has(permit):
+            spell.back, spell.failures = spell.back + 1, spell.failures + 1
         if self.before and self.before[0] < min(self.limit, permit.crowd):
             if not self.before[1].failures:
                 self._settle(self.before[0], permit.answered)
@@ -175,8 +216,8 @@ class Concurrency:
         self.wait, self.rest = self.rest, min(3 * self.rest, LONGEST_REST)
 
     def _judge(self, spell: Spell, now: float) -> None:
-        self.spell = Spell(spell.since)
-        if not self.reopened and self.width < math.inf:
+        self.spell = Spell(now)
+        if not self.reopened and self.width < math.inf and spell.latency > spell.dearer * self.base:
             self.limit = min(self.limit, self.width if spell.crowd > self.width / 2 else math.inf)
             self.width = math.inf
         cost = spell.latency * spell.failing
@@ -189,14 +230,17 @@ class Concurrency:
                 self._settle(limit, now)
                 return
             self.before, self.rest = None, FIRST_REST
+            self.thrashes |= self.went_down and spell.latency < earlier.latency / DEARER
+            self.base = min(self.base, spell.latency) if self.thrashes else self.base
         else:
             self.wait -= 1
             if self.wait > 0:
                 return
             dear = (
-                cost > DEARER * max(self.base, self.accepted)
+                cost > spell.dearer * max(self.base, self.accepted)
                 or spell.failing > 1.2 > self.wait > -1
             )
+            dear |= self.thrashes and cost > 1.15 * self.base
             self.went_down = dear and (not self.went_down or self.limit == math.inf)
         self._try(spell, now)
 
@@ -209,7 +253,7 @@ class Concurrency:
         elif spell.crowd < self.limit - 0.9:
             return  # something else holds the crawl back, so more would show nothing
         else:
-            limit = max(self.limit + 1, round(self.limit * (1 + self.stride)))
+            limit = max(self.limit + 1, round(self.limit * (1 + self.stride / (1 + self.thrashes))))
         self.before, self.limit, self.spell = (self.limit, spell), limit, Spell(now)
 
     def _has_paid(self, spell: Spell, earlier: Spell) -> bool:

@@ -266,8 +266,9 @@ class Counter:
         """The stated reset, with its rounding undone where our own record allows."""
         reading = self.reading
         stated = reading.reset_at or 0.0
-        if stated <= reading.answered:
-            return 0.0
+        if stated <= reading.answered:  # it came while the answer was on its way
+            own = self._inferred_reset() if self.rounding == RESET_ROUNDED_UP else None
+            return own if own and own < reading.answered + ROUNDING / 4 else 0.0
         # Against a long wait, a second's allowance for the server's clock costs nothing.
         padded = stated + MARGIN + min(1.5, max(0.0, stated - reading.answered - SHORT_WINDOW) / 50)
         padded += ROUNDING if self.rounding >= RESET_ROUNDED_DOWN else 0.0

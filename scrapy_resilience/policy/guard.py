@@ -150,7 +150,7 @@ class Guard:
         symptom.refusal = symptom.refusal or blame.wants_slowing(symptom, outage=outage)
         run, told = blame.run_of(permit.route), _told(answer.diagnosis)
         if self._is_believed(answer, symptom, len(run)):
-            trusted = symptom.closes and not symptom.healed and symptom.doubt == 1
+            trusted = permit.bet or (symptom.closes and not symptom.healed and symptom.doubt == 1)
             cheap = told <= (BRIEF if len(run) > 1 else CHEAP_WAIT)
             if cheap or (trusted and told <= self.rules.max_wait) or not self.rules.guarded:
                 self._open(permit, answer, chance)
@@ -429,7 +429,10 @@ class Guard:
         if closure.checked:
             return closure.verified and closure.probes % 8 == 7 and now > closure.since + 60
         symptom = self.blame.symptom(answer)
-        known = closure.sure and symptom.closes and symptom.doubt == 1 and closure.pages > 1
+        plain = closure.cause.kind in REFUSALS and not (symptom.strays or symptom.healed)
+        known = (
+            closure.sure and (symptom.closes or plain) and symptom.doubt == 1 and closure.pages > 1
+        )
         return not known and now + _told(answer.diagnosis) >= closure.since + BRIEF - 1
 
     def _knock_failed(

@@ -269,7 +269,8 @@ class Scope:
                 guard.breaker.fire(Trigger.PROBED, now)
         self.flying += purpose is not Purpose.PEER
         self.inferred.take(permit, len(stated.flying), backlog)
-        self.concurrency.take(permit)
+        if purpose is Purpose.PAGE:
+            self.concurrency.take(permit)
         stated.take(permit, chance)
         return permit
 
