@@ -88,12 +88,12 @@ class Controls:
         for entry in [entry for entry in self._delivered if entry[0] == digest]:
             self._delivered.remove(entry)
             request = entry[1]
-            if request.method == "GET" and neighbours.is_ordinary(request):
-                if Page.of(request, "").is_harmless:
-                    copy = state.for_rescheduling(request)
-                    state.note(copy, refresh=True)
-                    self._reporter.count("delivered", -1)
-                    scrapy_api.engine_of(self._crawler).crawl(copy)
+            ordinary = request.method == "GET" and neighbours.is_ordinary(request)
+            if ordinary and Page.of(request, "").is_harmless:
+                copy = state.for_rescheduling(request)
+                state.note(copy, refresh=True)
+                self._reporter.count("delivered", -1)
+                scrapy_api.engine_of(self._crawler).crawl(copy)
 
     def ask(self, scope: LiveScope, wish: AskControl) -> None:
         self._tasks.start(self._ask(scope, wish, scope.policy.question))

@@ -1,4 +1,4 @@
-"""Reading what came back: its diagnosis, with the user's rules applied, and what is odd about it."""
+"""Reading what came back: its diagnosis, by the user's rules too, and what is odd about it."""
 
 from __future__ import annotations
 
@@ -121,9 +121,8 @@ class Examiner:
             purpose = None  # one step of a login leads to the next
         own = urlparse_cached(request).path.rstrip("/").rpartition("/")[2].lower()
         # The same page at a better address: another scheme, host, language or ending.
-        moved = not purpose and own in url.path.lower().replace(".", "/").split("/") + [
-            url.path.rpartition("/")[2].lower()
-        ]
+        path = url.path.lower()
+        moved = not purpose and own in {*path.split("/"), *path.replace(".", "/").split("/")}
         if answer.weak and (moved or purpose == "login"):
             return
         if attempt.control or not (moved or attempt.overruled or not self.may_doubt(attempt)):

@@ -176,7 +176,7 @@ class Gate:
         if await permitted:
             return
         scope, place = attempt.scope, attempt.place
-        assert scope and place  # noqa: PT018
+        assert scope and place
         identity = identity_in(scope, place)
         self._dismiss(
             attempt, scope, self._controller.barred(scope, clock.now(), place.route, identity)

@@ -42,7 +42,7 @@ class Grouping:
     def settle(self, attempt: Attempt) -> tuple[LiveScope, Permit]:
         """Move an attempt to the scope that should learn from its answer."""
         scope, permit, diagnosis = attempt.scope, attempt.permit, attempt.diagnosis
-        assert scope and permit and diagnosis and attempt.place  # noqa: PT018
+        assert scope and permit and diagnosis and attempt.place
         if attempt.control or not (self._scopes.version or permit.identity):
             return scope, permit
         scope, permit = self._move(attempt, self._scopes.resolve(attempt.place))
@@ -68,7 +68,7 @@ class Grouping:
 
     def _move(self, attempt: Attempt, to: LiveScope) -> tuple[LiveScope, Permit]:
         scope, permit, place = attempt.scope, attempt.permit, attempt.place
-        assert scope and permit and place  # noqa: PT018
+        assert scope and permit and place
         if to is not scope:
             permit = to.policy.take_over(permit, scope.policy, identity_in(to, place))
             attempt.scope, attempt.permit = to, permit
@@ -85,7 +85,7 @@ class Grouping:
     def failed(self, attempt: Attempt, answer: Answer) -> tuple[LiveScope, Permit]:
         """Join the host's domain, if its hosts are being turned away together."""
         scope, permit, diagnosis = attempt.scope, attempt.permit, answer.diagnosis
-        assert scope and permit  # noqa: PT018
+        assert scope and permit
         telling = not (answer.excused or attempt.aside or answer.earlier or is_plain(diagnosis))
         domain = domain_of(scope.name) if telling and not scope.whole else None
         if domain is None or self._scopes.has_own_limits(scope.name):
@@ -124,8 +124,9 @@ class Grouping:
             self._reporter.parted(scope, part)
             self._scopes.release(part)
             return [part]
-        elif isinstance(effect, Rejoined) and (whole := self._scopes.find(scope.whole or "")):
-            if self._scopes.take_back(whole, scope):
+        elif isinstance(effect, Rejoined):
+            whole = self._scopes.find(scope.whole or "")
+            if whole and self._scopes.take_back(whole, scope):
                 whole.policy.distrust_partings()
                 whole.policy.wait_until(scope.policy.open_at(clock.now()))
         return []

@@ -189,9 +189,9 @@ class KeyPool:
         key.strikes += 1
         others = [other for other in self.keys if other.entry is key.entry and other is not key]
         usable = [other for other in others if other.benched_until <= now]
-        if key.strikes >= STRIKES and any(other.passed_at > key.passed_at for other in usable):
-            if any(not other.strikes for other in usable):
-                self._bench(key, now)
+        outdone = any(other.passed_at > key.passed_at and not other.strikes for other in usable)
+        if key.strikes >= STRIKES and outdone:
+            self._bench(key, now)
         # If two keys that have just worked are denied it, that is the page's own answer.
         tried = [other for other in (key, *usable) if other.number in denied]
         working = sum(other.passed_at > 0 and other.strikes < STRIKES for other in tried)

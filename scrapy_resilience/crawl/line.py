@@ -199,7 +199,7 @@ class Line:
 
     def _ready_at(self, attempt: Attempt, now: float, *, first: bool = False) -> float:
         controller, scope, place = self._controller, attempt.scope, attempt.place
-        assert scope and place  # noqa: PT018
+        assert scope and place
         if attempt.aside:
             stopped = controller.vitals.stopped
             return (
@@ -217,7 +217,7 @@ class Line:
 
     def _is_dismissed(self, attempt: Attempt, ready: float, now: float) -> bool:
         scope, place = attempt.scope, attempt.place
-        assert scope and place  # noqa: PT018
+        assert scope and place
         if self._closing_since <= now:
             if not attempt.direct or attempt.control or now + GRACE < ready < math.inf:
                 return True

@@ -113,7 +113,7 @@ class PriorityQueue:
             self._controller.vitals.on_trouble()
 
     def hurry(self, deadline: float, vouched_at: float) -> None:
-        """End the waits that single pages have asked for, if they outlast the crawl's ``deadline``."""
+        """End the waits that single pages have asked for, by the crawl's ``deadline``."""
         for index, (until, order, request) in enumerate(self._timers):
             noted = state.of(request) if isinstance(request, Request) else {}
             if until > deadline and noted.get("told") and noted["failed_at"] <= vouched_at:

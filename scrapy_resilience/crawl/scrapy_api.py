@@ -234,7 +234,7 @@ class DownloaderView:
         return bool(slot and slot.delay and slot.queue and sending > len(slot.transferring))
 
     def take_turn(self, key: str) -> float:
-        """Count a download that goes around the slot. If its delay forbids that, say how long for."""
+        """Count a download that goes around the slot, or say how long its delay forbids that."""
         slot = self._downloader.slots.get(key)
         if slot is None or not slot.delay:
             return 0.0

@@ -58,7 +58,8 @@ class Vitals:
                 network.answered(permit.answered)
                 self._review_crawl()
         elif self.guarded and diagnosis.kind is Kind.TRANSIENT and not answer.excused:
-            if network.unreachable(scope.name, diagnosis, permit.sent, permit.answered):
+            suspicious = network.unreachable(scope.name, diagnosis, permit.sent, permit.answered)
+            if suspicious:
                 self._tasks.start(self._watch_network())
 
     async def _watch_network(self) -> None:
@@ -86,20 +87,24 @@ class Vitals:
         if condition is scope.condition:
             return
         self._reporter.breaker_changed(scope, condition)
+        if not policy.is_shut:
+            scope.reported = None
+            self.health.update(scope.name, scope.hosts, failing=False, given_up=None)
+        elif not scope.whole:  # a key or proxy that fails costs nothing while others take its work
+            self.health.update(scope.name, scope.hosts, failing=True, given_up=policy.given_up)
         if policy.given_up:
-            self.turned_away(scope, policy.given_up)
-        else:
-            scope.reported = scope.reported if policy.is_shut else None
-            self.health.update(scope.name, scope.hosts, failing=policy.is_shut, given_up=None)
+            self._report(scope, policy.given_up)
         self._review_crawl()
 
     def turned_away(self, scope: LiveScope, given_up: GivenUp) -> None:
-        """Requests are not sent for this reason. That is reported once for each route."""
-        if given_up is self.given_up:
-            return
+        """A request is not sent, for this reason."""
+        if given_up is not self.given_up:
+            if given_up.route is None or None not in (scope.reported or ()):
+                self.health.update(scope.name, scope.hosts, failing=True, given_up=given_up)
+            self._report(scope, given_up)
+
+    def _report(self, scope: LiveScope, given_up: GivenUp) -> None:
         reported = scope.reported = scope.reported or set()
-        if given_up.route is None or None not in reported:
-            self.health.update(scope.name, scope.hosts, failing=True, given_up=given_up)
         if given_up.route not in reported:
             reported.add(given_up.route)
             self._reporter.given_up(scope, given_up)

@@ -107,9 +107,9 @@ class Blame:
         for name in (route, ""):
             if sent > passed_at.get(name, 0.0):
                 passed_at[name] = sent
-            if self.runs and (run := self.runs.pop(name, None)):
-                if later := [failure for failure in run if failure[0].sent > sent]:
-                    self.runs[name] = later
+            run = self.runs.pop(name, None) if self.runs else None
+            if run and (later := [failure for failure in run if failure[0].sent > sent]):
+                self.runs[name] = later
 
     def symptom(self, answer: Answer) -> Symptom:
         if answer.symptom not in self.symptoms:

@@ -6,6 +6,7 @@ Routes are taken to share a counter of the same name and size until the counts s
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from scrapy_resilience.diagnosis.model import Diagnosis, RateLimit

@@ -307,7 +307,9 @@ class Guard:
             enough = MANY_REFUSED if dear and not blame.family(suspect.route) else 2
         else:
             unasked = self.worked and not host_is_up and symptom.tolerance == 1
-            enough = self.rules.failures if unasked else MANY_PAGES
+            # Retries may fill the run before as many different pages have failed.
+            long = len(blame.run_of(suspect.route)) >= self.rules.failures
+            enough = (2 if long else self.rules.failures) if unasked else MANY_PAGES
         if (
             inquiry.second_opinion
             or (pages >= enough and not symptom.plain)

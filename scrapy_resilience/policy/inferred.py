@@ -110,7 +110,7 @@ class Inferred:
         if permit.bet and self.approach.current and not self.brackets:
             self.approach.stop()
         self._count(permit)
-        return bool(self.brackets) and any([self._advance(b, permit) for b in self.brackets[:]])
+        return bool(self.brackets) and sum(self._advance(b, permit) for b in self.brackets[:]) > 0
 
     def failed(self, permit: Permit) -> None:
         """It was no refusal, for all we know, so the limiter has counted it."""

@@ -341,6 +341,8 @@ class Scope:
             self.concurrency.answered(permit)
         else:
             guard.passed(permit, answer)
+            if purpose is Purpose.CONTROL and not answer.weak:
+                self.members.strikes.pop(permit.identity, None)
             if closure and not guard.closure:
                 self.members.closed(closure)
         if self.inferred.passed(permit):
@@ -525,7 +527,7 @@ class Scope:
         return comparable and self.guard.blame.is_curious
 
     def accept(self, permit: Permit, answer: Answer) -> None:
-        """An odd answer goes on as the page's own. Unless others share it, it is a page like any."""
+        """An odd answer goes on as the page's own. If none shares it, it is a page like any."""
         symptom = self.guard.blame.symptom(answer)
         first_of_route = permit.route not in self.looks.sizes
         if (
@@ -606,7 +608,7 @@ class Scope:
         self.stated.headroom = 0.0
 
     def keep_to(self, rations: tuple[Ration, ...], crawl_delay: float) -> None:
-        """Set the limits that the user gave, and the Crawl-delay that a ban's length is tried at."""
+        """Set the limits that the user gave, and the Crawl-delay that is tried after a ban."""
         self.stated.given, self.stated.headroom = rations, 0.0
         self.inferred.crawl_delay = crawl_delay
 

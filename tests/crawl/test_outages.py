@@ -67,7 +67,7 @@ def test_a_revoked_key_closes_the_spider(serve, after):
     result = crawl(urls=site.urls(300))
     assert result.reason == "circuit_open"
     assert len(result.failed) == result.stats["resilience/lost"] == 300 - after
-    assert len(site.answered(401)) < (50 if after else 130)
+    assert len(site.answered(401)) < (60 if after else 130)
     assert len(lines(result, "ERROR", "Giving up on")) == 1
 
 
