@@ -307,6 +307,11 @@ class Controller:
         """An answer is being held, and no success is about to vouch for it."""
         self.apply(scope, scope.policy.wonder(permit, answer, clock.now()))
 
+    def accept(self, attempt: Attempt, scope: LiveScope, permit: Permit, answer: Answer) -> None:
+        """An odd answer goes on as the page's own."""
+        scope.policy.accept(permit, answer)
+        self.controls.let_through(attempt, answer)
+
     def _without_control(self, scope: LiveScope) -> None:
         self.apply(scope, scope.policy.without_control(clock.now(), random.random()))
 

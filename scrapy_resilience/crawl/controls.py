@@ -54,6 +54,7 @@ class Controls:
         self._numbers = itertools.count(1)
         self._tasks = clock.Tasks()
         self._delivered: deque[tuple[int, Request]] = deque(maxlen=RECALLABLE)
+        self._let_through: deque[tuple[int, Request]] = deque(maxlen=8 * RECALLABLE)
         #: The latest last.
         self._witnesses: dict[str, LiveScope] = {}
 
@@ -61,6 +62,8 @@ class Controls:
         request, response, permit = attempt.request, attempt.diagnosed, attempt.permit
         if attempt.aside or (attempt.direct and not neighbours.is_media(request)):
             return  # it may be a login, which must not be repeated
+        if answer.earlier and (odd := state.of(request).get("digest")) not in (0, answer.digest):
+            self.resend(scope, odd or 0)
         if not attempt.direct:
             self._delivered.append((answer.digest, request))
         pages = scope.pages = scope.pages or Pages()
@@ -79,21 +82,29 @@ class Controls:
             allowed = neighbours.allows_robots_txt(attempt.request, self._crawler.settings)
             pages.robots_txt = Page.robots_txt(attempt.request) if allowed else None
 
+    def let_through(self, attempt: Attempt, answer: Answer) -> None:
+        # One that leads to a login or block page is on record as lost.
+        if not (attempt.direct or answer.leads_to):
+            self._let_through.append((answer.digest, attempt.request))
+
     def resend(self, scope: LiveScope, digest: int) -> None:
         """A site's notice looks like any page until it comes again. Fetch those that got it."""
         if not digest or scrapy_api.is_closing(self._crawler):
             return
         if scope.pages:
             scope.pages.drop(digest)
-        for entry in [entry for entry in self._delivered if entry[0] == digest]:
-            self._delivered.remove(entry)
-            request = entry[1]
-            ordinary = request.method == "GET" and neighbours.is_ordinary(request)
-            if ordinary and Page.of(request, "").is_harmless:
-                copy = state.for_rescheduling(request)
-                state.note(copy, refresh=True)
-                self._reporter.count("delivered", -1)
-                scrapy_api.engine_of(self._crawler).crawl(copy)
+        for entries in (self._delivered, self._let_through):
+            for entry in [entry for entry in entries if entry[0] == digest]:
+                entries.remove(entry)
+                self._send_again(entry[1])
+
+    def _send_again(self, request: Request) -> None:
+        ordinary = request.method == "GET" and neighbours.is_ordinary(request)
+        if ordinary and Page.of(request, "").is_harmless:
+            copy = state.for_rescheduling(request)
+            state.note(copy, refresh=True)
+            self._reporter.count("delivered", -(state.DIAGNOSIS in request.meta))
+            scrapy_api.engine_of(self._crawler).crawl(copy)
 
     def ask(self, scope: LiveScope, wish: AskControl) -> None:
         self._tasks.start(self._ask(scope, wish, scope.policy.question))

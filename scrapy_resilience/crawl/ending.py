@@ -82,7 +82,7 @@ class CircuitBreaker:
         share = theirs / (vitals.pages_passed + waiting or 1)
         if not (self._hurries and vitals.pages_passed and troubled):
             return
-        if share > SMALL_SHARE:
+        if share > SMALL_SHARE and not all(s.policy.shuts_out_old_failures for s in troubled):
             if share > LARGEST_SHARE or vitals.health.worked.count < MANY_HOSTS * len(troubled):
                 return
             deadline += WORTH_WAITING * (vitals.passed_at - self._began)

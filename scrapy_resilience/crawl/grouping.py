@@ -113,7 +113,10 @@ class Grouping:
     def apply(self, scope: LiveScope, effect: Effect) -> list[LiveScope]:
         """The other scopes whose state has changed."""
         if is_domain(scope) and isinstance(effect, Parted | Innocent):
-            if isinstance(effect, Parted) or not scope.policy.knows_limit:
+            # Once a limit is known, it takes two signs in a row to doubt that it is shared.
+            known = scope.policy.knows_limit or scope.policy.is_capped
+            twice = isinstance(effect, Parted) and self._domains.doubted(scope.name, clock.now())
+            if twice or not known:
                 self._dissolve(scope)
         elif isinstance(effect, Parted):
             member = effect.route if effect.identity is None else effect.identity

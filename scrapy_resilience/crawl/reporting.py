@@ -109,7 +109,8 @@ class Reporter:
         found = lesson.conclusion
         self._keep_conclusion(scope, found.insight, wording.conclusion(found))
         message = "%s %s, as an earlier run found. To forget that, delete %s"
-        self.say(logging.INFO, message, scope.name, scope.conclusion, path)
+        if lesson.runs > 1:
+            self.say(logging.INFO, message, scope.name, scope.conclusion, path)
 
     def _keep_conclusion(self, scope: LiveScope, insight: Insight, text: str) -> None:
         scope.insight, scope.conclusion = insight, text

@@ -79,7 +79,7 @@ class Retrier:
         if retry is None:
             attempt.outcome = Outcome.FAILED if shut_out else None
             if not shut_out and attempt.scope and attempt.permit and attempt.answer:
-                attempt.scope.policy.accept(attempt.permit, attempt.answer)
+                self._controller.accept(attempt, attempt.scope, attempt.permit, attempt.answer)
             return None
         if not (shut_out or mended or state.of(attempt.request).get("failure_id")):
             attempts.failure_id = ""  # nothing is known to have failed
@@ -162,6 +162,13 @@ class Retrier:
         if not (scope and permit and answer and answer.symptom) or attempt.aside:
             return Standing()
         standing = scope.policy.standing(permit, answer, clock.now())
+        unsettled = standing.in_doubt or standing.untested
+        if (
+            unsettled
+            and attempt.place
+            and self._controller.scopes.resolve(attempt.place) is not scope
+        ):
+            return Standing(closure=permit.sent)  # the scope that it has moved to will judge
         if answer.diagnosis.status is not None:
             return standing
         vitals = self._controller.vitals
@@ -187,6 +194,7 @@ class Retrier:
         attempts.failed_at = attempt.permit.answered if attempt.permit else now
         attempts.not_before = now + decision.delay if decision.delay else 0.0
         attempts.symptom = answer.symptom if answer and not answer.excused else ""
+        attempts.digest = answer.digest if answer else 0
         attempts.failures += 1
         state.save_attempts(retry, attempts)
         if decision.told:

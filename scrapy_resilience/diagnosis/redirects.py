@@ -76,7 +76,8 @@ def purpose_of(location: str) -> StandIn | None:
         return None
     query = {plain(name): value for name, value in parse_qsl(url.query)}
     segments = [unquote(each.partition(";")[0]) for each in url.path.split("/") if each]
-    if challenge_at(location) or (segments[:1] == ["sorry"] and "continue" in query):
+    sorry = segments[:1] == ["sorry"] and (len(segments) == 1 or "continue" in query)
+    if sorry or challenge_at(location):
         return "block"
     if "samlrequest" in query or {"clientid", "responsetype"} <= query.keys():
         return "login"

@@ -29,6 +29,8 @@ FORGET_AFTER = 100
 FIRST_CURIOSITY, CURIOSITY = 4.0, 0.02
 #: The share of failures from which a limit is suspected: if they look like faults, and if not.
 COMMON_FAULT, COMMON_REFUSAL = 0.4, 0.1
+#: How often a symptom must have been seen before slowing down is first tried on it.
+FIRST_SLOWING = 8
 #: Statuses by which a server says that the request itself is wrong.
 PLAIN_STATUSES = frozenset({400, 404, 405, 410, 414, 415, 416, 422})
 
@@ -55,7 +57,7 @@ class Symptom:
     #: Until when the outcome of a retry is awaited.
     tested_until: float = 0.0
     #: How often it must have been seen for slowing down to be tried on it, if it heals.
-    slow_at: int = 8
+    slow_at: int = FIRST_SLOWING
     #: Refusals of this kind that proved to be no closure.
     strays: int = 0
     announced: bool = False
@@ -197,9 +199,13 @@ class Blame:
 
     def controls_needed(self) -> int:
         """Failed control requests in a row that chance does not explain."""
-        chance = max((self.chance_of(symptom) for symptom in self.symptoms.values()), default=0.0)
         unseen = 1 / (min(self.successes, RECENT) + 10)
-        return max(2, streak(max(min(chance, self.share_before), unseen), UNLIKELY))
+        return max(2, streak(max(min(self.chance, self.share_before), unseen), UNLIKELY))
+
+    @property
+    def chance(self) -> float:
+        """The odds that a good page fails by chance, in the way that most often heals."""
+        return max(map(self.chance_of, self.symptoms.values()), default=0.0)
 
     @property
     def share(self) -> float:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 #: Hosts that must fail alike, and failures among them unless each is a plain refusal.
 HOSTS, FAILURES = 3, 6
+TWICE_WITHIN = 10.0
 MAX_DOMAINS = 256
 
 
@@ -23,6 +25,7 @@ class Domains:
     streaks: dict[str, Streak] = field(default_factory=dict)
     #: How many times as much evidence a domain needs, having been joined in vain.
     doubts: dict[str, int] = field(default_factory=dict)
+    doubted_at: dict[str, float] = field(default_factory=dict)
 
     def passed(self, domain: str, sent: float) -> None:
         if (streak := self.streaks.get(domain)) and sent > streak.since:
@@ -43,11 +46,17 @@ class Domains:
         del self.streaks[domain]
         return True
 
+    def doubted(self, domain: str, now: float) -> bool:
+        """One host has passed while another was shut out. True if that has just happened before."""
+        before, self.doubted_at[domain] = self.doubted_at.get(domain, 0.0), now
+        _bound(self.doubted_at)
+        return now < before + TWICE_WITHIN
+
     def parted(self, domain: str) -> None:
         self.doubts[domain] = 8 * self.doubts.get(domain, 1)
         _bound(self.doubts)
 
 
-def _bound(by_domain: dict[str, int] | dict[str, Streak]) -> None:
+def _bound(by_domain: dict[str, Any]) -> None:
     if len(by_domain) > MAX_DOMAINS:
         del by_domain[next(iter(by_domain))]

@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass, field
 
 from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind
-from scrapy_resilience.policy.blame import Blame, Symptom
+from scrapy_resilience.policy.blame import FIRST_SLOWING, Blame, Symptom
 from scrapy_resilience.policy.breaker import Breaker, State, Trigger
 from scrapy_resilience.policy.closure import Closure
 from scrapy_resilience.policy.concurrency import Concurrency
@@ -285,7 +285,7 @@ class Guard:
         symptom = self.blame.symptom(suspect)
         symptom.closes, symptom.doubt = proof, 1.0
         # One that chance has explained before, or that looks like a fault, is checked each time.
-        symptom.refusal |= proof and not _is_outage(suspect) and symptom.slow_at <= 8
+        symptom.refusal |= proof and not _is_outage(suspect) and symptom.slow_at <= FIRST_SLOWING
         telling = answer if _told(answer.diagnosis) else suspect
         self._open(permit, telling, chance, verified=proof, sweep=not proof)
 
@@ -572,6 +572,8 @@ class Guard:
             self._no_limit(symptom)
             symptom.healed, symptom.retried = symptom.healed + 1, symptom.retried + 1
         elif not cap and inferred.knows_limit:
+            if symptom and symptom.closes and symptom.slow_at <= FIRST_SLOWING:
+                symptom.refusal = True  # however much it looks like a fault
             self.concurrency.lift()
             self.effects.append(inferred.conclusion)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from scrapy_resilience.diagnosis.model import Diagnosis, RateLimit
+from scrapy_resilience.policy.blame import UNLIKELY, streak
 from scrapy_resilience.policy.budgets import Budgets
 from scrapy_resilience.policy.closure import Closure
 from scrapy_resilience.policy.counter import Counter
@@ -40,6 +41,9 @@ class Members:
     routes: dict[str, int] = field(default_factory=dict)
     #: By identity: the pages that have failed since its last success, and when the first left.
     strikes: dict[str, tuple[int, float]] = field(default_factory=dict)
+    #: All successes, and the strikes that they have cleared.
+    successes: int = 0
+    spared: int = 0
     #: Counts of different identities that fell as one, less those that didn't.
     agreement: int = 0
     refused_scouts: list[str] = field(default_factory=list)
@@ -56,8 +60,9 @@ class Members:
         if permit.identity in identities or len(identities) < MAX_MEMBERS:
             identities[permit.identity] = identities.get(permit.identity, 0) + 1
         routes[permit.route] = routes.get(permit.route, 0) + 1
+        self.successes += 1
         if self.strikes:
-            self.strikes.pop(permit.identity, None)
+            self.spared += self.strikes.pop(permit.identity, (0, 0.0))[0]
 
     def strike(self, permit: Permit, passed_at: float) -> bool:
         """Note a page's first failure. True if its identity fails where others get through."""
@@ -65,7 +70,9 @@ class Members:
             del self.strikes[next(iter(self.strikes))]
         count, since = self.strikes.get(permit.identity, (0, permit.sent))
         self.strikes[permit.identity] = count + 1, since
-        return count + 1 >= STRIKES and passed_at > since
+        # Where those that work fail now and then too, a few in a row may be chance.
+        chance = self.spared / (self.spared + self.successes + 1)
+        return count + 1 >= max(STRIKES, streak(chance, UNLIKELY)) and passed_at > since
 
     def may_scout_closure(self, closure: Closure, route: str | None, identity: str | None) -> bool:
         """None stands for any route or identity but those that were refused."""

@@ -9,6 +9,8 @@ from scrapy_resilience.policy.blame import streak
 
 #: The accepted odds of losing a good page to chance.
 LOSS_ODDS = 1e-8
+#: Retries are immediate until the odds of needing more are these. The rest share so many seconds.
+QUICK_ODDS, SLOW_SECONDS = 0.02, 8.0
 #: The fewest and the most attempts that chance is given, and the most spent on finding it out.
 FEWEST_TRIES, MOST_TRIES, MOST_TESTS = 4, 80, 10
 #: Refusals that end a request in any case. An hour's window found by trying takes about 70.
@@ -27,10 +29,14 @@ class Attempts:
     failed_at: float = 0.0
     not_before: float = 0.0
     symptom: str = ""
+    #: Of the odd body or redirect that it got.
+    digest: int = 0
     failures: int = 0
     #: Attempts charged to ``RETRY_TIMES``, and all that were not lost to a closure.
     charged: int = 0
     tries: int = 0
+    #: The retries in a row that were to find out if its latest symptom heals.
+    tests: int = 0
     #: Attempts that were lost to a closure, how many closures those were, and the latest's start.
     refusals: int = 0
     outages: int = 0
@@ -72,6 +78,8 @@ class Standing:
     outage: bool = False
     #: The start of a closure that the attempt before it met.
     earlier_closure: float | None = None
+    #: That attempt had the same symptom.
+    repeated: bool = False
     #: Nothing has shown yet that the site was open.
     in_doubt: bool = False
     #: The odds that a good page fails in this way.
@@ -122,16 +130,27 @@ def decide(
     needed = max(FEWEST_TRIES, streak(standing.chance, LOSS_ODDS)) if standing.chance else 0
     needed = min(needed, terms.most, MOST_TRIES)
     if tries < max(terms.retries, needed) and not (in_doubt and terms.told > LONG_WAIT):
-        # The last two back off in any case, should the failure last a moment.
-        step = tries if terms.firm or not needed else tries - needed + 2
-        return _retry(terms.backoff.delay(step, chance) * (step >= 0), attempts, terms, standing)
+        backoff = _backoff(tries, needed, terms, standing.chance, chance)
+        return _retry(backoff, attempts, terms, standing)
     if in_doubt:
         return Check()
-    if not standing.untested or tries >= min(terms.most, MOST_TESTS):
+    tests = attempts.tests if standing.repeated else 0
+    if not standing.untested or tests >= MOST_TESTS - terms.retries or tries >= terms.most:
         return Fail()
     if standing.tested_until:
         return Check(standing.tested_until)
-    return _retry(terms.backoff.delay(tries, chance) * terms.firm, attempts, terms, standing)
+    attempts.tests = tests + 1
+    backoff = terms.backoff.delay(tries, chance) if terms.firm else terms.backoff.start * tests / 10
+    return _retry(backoff, attempts, terms, standing)
+
+
+def _backoff(tries: int, needed: int, terms: Terms, odds: float, chance: float) -> float:
+    """Chance needs no wait. But the longer a page fails, the less that looks like chance."""
+    if terms.firm or not needed or tries >= needed:
+        return terms.backoff.delay(tries, chance)
+    quick = min(streak(odds, QUICK_ODDS), needed - 2)
+    step, steps = max(0, tries - quick + 1), needed - quick
+    return terms.backoff.start * SLOW_SECONDS * 2 * step / (steps * (steps + 1))
 
 
 def _retry(backoff: float, attempts: Attempts, terms: Terms, standing: Standing) -> Retry | Fail:

@@ -199,6 +199,12 @@ class Scope:
         """It is shut by leaving requests unanswered."""
         return self.guard.closure is not None and self.guard.closure.cause.timed_out
 
+    @property
+    def shuts_out_old_failures(self) -> bool:
+        """Its closure has met only pages that had failed before."""
+        closure = self.guard.closure
+        return closure is not None and not closure.pages and closure.probes > 1
+
     def is_detour(self, answer: Answer) -> bool:
         """A spider that starts at a page which redirects to a login form may mean to log in."""
         return answer.leads_to != "login" or self.guard.worked or answer.digest in self.looks.shared
@@ -206,6 +212,10 @@ class Scope:
     @property
     def knows_limit(self) -> bool:
         return self.stated.knows_limit or self.inferred.knows_limit
+
+    @property
+    def is_capped(self) -> bool:
+        return self.concurrency.limit < math.inf
 
     @property
     def given_up(self) -> GivenUp | None:
@@ -514,7 +524,8 @@ class Scope:
         return Standing(
             earlier_closure=earlier.since if earlier else None,
             in_doubt=self.rules.guarded and (checking or not vouched),
-            chance=blame.chance_of(symptom),
+            repeated=answer.earlier == answer.symptom,
+            chance=blame.chance_of(symptom) and blame.chance,
             untested=untested,
             tested_until=symptom.tested_until if now < symptom.tested_until else 0.0,
         )

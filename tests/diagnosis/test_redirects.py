@@ -19,13 +19,13 @@ TARGETS = {
     """,
     "block": """
         /blocked?url=a /captcha /showcaptcha?retpath=a /errors/validateCaptcha /access-denied.html
-        /sorry/index?continue=a /splashui/captcha /are-you-a-human /too-many-requests /banned.php
+        /sorry/index?continue=a /splashui/captcha /are-you-a-human /too-many-requests /banned.php /sorry
         https://validate.perfdrive.com/a https://geo.captcha-delivery.com/captcha/ /acceso-denegado
     """,
     None: """
         / /products/7 /blog/login-problems /docs/auth/login /tags/login /services/maintenance
         /cars/maintenance /maintenance/oil-change /maintenance-tips /block/123 /books/banned
-        /wiki/CAPTCHA /account /auth /search?q=login /a?next=/login /catalogin /403.html /sorry
+        /wiki/CAPTCHA /account /auth /search?q=login /a?next=/login /catalogin /403.html
         https://login.gov/about https://passport.gov.ph/ https://www.example.com/ http://[ /logout
     """,
 }
