@@ -155,7 +155,7 @@ class Concurrency:
         elif latency <= 2 * (self.base or latency):
             width = max(self.width, permit.crowd)
             # A quick answer vouches only for a crowd like its own.
-            grown = min(width + (1 if width < 2 else 2), LEAP * permit.crowd + 2)
+            grown = min(width + (1 if width < 2 else LEAP - 1), LEAP * permit.crowd + 2)
             self.width = max(width, grown)
 
     def answered(self, permit: Permit) -> None:

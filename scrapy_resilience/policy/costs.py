@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import insort
 from dataclasses import dataclass, field
 
@@ -10,6 +11,8 @@ from scrapy_resilience.policy.refill import Reading
 
 #: The latest falls of the count by which a route's cost is judged.
 SAMPLES = 9
+#: Requests that leave within this many seconds may arrive in any order.
+TOGETHER = 0.03
 
 
 @dataclass(slots=True)
@@ -52,13 +55,18 @@ class Costs:
             guess = min((window.limit or 0) - new.remaining, new.remaining / 2)
             self.known = {new.route: guess} if guess > 1 else {}
         pending = self.pending = self.pending or ([before] if before else [])
-        insort(pending, new, key=lambda reading: reading.sent)
-        while len(pending) > 1 and pending[1].sent <= settled:
+        insort(pending, new, lo=min(1, len(pending)), key=lambda reading: reading.sent)
+        while len(pending) > 1 and pending[1].sent + TOGETHER <= settled:
+            # Of those that left together, the one with the highest count arrived first.
+            together = [r for r in pending[1:] if r.sent < pending[1].sent + TOGETHER]
+            pending[1 : 1 + len(together)] = sorted(together, key=lambda r: -r.remaining)
             first, second = pending.pop(0), pending[0]
-            level = first.remaining + rate * (second.sent - first.sent)
-            fall = min(level, window.limit or level) - second.remaining
+            refilled = rate * max(0.0, second.sent - first.sent)
+            fall = min(first.remaining + refilled, window.limit or math.inf) - second.remaining
+            # The rate is itself measured in costs, so each would drive the other up.
+            clean = refilled < self.most / 10 or len(self.falls.get(second.route, ())) < 3
             # A large rise is a new window. A small one is two requests that swapped places.
-            if fall > -4 * self.most and (fall > 0 or second.sent < first.answered):
+            if clean and fall > -4 * self.most and (fall > 0 or second.sent < first.answered):
                 self._sample(second.route, fall)
         if self.most == 1:
             self.known, self.falls, self.pending = {}, {}, []
