@@ -213,6 +213,7 @@ class Controller:
     def admit_copy(self, attempt: Attempt, scope: LiveScope, first: Permit) -> Permit:
         """A permit for a second copy of a request that hangs."""
         self.slots.occupy(attempt.slot)
+        self.slots.copies += 1
         return scope.policy.admit(clock.now(), first.route, first.identity, Purpose.ASIDE, 0.5, 0)
 
     def end_copy(self, attempt: Attempt, scope: LiveScope, permit: Permit, *, won: bool) -> None:
@@ -221,6 +222,7 @@ class Controller:
             attempt.permit, permit = permit, attempt.permit
         scope.policy.withdraw(permit, clock.now(), counted=True)
         self.slots.free(attempt.slot)
+        self.slots.copies -= 1
         self.changed(scope)
 
     def land(self, attempt: Attempt, result: Response | Exception) -> None:

@@ -168,7 +168,7 @@ class Hedger:
         if not slots.may_send(slot):
             slots.await_room(slot, self)
             return now + AGAIN
-        if not slots.downloader.has_room(slots.downloads):
+        if slots.is_full:
             slots.wanted = True
             return now + 0.02
         if wait := slots.downloader.take_turn(slot):

@@ -97,6 +97,8 @@ def _read(path: Path, since: float) -> dict[str, tuple[float, Lesson]]:
         rows: list[sqlite3.Row] = db.execute(query, (since, MAX_SITES)).fetchall()
     if not all(isinstance(value, int | float) for row in rows for value in row[1:]):
         raise SCHEMA.damaged(path, "a limit is not a number")
+    if not all(0 <= value < LIFETIME for row in rows for value in row[2:]):
+        raise SCHEMA.damaged(path, "a limit is out of range")
     known = {str(scope): (met_at, Lesson(*numbers)) for scope, met_at, *numbers in rows}
     return {scope: (at, replace(old, runs=old.runs + 1)) for scope, (at, old) in known.items()}
 

@@ -110,7 +110,7 @@ class Passage:
                 return True
             if slots.downloader.is_full_without(parked, suspects.count, suspects.bytes):
                 return True
-        if slots.wanted:
+        if slots.wanted or (slots.copies and slots.is_full):
             return True
         if not self.queues:
             # The gate would hand each request straight back, and the engine take it again.

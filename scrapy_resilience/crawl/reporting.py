@@ -38,6 +38,8 @@ NOTABLE_WAIT = 30.0
 MAX_CODES = 50
 #: Scopes whose conclusions get a stat, and lines of each kind that are logged above DEBUG.
 MAX_CONCLUSIONS = MAX_LINES = 50
+#: These change all the time, so only the first of a kind is news.
+REFINED = (Insight.RATE, Insight.CAP, Insight.CHANCE)
 RESPONSE_STATS = {kind: f"resilience/responses/{kind}" for kind in Kind}
 
 
@@ -100,8 +102,7 @@ class Reporter:
         text = wording.conclusion(found)
         if text == scope.conclusion or (found.insight is Insight.NO_LIMIT and not scope.conclusion):
             return
-        # Rates and caps are refined all the time, so only the first of a kind is news.
-        refined = found.insight in (Insight.RATE, Insight.CAP) and found.insight is scope.insight
+        refined = found.insight in REFINED and found.insight is scope.insight
         self.say(logging.DEBUG if refined else logging.INFO, "%s %s", scope.name, text)
         self._keep_conclusion(scope, found.insight, text)
 

@@ -29,6 +29,8 @@ class Slots:
         self._kept: dict[str, int] = {}
         self._used: dict[str, int] = {}
         self.downloads = 0
+        #: The second copies among them, which Scrapy does not count.
+        self.copies = 0
         #: The next place that comes free, in any slot, is for a second copy.
         self.wanted = False
         self._reservations: dict[Attempt, str] = {}
@@ -52,6 +54,11 @@ class Slots:
         if used >= self.ceiling(slot):
             return False
         return not used or not self.downloader.is_backed_up(slot, used)
+
+    @property
+    def is_full(self) -> bool:
+        """CONCURRENT_REQUESTS allows no more, given those that are about to leave."""
+        return not self.downloader.has_room(self.downloads + len(self._reservations))
 
     def used_in(self, slot: str) -> int:
         return self._used.get(slot, 0)

@@ -60,7 +60,8 @@ class Symptom:
     slow_at: int = FIRST_SLOWING
     #: Refusals of this kind that proved to be no closure.
     strays: int = 0
-    announced: bool = False
+    #: How many must have healed for the odds to be reported, or reported again.
+    announce_at: int = 10
 
     @property
     def own(self) -> bool:

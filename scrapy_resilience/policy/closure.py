@@ -68,6 +68,8 @@ class Closure:
     #: Further probes that may follow without a pause, and how many may in all.
     burst: int = 0
     sweep: int = 0
+    #: The next probe follows a failed one without a pause.
+    sweeping: bool = False
     routes: set[str] = field(default_factory=set)
     identities: set[str] = field(default_factory=set)
     #: Moments at which earlier closures suggest that it ends.

@@ -415,6 +415,7 @@ class Guard:
         closure.shut_until = permit.sent
         if closure.burst and not answer.earlier:
             closure.burst, closure.sweep = closure.burst - 1, closure.sweep - 1
+            closure.sweeping = True
             self.breaker.fire(Trigger.INCONCLUSIVE, now)
         elif permit.purpose is Purpose.PAGE and self._doubts_probe(closure, answer, now):
             closure.checked, closure.step_at, closure.cause = True, now, answer.diagnosis
@@ -480,7 +481,7 @@ class Guard:
             if patience := closure.patience(rules, worked=self.worked):
                 # The last probe goes when the time is up, not a long pause later.
                 until = min(until, max(closure.since + patience, now + rules.pauses.start))
-        closure.burst = min(4**closure.probes - 1, closure.sweep)
+        closure.burst, closure.sweeping = min(4**closure.probes - 1, closure.sweep), False
         self.breaker.fire(Trigger.SHUT, now, until)
         if closure.costly and closure.verified:
             inquiry = Inquiry(closure.first, Answer(closure.cause, symptom=closure.symptom))
@@ -546,9 +547,8 @@ class Guard:
 
     def _reopen(self, closure: Closure, permit: Permit) -> None:
         now, inferred = permit.answered, self.inferred
-        swept = closure.sweep and closure.burst < min(4**closure.probes - 1, LONGEST_SWEEP)
         self._close(now)
-        if swept:  # it passed right after others failed, so those were bad pages
+        if closure.sweeping:  # it passed right after others failed, so those were bad pages
             self.pages_last = self.pages_last and None if not closure.verified else False
             return
         self.past = [

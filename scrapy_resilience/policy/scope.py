@@ -355,7 +355,8 @@ class Scope:
                 self.members.strikes.pop(permit.identity, None)
             if closure and not guard.closure:
                 self.members.closed(closure)
-        if self.inferred.passed(permit):
+        # robots.txt is often served past the limiter, and a count that is too high costs a ban.
+        if purpose is not Purpose.ASIDE and not answer.weak and self.inferred.passed(permit):
             self._effects.append(self.inferred.conclusion)
         if purpose is Purpose.PAGE:
             self._page_passed(permit, answer)
@@ -376,8 +377,9 @@ class Scope:
         blame = self.guard.blame
         self.stalls.seen |= name == "timeout"
         symptom = blame.symptoms.get(name)
-        if symptom and not symptom.refusal and symptom.healed > 10 and not symptom.announced:
-            symptom.announced = True
+        capped = self.concurrency.limit < math.inf  # which may be why they heal
+        if symptom and not (symptom.refusal or capped) and symptom.healed > symptom.announce_at:
+            symptom.announce_at += 10
             self._effects.append(Concluded(Insight.CHANCE, blame.chance_of(symptom)))
 
     def _passed_closure(self, closure: Closure, permit: Permit) -> None:
