@@ -52,7 +52,7 @@ bench-quick: $(VENV)/.test
 	sh benchmarks/arena/setup.sh
 	$(BIN)/python benchmarks/arena/run.py --quick --jobs 3
 
-# SCRAPY picks another version, as in: make test VENV=.venv-old SCRAPY="scrapy==2.15.*"
+# SCRAPY picks another version, as in: make test VENV=.venv-old SCRAPY="scrapy==2.14.*"
 $(VENV)/.package: setup.cfg
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) --editable . $(if $(SCRAPY),"$(SCRAPY)")

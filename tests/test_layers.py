@@ -17,14 +17,22 @@ def imports_of(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+def layer_of(parts):
+    return "scrapy_api" if "scrapy_api" in parts else parts[0]
+
+
 def test_each_package_imports_only_from_those_above_it():
     table = (ROOT / "docs/contributing.md").read_text().partition("## The code")[2]
     rows = re.findall(r"^\| (`.*?`) \|", table, re.MULTILINE)
-    rank = {name: n for n, row in enumerate(rows) for name in re.findall(r"`(\w+)", row)}
+    rank = {name: n for n, row in enumerate(rows) for name in re.findall(r"(\w+)(?:/|.py)`", row)}
     upward = []
     for path in PACKAGE.rglob("*.py"):
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        ours = [name.split(".")[1] for name in imports_of(path) if "scrapy_resilience." in name]
+        own = layer_of(path.relative_to(PACKAGE).with_suffix("").parts)
+        ours = [
+            layer_of(name.split(".")[1:])
+            for name in imports_of(path)
+            if "scrapy_resilience." in name
+        ]
         if own != "__init__":
             upward += [
                 (path.name, name) for name in ours if name != own and rank[name] >= rank[own]
@@ -35,6 +43,19 @@ def test_each_package_imports_only_from_those_above_it():
 def test_the_policy_imports_neither_scrapy_nor_twisted():
     names = {name for path in (PACKAGE / "policy").glob("*.py") for name in imports_of(path)}
     assert not {name.split(".")[0] for name in names} & {"scrapy", "twisted", "time", "random"}
+
+
+def test_one_module_knows_scrapys_private_names_and_versions():
+    def is_private(name):
+        return name.startswith("scrapy.") and "._" in name
+
+    knowing = {
+        path.name
+        for path in PACKAGE.rglob("*.py")
+        if any(map(is_private, imports_of(path)))
+        or re.search(r"scrapy\.version_info|(engine|downloader|scraper)\._", path.read_text())
+    }
+    assert knowing == {"scrapy_api.py"}
 
 
 def test_no_two_classes_have_the_same_name():

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import json
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Set
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Set
 from functools import partial
+from logging import LogRecord
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import scrapy
@@ -20,6 +22,7 @@ from scrapy import Request, exceptions
 from scrapy.commands import shell
 from scrapy.core import downloader as downloading
 from scrapy.core.downloader.handlers import DownloadHandlers
+from scrapy.core.downloader.handlers.http11 import TunnelError
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
     from scrapy.core.downloader import Downloader
     from scrapy.core.engine import ExecutionEngine
     from scrapy.crawler import Crawler
+    from scrapy.spiders import Rule
 
 __all__ = ["queue_folder"]
 
@@ -72,6 +76,22 @@ ATTEMPT_NOTES = frozenset(
 )
 #: A server could otherwise have a body decoded thousands of times over.
 MAX_ENCODINGS = 3
+
+
+def _errors(*names: str) -> tuple[type[Exception], ...]:
+    return tuple(getattr(exceptions, name) for name in names if hasattr(exceptions, name))
+
+
+#: Scrapy's own download errors. Scrapy 2.14 has none, and lets Twisted's through.
+CANCELLED_ERRORS = _errors("DownloadCancelledError")
+TIMEOUT_ERRORS = _errors("DownloadTimeoutError")
+UNRESOLVED_ERRORS = _errors("CannotResolveHostError")
+REFUSED_ERRORS = (*_errors("DownloadConnectionRefusedError"), TunnelError)
+BROKEN_ERRORS = _errors("DownloadFailedError", "ResponseDataLossError")
+#: Since 2.20, Scrapy's middlewares reject a damaged body with these, and it retries them.
+DAMAGED_ERRORS = (
+    (*_errors("DecompressionError"), json.JSONDecodeError) if _errors("DecompressionError") else ()
+)
 
 
 class UnsupportedScrapy(RuntimeError):
@@ -141,6 +161,26 @@ def drops_downloads(crawler: Crawler) -> bool:
 
 def has_unread_start(crawler: Crawler) -> bool:
     return engine_of(crawler)._start is not None
+
+
+def was_caught_by_engine(crawler: Crawler, record: LogRecord) -> bool:
+    """Older Scrapy names no spider when it logs what ``start()`` raised."""
+    traceback = record.exc_info and record.exc_info[2]
+    return bool(traceback and traceback.tb_frame.f_locals.get("self") is crawler.engine)
+
+
+def pipelines(crawler: Crawler) -> Collection[object]:
+    return getattr(engine_of(crawler).scraper.itemproc, "middlewares", ())
+
+
+def rule_name(rule: Rule) -> str | None:
+    """A CrawlSpider's rules can have names from Scrapy 2.20."""
+    return getattr(rule, "name", None)
+
+
+def rule_meta(rule: Rule, index: int) -> dict[str, object]:
+    """How a request says which rule made it. ``from_rules`` goes by the name."""
+    return {"rule": index} | ({"rule_name": rule.name} if hasattr(rule, "name") else {})
 
 
 def closing(reason: str) -> CloseSpider:
@@ -297,6 +337,23 @@ def unpatched(handlers: DownloadHandlers) -> Download:
     return partial(type(handlers).download_request_async, handlers)
 
 
+def proxy_schemes(handler: type, known: Collection[str]) -> Collection[str] | None:
+    """Which of the ``known`` kinds of proxy a download handler can use, or None if it does not say.
+
+    By name, since importing a handler may need a library or install a reactor.
+    """
+    names = {cls.__name__ for cls in getattr(handler, "__mro__", ())}
+    # The httpx handler of Scrapy 2.15 ignores the proxy, and has no such attribute.
+    supported = getattr(handler, "supports_proxies", "HttpxDownloadHandler" not in names)
+    if not supported or "H2DownloadHandler" in names:
+        return ()
+    if "HTTP11DownloadHandler" in names:
+        return ("http", "https") if scrapy.version_info >= (2, 20) else ("http",)
+    if "AiohttpDownloadHandler" in names:
+        return ("http", "https")
+    return known if hasattr(handler, "supports_proxies") else None
+
+
 def has_own_proxy(request: Request) -> bool:
     """The user chose a proxy, or none, as opposed to Scrapy taking one from the environment."""
     return "proxy" in request.meta and "_scheme_proxy" not in request.meta
@@ -321,7 +378,7 @@ def ends_redirects(error: Exception) -> bool:
 
 def timeout_error(message: str) -> Exception:
     """What a download that takes too long ends with."""
-    return getattr(exceptions, "DownloadTimeoutError", UserTimeoutError)(message)
+    return (*TIMEOUT_ERRORS, UserTimeoutError)[0](message)
 
 
 def size_in_memory(result: object) -> int:

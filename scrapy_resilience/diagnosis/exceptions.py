@@ -3,35 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import re
 import socket
 import ssl
 from dataclasses import replace
 
 from OpenSSL import SSL
-from scrapy import exceptions
-from scrapy.core.downloader.handlers.http11 import TunnelError
 from twisted.internet import defer, error
 from twisted.web import client, http
 
+from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.diagnosis.model import Diagnosis, Kind
 from scrapy_resilience.diagnosis.values import MAX_CODE_LENGTH, MAX_DETAIL_LENGTH, one_line
 
 _PERMANENT = Diagnosis(kind=Kind.PERMANENT)
 
-# Since 2.20, Scrapy's middlewares reject a damaged body with these, and it retries them.
-_DAMAGED_BODY = (
-    (exceptions.DecompressionError, json.JSONDecodeError)
-    if hasattr(exceptions, "DecompressionError")
-    else ()
-)
-
 # The first match wins: Twisted's timeouts are ConnectErrors, and Python's are OSErrors.
 _MEANINGS: tuple[tuple[tuple[type[BaseException], ...], Diagnosis], ...] = (
     (
         (
-            exceptions.DownloadCancelledError,
+            *scrapy_api.CANCELLED_ERRORS,
             defer.CancelledError,
             asyncio.CancelledError,
             error.ConnectingCancelledError,
@@ -40,7 +31,7 @@ _MEANINGS: tuple[tuple[tuple[type[BaseException], ...], Diagnosis], ...] = (
     ),
     (
         (
-            exceptions.DownloadTimeoutError,
+            *scrapy_api.TIMEOUT_ERRORS,
             error.TimeoutError,
             error.TCPTimedOutError,
             defer.TimeoutError,
@@ -51,9 +42,8 @@ _MEANINGS: tuple[tuple[tuple[type[BaseException], ...], Diagnosis], ...] = (
     ),
     (
         (
-            exceptions.CannotResolveHostError,
-            exceptions.DownloadConnectionRefusedError,
-            TunnelError,
+            *scrapy_api.UNRESOLVED_ERRORS,
+            *scrapy_api.REFUSED_ERRORS,
             error.DNSLookupError,
             error.ConnectError,
             socket.gaierror,
@@ -66,14 +56,13 @@ _MEANINGS: tuple[tuple[tuple[type[BaseException], ...], Diagnosis], ...] = (
     ((FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError), _PERMANENT),
     (
         (
-            exceptions.DownloadFailedError,
-            exceptions.ResponseDataLossError,
+            *scrapy_api.BROKEN_ERRORS,
             error.ConnectionClosed,
             client.ResponseFailed,
             client.RequestTransmissionFailed,
             client.PartialDownloadError,
             http.PotentialDataLoss,
-            *_DAMAGED_BODY,
+            *scrapy_api.DAMAGED_ERRORS,
             SSL.Error,
             OSError,
         ),

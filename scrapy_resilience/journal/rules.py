@@ -8,6 +8,7 @@ from typing import Any
 from scrapy import Spider
 from scrapy.spiders import CrawlSpider, Rule
 
+from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.journal.values import Unreplayable
 
 
@@ -21,7 +22,7 @@ def _describe(rule: Rule) -> list[Any]:
         callback if isinstance(callback, str) else None,
         rule.follow,
         zlib.crc32(links.encode()),
-        *filter(None, [getattr(rule, "name", None)]),
+        *filter(None, [scrapy_api.rule_name(rule)]),
     ]
 
 
@@ -46,6 +47,5 @@ def _find(rules: list[list[Any]], described: list[Any], index: int) -> int:
 
 def restore_rule(spider: Spider, described: list[Any], meta: dict[str, Any]) -> None:
     rules = list(getattr(spider, "rules", ()))
-    meta["rule"] = index = _find([_describe(rule) for rule in rules], described, meta["rule"])
-    if hasattr(rules[index], "name"):  # ``from_rules`` goes by it.
-        meta["rule_name"] = rules[index].name
+    index = _find([_describe(rule) for rule in rules], described, meta["rule"])
+    meta.update(scrapy_api.rule_meta(rules[index], index))

@@ -51,8 +51,7 @@ class MediaWatcher:
     def __init__(self, crawler: Crawler, ledger: Ledger) -> None:
         self._crawler, self._ledger = crawler, ledger
         self._lost: dict[str, LostFile] = {}
-        processor = scrapy_api.engine_of(crawler).scraper.itemproc
-        for pipeline in getattr(processor, "middlewares", ()):
+        for pipeline in scrapy_api.pipelines(crawler):
             if isinstance(pipeline, MediaPipeline):
                 self._wrap(pipeline)
                 crawler.signals.connect(self._request_lost, signals.request_lost)

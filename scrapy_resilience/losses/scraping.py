@@ -9,6 +9,7 @@ from scrapy import Request, signals
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
+from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.losses.gaps import GapKind
 from scrapy_resilience.losses.ledger import Ledger, raised
 from scrapy_resilience.losses.logs import LogTap, argument, exception_of
@@ -56,11 +57,9 @@ class ScrapingWatcher:
         self._ledger.gap(GapKind.START, f"start() raised {type(error).__name__}.", error)
 
     def _start_logged(self, record: LogRecord) -> None:
-        """Older Scrapy sends no signal for this, and names no spider in the record."""
-        error = exception_of(record)
-        caught_in = error.__traceback__ and error.__traceback__.tb_frame.f_locals.get("self")
-        if caught_in is self._crawler.engine:
-            self._start_raised(error)
+        """Older Scrapy sends no signal for this."""
+        if scrapy_api.was_caught_by_engine(self._crawler, record):
+            self._start_raised(exception_of(record))
 
     def _close_logged(self, record: LogRecord) -> None:
         if getattr(record, "spider", None) is self._crawler.spider:

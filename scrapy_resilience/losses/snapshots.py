@@ -14,13 +14,14 @@ from weakref import WeakKeyDictionary
 
 from scrapy import Request
 
+from scrapy_resilience.crawl.scrapy_api import SLOT_STAMP
 from scrapy_resilience.masking.fields import BOOKKEEPING
 
 #: Bounds the work for each response of a spider that carries a growing list from page to page.
 MAX_SIZE = 64 * 1024
 #: Keys of ``meta`` that are not the spider's data. Most requests have no others.
 _NOT_DATA = BOOKKEEPING | {
-    *("depth", "is_start_request", "download_slot", "_download_slot_stamp", "download_timeout"),
+    *("depth", "is_start_request", "download_slot", SLOT_STAMP, "download_timeout"),
     *("redirect_urls", "redirect_reasons", "dont_retry", "proxy", "rule", "link_text"),
 }
 

@@ -8,10 +8,10 @@ import socket
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from scrapy.exceptions import CannotResolveHostError
 from scrapy.http import Response
 from twisted.internet import error as twisted
 
+from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.diagnosis import Diagnosis, Kind, diagnose_exception
 from scrapy_resilience.proxies.proxy import Proxy, causes
 
@@ -24,7 +24,7 @@ _TUNNEL_ERRORS = {
     "ProxyError": re.compile(r"^(\d{3})"),
 }
 _UNREACHABLE = (
-    CannotResolveHostError,
+    *scrapy_api.UNRESOLVED_ERRORS,
     ConnectionRefusedError,
     socket.gaierror,
     twisted.ConnectError,

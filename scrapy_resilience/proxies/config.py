@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-import scrapy
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
+from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.lists import read_list
 from scrapy_resilience.proxies.proxy import DEFAULT_PORTS, Proxy, numbered, parse_proxy
 from scrapy_resilience.settings import PROXIES, PROXY_BUDGET, PROXY_MOVES
@@ -69,14 +69,5 @@ def fit_handlers(settings: BaseSettings, proxies: Iterable[Proxy]) -> set[str]:
 
 
 def _schemes_of(handler: type, unknown: Collection[str] = DEFAULT_PORTS) -> Collection[str]:
-    """By name, since importing a handler may need a library or install a reactor."""
-    names = {cls.__name__ for cls in getattr(handler, "__mro__", ())}
-    # The httpx handler of Scrapy 2.15 ignores the proxy, and has no such attribute.
-    supported = getattr(handler, "supports_proxies", "HttpxDownloadHandler" not in names)
-    if not supported or "H2DownloadHandler" in names:
-        return ()
-    if "HTTP11DownloadHandler" in names:
-        return ("http", "https") if scrapy.version_info >= (2, 20) else ("http",)
-    if "AiohttpDownloadHandler" in names:
-        return ("http", "https")
-    return DEFAULT_PORTS if hasattr(handler, "supports_proxies") else unknown
+    schemes = scrapy_api.proxy_schemes(handler, DEFAULT_PORTS)
+    return unknown if schemes is None else schemes

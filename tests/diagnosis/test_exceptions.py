@@ -2,6 +2,7 @@ import socket
 import ssl
 
 import pytest
+import scrapy
 from OpenSSL import SSL
 from scrapy import exceptions
 from scrapy.core.downloader.handlers.http11 import TunnelError
@@ -10,9 +11,15 @@ from twisted.web.client import ResponseNeverReceived
 
 from scrapy_resilience.diagnosis import diagnose_exception
 
+
+def own(name, *arguments):
+    """Scrapy 2.14 has no download errors of its own."""
+    return [getattr(exceptions, name)(*arguments)] if scrapy.version_info >= (2, 15) else []
+
+
 NEVER_SENT = [
-    exceptions.CannotResolveHostError(),
-    exceptions.DownloadConnectionRefusedError(),
+    *own("CannotResolveHostError"),
+    *own("DownloadConnectionRefusedError"),
     TunnelError("Could not open CONNECT tunnel"),
     error.DNSLookupError(),
     error.NoRouteError(),
@@ -21,10 +28,10 @@ NEVER_SENT = [
     ConnectionRefusedError(),
     ssl.SSLCertVerificationError(),
 ]
-TIMED_OUT = [exceptions.DownloadTimeoutError(), error.TimeoutError(), TimeoutError()]
+TIMED_OUT = [*own("DownloadTimeoutError"), error.TimeoutError(), TimeoutError()]
 BROKEN_OFF = [
-    exceptions.DownloadFailedError("connection refused"),
-    exceptions.ResponseDataLossError(),
+    *own("DownloadFailedError", "connection refused"),
+    *own("ResponseDataLossError"),
     ResponseNeverReceived([]),
     error.ConnectionLost(),
     error.ConnectionDone(),
@@ -33,8 +40,8 @@ BROKEN_OFF = [
     SSL.Error(),
     OSError(),
 ]
-CANCELLED = [exceptions.DownloadCancelledError(), defer.CancelledError()]
-OTHERS = [exceptions.UnsupportedURLSchemeError(), FileNotFoundError(), ValueError("timed out")]
+CANCELLED = [*own("DownloadCancelledError"), defer.CancelledError()]
+OTHERS = [*own("UnsupportedURLSchemeError"), FileNotFoundError(), ValueError("timed out")]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scrapy import Request
-from scrapy.exceptions import CannotResolveHostError, DownloadTimeoutError
+from twisted.internet.error import DNSLookupError
 
 from scrapy_resilience.diagnosis import Repeats, Rules, diagnose_exception, is_harmless, is_lasting
 from scrapy_resilience.diagnosis.repeat import MAX_REMEMBERED
@@ -12,7 +12,7 @@ from scrapy_resilience.diagnosis.submissions import MAX_REQUEST_BYTES
 from tests.diagnosis.build import URL, read
 from tests.diagnosis.writes import ANONYMOUS, KEY, LOGIN, WITH_A_CREDENTIAL
 
-TIMEOUT = diagnose_exception(DownloadTimeoutError())
+TIMEOUT = diagnose_exception(TimeoutError())
 
 
 def post(path, body="", method="POST", **options):
@@ -41,7 +41,7 @@ def test_method_and_key():
 
 
 def test_the_users_word_wins():
-    ruled = Rules({"DownloadTimeoutError": "transient"}).apply(TIMEOUT, URL)
+    ruled = Rules({"TimeoutError": "transient"}).apply(TIMEOUT, URL)
     assert safe(meta={"resilience_idempotent": True})
     assert safe(diagnosis=ruled)
     assert not safe(diagnosis=ruled, meta={"resilience_idempotent": False})
@@ -51,7 +51,7 @@ def test_the_users_word_wins():
 @pytest.mark.parametrize(
     "diagnosis",
     [
-        diagnose_exception(CannotResolveHostError()),
+        diagnose_exception(DNSLookupError()),
         *map(read, (401, 407, 408, 429, 503)),
         read(400, body={"__type": "ThrottlingException"}),
         read(403, {"cf-mitigated": "challenge"}),

@@ -1,11 +1,13 @@
 import random
 
 import pytest
-from scrapy import exceptions
 from scrapy.core.downloader.handlers.http11 import TunnelError
 from scrapy.http import Response
+from twisted.internet.defer import CancelledError
+from twisted.internet.error import DNSLookupError
 
 from scrapy_resilience import diagnose
+from scrapy_resilience.crawl.scrapy_api import UNRESOLVED_ERRORS, timeout_error
 from scrapy_resilience.policy.rules import ScopeRules
 from scrapy_resilience.proxies.blame import Involvement, judge_error, judge_response
 from scrapy_resilience.proxies.pool import Journey, Pool
@@ -128,11 +130,11 @@ def test_what_a_response_says_about_its_proxy(scheme, status, headers, blame):
 @pytest.mark.parametrize(
     ("error", "blame", "never_sent"),
     [
-        (exceptions.CannotResolveHostError(), Involvement.DEAD, True),
+        ((*UNRESOLVED_ERRORS, DNSLookupError)[0](), Involvement.DEAD, True),
         (TunnelError("[{'status': 407, 'reason': b''}]"), Involvement.DEAD, True),
         (TunnelError("[{'status': 502, 'reason': b''}]"), Involvement.SUSPECT, True),
-        (exceptions.DownloadTimeoutError(), Involvement.SUSPECT, False),
-        (exceptions.DownloadCancelledError(), Involvement.UNKNOWN, False),
+        (timeout_error(""), Involvement.SUSPECT, False),
+        (CancelledError(), Involvement.UNKNOWN, False),
     ],
 )
 def test_what_an_error_says_about_its_proxy(error, blame, never_sent):
@@ -141,7 +143,7 @@ def test_what_an_error_says_about_its_proxy(error, blame, never_sent):
 
 
 def test_an_error_loses_the_credentials_that_it_quotes():
-    error = exceptions.DownloadFailedError("502, url='http://bob:hunter2@gate.test:1'")
+    error = ConnectionResetError("502, url='http://bob:hunter2@gate.test:1'")
     error.__cause__ = OSError(*error.args)
     finding = judge_error(error, parse_proxy("bob:hunter2@gate.test:1"))
     assert (str(error), error.__cause__) == ("502, url='http://gate.test:1'", None)
