@@ -7,6 +7,7 @@ import logging
 from scrapy.settings import BaseSettings, Settings
 from scrapy.utils.misc import load_object
 
+from scrapy_resilience.crawl.scrapy_api import check_scrapy
 from scrapy_resilience.settings import check
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ COMPONENTS: dict[str, dict[str, int | None]] = {
 
 class Addon:
     def update_settings(self, settings: Settings) -> None:
+        check_scrapy()
         check(settings)
         keep_stock_retries = _position(settings, "scrapy_resilience.RetryMiddleware") is None
         for setting, components in COMPONENTS.items():

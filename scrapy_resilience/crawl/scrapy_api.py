@@ -209,12 +209,14 @@ def _lacking(owner: object, paths: tuple[str, ...]) -> list[str]:
     return [f"{type(owner).__name__}.{path}" for path in paths if not has(owner, path)]
 
 
-def _check(engine: ExecutionEngine) -> None:
-    lacking = _lacking(engine, ENGINE_PARTS) or _lacking(engine.downloader, DOWNLOADER_PARTS)
+def check_scrapy(engine: ExecutionEngine | None = None) -> None:
+    """Without an engine, what can be told early enough for the start to end with one error."""
     try:
-        lacking += _lacking(downloading.Slot(1, 0.0, 0), SLOT_PARTS)
+        lacking = _lacking(downloading.Slot(1, 0.0, 0), SLOT_PARTS)
     except (AttributeError, TypeError):
-        lacking.append("Slot")
+        lacking = ["Slot"]
+    if engine:
+        lacking += _lacking(engine, ENGINE_PARTS) or _lacking(engine.downloader, DOWNLOADER_PARTS)
     if lacking:
         raise UnsupportedScrapy(
             f"scrapy-resilience cannot run on Scrapy {scrapy.__version__}, which lacks"
@@ -226,7 +228,7 @@ class DownloaderView:
     """What the downloader holds and can take."""
 
     def __init__(self, crawler: Crawler) -> None:
-        _check(engine_of(crawler))
+        check_scrapy(engine_of(crawler))
         self._downloader: Downloader = engine_of(crawler).downloader
         #: Requests anywhere between the first downloader middleware and the last.
         self.active: Set[Request] = self._downloader.active

@@ -1,6 +1,7 @@
 """scrapy-redis's scheduler, which bypasses our queue."""
 
 import json
+import os
 
 import pytest
 from scrapy_redis.spiders import RedisSpider
@@ -36,7 +37,7 @@ class CountsDequeues(Pages):
 
 
 STARVES = pytest.mark.xfail(
-    strict=True,
+    strict=os.environ.get("TEST_REACTOR") != "twisted",  # whose order of events can spare it
     reason="Redis sorts equal priorities by their bytes, so one deferred request of the healthy"
     " host stays behind those of the waiting host",
 )
