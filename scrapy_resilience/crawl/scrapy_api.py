@@ -37,7 +37,7 @@ from twisted.internet.threads import deferToThread
 if TYPE_CHECKING:
     from scrapy.core.downloader import Downloader
     from scrapy.core.engine import ExecutionEngine
-    from scrapy.crawler import Crawler
+    from scrapy.crawler import Crawler, CrawlerProcessBase
     from scrapy.spiders import Rule
 
 __all__ = ["queue_folder"]
@@ -157,6 +157,11 @@ def is_closing(crawler: Crawler) -> bool:
 def drops_downloads(crawler: Crawler) -> bool:
     """A second Ctrl-C cancels them, which no middleware is told."""
     return getattr(engine_of(crawler), "_stop_mode", None) == "fast"
+
+
+def failed_to_start(process: CrawlerProcessBase, crawler: Crawler) -> bool:
+    """Scrapy 2.14 notices only a spider that could not be made."""
+    return process.bootstrap_failed or not (crawler.stats and crawler.stats.get_value("start_time"))
 
 
 def has_unread_start(crawler: Crawler) -> bool:
@@ -380,7 +385,8 @@ def ends_redirects(error: Exception) -> bool:
 
 def timeout_error(message: str) -> Exception:
     """What a download that takes too long ends with."""
-    return (*TIMEOUT_ERRORS, UserTimeoutError)[0](message)
+    kinds: tuple[type[Exception], ...] = (*TIMEOUT_ERRORS, UserTimeoutError)
+    return kinds[0](message)
 
 
 def size_in_memory(result: object) -> int:

@@ -41,7 +41,7 @@ _EXPIRY = re.compile(r"(?:^|&)(?:expires?|expiry|exp|e|validto|deadline)=\d{10}"
 #: Secrets that every visitor is given, or that are not meant for the site.
 _ANYONES = re.compile(
     r"[cx]srf|forgery|verification|authenticity|captcha|turnstile|waf|consent|guest|visitor"
-    r"|anonym|(^|[_-])anon|^_token$|^form_?(key|token)$|^proxy-|^cookie$",
+    r"|anonym|(^|[_-])anon|(^|\[)_token\]?$|^form_?(key|token)$|^proxy-|^cookie$",
     re.IGNORECASE,
 )
 #: The cookies of a visit, login or not.

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from filelock import FileLock, Timeout
 
+from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.journal.config import lock_file
 from scrapy_resilience.journal.display import gap_lines
 from scrapy_resilience.journal.reader import Entry, Filters, Reader
@@ -107,7 +108,7 @@ class Runner:
         process.start()
         if replay.errors:
             raise JournalError(replay.errors[0])
-        if process.bootstrap_failed:
+        if scrapy_api.failed_to_start(process, crawler):
             return 1
         self._say_what_is_left(
             f"Replayed {count_of(replay.sent, 'request')} and left out {self._skipped:,}."

@@ -4,7 +4,7 @@ import pytest
 import scrapy
 from scrapy.core import downloader
 
-from tests.harness.runner import run_command, start
+from tests.harness.runner import FAILED_START, run_command, start
 
 pytestmark = pytest.mark.virtual_time
 
@@ -39,4 +39,4 @@ def test_the_start_fails_and_names_the_version(serve, tmp_path, owner, attribute
     argv = ["runspider", "shop.py", "-sTELNETCONSOLE_ENABLED=0", "-sREMOTE_CONTROL_ENABLED=0"]
     result = start(run_without, owner, attribute, argv).wait(timeout=1)
     assert f"on Scrapy {scrapy.__version__}, which lacks {owner}.{attribute}." in result.log
-    assert (result.exit_code, site.hits) == (1, [])
+    assert (result.exit_code, site.hits) == (FAILED_START, [])

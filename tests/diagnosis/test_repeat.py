@@ -171,6 +171,7 @@ SILENT = [
     ("/Stores.aspx", "__VIEWSTATE=a&ctl00%24OrderPanel%24btnGo=Go"),
     ("/graphql", {"extensions": {"persistedQuery": {"sha256Hash": "1"}}}),
     ("/stores", {"code": "DE", "paymentMethod": "transfer", "message": None, "update": False}),
+    ("/calendario", "calendar[_token]=3f9c1d7ab2e84c60&calendar[day]=3"),
     ("/stores", "csrf_token=3f9c1d7ab2e84c60&_token=3f9c1d7ab2e84c60&key=name"),
 ]
 

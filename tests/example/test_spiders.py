@@ -95,6 +95,8 @@ def test_anyhunt_posts_are_sent_again_only_for_codes_that_may_pass(mock):
         faulty = f"https://example.com/once/{code}"
         passing = STATUS[code] == 429 or STATUS[code] >= 500
         expected[faulty] = 2 if passing and code not in OUTCOME_UNKNOWN else 1
+        if code == min(refusals):  # A failure right before them would be put down to the limit.
+            urls += articles(20, section="between")
         urls += [faulty, *articles(0 if code in refusals else 2, section=code)]
     api = Anyhunt(Window(1000, 60))
     server = mock(api)

@@ -11,7 +11,7 @@ from scrapy_resilience.fleet.extension import CLAIM_TIMEOUT, Fleet
 from tests.crawl.servers import QUICK, limited, lines, spell, wait_for
 from tests.fleet.conftest import PASSWORD
 from tests.harness import HANG, Pages, Reply, crawl, free_port, scrapy_command, start_crawl
-from tests.harness.runner import REACTORS
+from tests.harness.runner import FAILED_START, REACTORS
 from worlds.limiters import Fixed
 
 #: Commands that only a running crawl needs, so the start has to try them.
@@ -194,7 +194,7 @@ def test_a_wrong_url_stops_the_start_without_showing_the_password(server, tmp_pa
     url = url.format(port=server.port, closed=free_port())
     options = ['-sADDONS={"scrapy_resilience.Addon": 100}', f"-sRESILIENCE_REDIS_URL={url}"]
     result = scrapy_command("runspider", "spider.py", *options)
-    assert result.exit_code != 0
+    assert result.exit_code == FAILED_START
     assert "RESILIENCE_REDIS_URL cannot be used" in result.log
     assert cause in result.log
     assert "wrong-Pa55" not in result.log

@@ -35,6 +35,8 @@ class Link:
         self.watch_log = False
 
     def tell(self, event, detail=None):
+        # A signal's handler may log during the wait, and would take the order that is due.
+        self.watch_log = False
         self.pipe.send((event, time.time(), detail))
         order = self.pipe.recv()
         self.watch_log = order.watch_log

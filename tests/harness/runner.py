@@ -42,6 +42,8 @@ ON_AIOHTTP = os.environ.get("TEST_REACTOR") == "none" and bool(
     find_spec("scrapy.core.downloader.handlers._aiohttp")
 )
 SENDS_FOR_A_DROP = 2 if ON_AIOHTTP else 1
+#: The exit code of a crawl whose components cannot be built. Scrapy 2.14 does not notice.
+FAILED_START = 1 if scrapy.version_info >= (2, 15) else 0
 RUNNING = []
 
 

@@ -281,3 +281,18 @@ def test_a_replay_that_is_stopped_keeps_the_links_it_had_queued(project, flaky):
     assert len(stopped.items) < 30
     rest = project.replay("links", base=site.url)
     assert sorted(paths(stopped) + paths(rest)) == sent(site) == sorted(["/", *links])
+
+
+class NeverOpens:
+    def open_spider(self):
+        raise OSError("The database is down.")
+
+
+def test_a_replay_that_cannot_start_fails(project, flaky):
+    site = flaky({"/a": 500}, pages)
+    project.crawl("links", base=site.url)
+    site.mend()
+    pipelines = f'-sITEM_PIPELINES={{"{__name__}.NeverOpens": 1}}'
+    result = scrapy_command("replay", "links", "--yes", f"-abase={site.url}", pipelines)
+    assert "The database is down." in result.log
+    assert (result.exit_code, site.hits) == (1, [])
