@@ -33,11 +33,14 @@ from scrapy_resilience.crawl.slots import Slots
 from scrapy_resilience.crawl.vitals import Vitals
 from scrapy_resilience.crawl.wording import describe
 from scrapy_resilience.diagnosis import Diagnosis, Kind
+from scrapy_resilience.diagnosis.model import REFUSALS
 from scrapy_resilience.policy.backoff import Backoff
 from scrapy_resilience.policy.bracket import Lesson
 from scrapy_resilience.policy.effects import AskControl, Concluded, Effect, Shut
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
+from scrapy_resilience.policy.retry import LONG_WAIT
 from scrapy_resilience.policy.rules import GivenUp
+from scrapy_resilience.policy.stated import stated_wait
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -154,7 +157,12 @@ class Controller:
 
     def rest_of(self, key: Key, now: float) -> float:
         """For how long a pool's key is spent."""
-        return self.scopes.resolve(key.place).policy.open_at(now) - now if key.place else 0.0
+        opens = self.scopes.resolve(key.place).policy.open_at(now) if key.place else now
+        return max(opens, key.rests_until) - now
+
+    def outlook_with(self, key: Key, carried: Place, now: float) -> tuple[bool, float]:
+        barred, ready = self.outlook(key.on(carried), now)
+        return barred, max(ready, key.rests_until)
 
     def place_of(self, request: Request) -> Place | None:
         return place_of(request) if self.gated else None
@@ -284,8 +292,9 @@ class Controller:
     ) -> None:
         """Note if a failure is not the site's, or is someone else's to deal with."""
         request, diagnosis = attempt.request, answer.diagnosis
-        if attempt.key and is_denial(diagnosis) and not attempt.aside:
-            attempt.has_other_key = self.keys.denied(attempt.key, request, clock.now())
+        spared = attempt.key is not None and self._change_key(
+            attempt, attempt.key, scope, diagnosis
+        )
         if by_proxy := diagnosis.status == 407 and bool(request.meta.get("proxy")):
             self.reporter.proxy_denies(proxy_name(request))
         ours = diagnosis.status is None and (
@@ -293,11 +302,31 @@ class Controller:
         )
         # Another middleware deals with what it intercepts, and may know it for a proxy's fault.
         theirs = intercepted and diagnosis.kind is not Kind.RATE_LIMITED
-        answer.excused = by_proxy or ours or theirs or attempt.has_other_key
+        answer.excused = by_proxy or ours or theirs or spared
         answer.excused |= self.examiner.calls_for_renewal(attempt, answer)
         answer.final = bool(request.meta.get("dont_retry")) or not self.examiner.may_repeat(attempt)
         if answer.excused and attempt.control:
             attempt.control.answered = False
+
+    def _change_key(
+        self, attempt: Attempt, key: Key, scope: LiveScope, diagnosis: Diagnosis
+    ) -> bool:
+        """Have the request try another of the pool's keys. True if this one takes the blame."""
+        now, wait = clock.now(), stated_wait(diagnosis) or 0.0
+        if attempt.aside:
+            return False
+        if diagnosis.kind in REFUSALS and wait > LONG_WAIT:
+            # A scope that keeps count knows by itself when each key has room.
+            unexplained = not scope.policy.stated.budgets.counters or not diagnosis.windows
+            attempt.has_other_key = unexplained and self.keys.refused(key, wait, now)
+            return False
+        # A bare 403 is no ban for speed if the key has never worked, or is kept within its count.
+        bare = diagnosis.kind is Kind.AUTH and diagnosis.status == 403
+        if is_denial(diagnosis) or (
+            bare and (not key.passed_at or scope.policy.stated.knows_limit)
+        ):
+            attempt.has_other_key = self.keys.denied(key, attempt.request, now)
+        return attempt.has_other_key and self.keys.has_spare(key, now)
 
     def hold_against(self, attempt: Attempt) -> None:
         """New credentials were to mend this failure, and there are none."""
@@ -376,6 +405,16 @@ class Controller:
             self.changed(scope)
 
     # What comes from outside
+
+    def turned_away(self, scope: LiveScope, given_up: GivenUp, route: str | None) -> None:
+        """A request is not sent, nor could it be with another key or proxy that is given up."""
+        home, now = self.scopes.find(scope.whole or scope.name), clock.now()
+        if home and home.choices and given_up.route not in (scope.reported or ()):
+            for name, identity in home.choices.seen:
+                other = self.scopes.resolve(Place(name, home.choices.origin, identity, route or ""))
+                if why := other.policy.barred(now, route, identity):
+                    self.vitals.health.update(other.name, other.hosts, failing=True, given_up=why)
+        self.vitals.turned_away(scope, given_up)
 
     def asked_again(self, scope: LiveScope) -> None:
         """A new request has come for a scope that was given up."""

@@ -131,6 +131,14 @@ class Directory:
         names = dict.fromkeys(name for _, ((of, _), name) in latest if of == whole.name)
         return [self._all[name] for name in names if name in self._all]
 
+    def sharing(self, part: LiveScope, identity: str) -> list[str]:
+        """The identities in a part besides its first, if ``identity`` is one of the part's."""
+        whole = part.whole or ""
+        if not part.is_shared or self._parts.get((whole, identity)) != part.name:
+            return []
+        members = (member for (_, member), name in self._parts.items() if name == part.name)
+        return [member for member in members if f"{whole} {_described(member)}" != part.name]
+
     def join(self, domain: str) -> tuple[LiveScope, list[LiveScope]]:
         """The domain's scope, and those of the hosts that it takes over."""
         hosts = [s for s in self._all.values() if domain in s.name and domain_of(s.name) == domain]

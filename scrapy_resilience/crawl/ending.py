@@ -78,11 +78,12 @@ class CircuitBreaker:
         deadline = vitals.passed_at + STRAGGLERS_WAIT
         for queue in queues:
             queue.hurry(deadline, vitals.passed_at)
-        theirs = waiting + sum(scope.pages_passed for scope in troubled)
+        closed = (scope for scope in troubled if not scope.policy.shuts_out_old_failures)
+        theirs = waiting + sum(scope.pages_passed for scope in closed)
         share = theirs / (vitals.pages_passed + waiting or 1)
         if not (self._hurries and vitals.pages_passed and troubled):
             return
-        if share > SMALL_SHARE and not all(s.policy.shuts_out_old_failures for s in troubled):
+        if share > SMALL_SHARE:
             if share > LARGEST_SHARE or vitals.health.worked.count < MANY_HOSTS * len(troubled):
                 return
             deadline += WORTH_WAITING * (vitals.passed_at - self._began)

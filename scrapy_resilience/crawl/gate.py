@@ -11,6 +11,7 @@ import math
 from collections.abc import Awaitable
 from typing import NoReturn
 
+from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 
 from scrapy_resilience.crawl import clock, leftovers, scrapy_api, state
@@ -34,8 +35,15 @@ SHORT_DELAY = 0.05
 WORTH_A_REFUSAL = 30.0
 #: How often a control request goes back to the middlewares for the key that it is to test.
 CONTROL_BOUNCES = 12
-#: The longest that a pool's request is put off for, where the queue can't tell that it must wait.
+#: The longest that a request is put off for, where the queue can't tell that it must wait.
 PUT_OFF = 5.0
+#: How often the queue may let a request out too early before it is put off, lest the two spin.
+DISAGREEMENTS = 3
+
+
+def _put_off(request: Request, ready: float) -> None:
+    now = clock.now()
+    state.note(request, not_before=min(ready, now + PUT_OFF) if ready < math.inf else now + 0.1)
 
 
 class Gate:
@@ -127,6 +135,9 @@ class Gate:
         if given_up and (is_last or self._controller.vitals.given_up):
             self._dismiss(attempt, scope, given_up)
         if choices is None or place is None:
+            state.note(request, bounces=bounces)
+            if bounces >= DISAGREEMENTS:
+                _put_off(request, ready)
             self._send_back(attempt)
         state.take(request, "pinned")
         state.note(request, bounces=bounces, via=[place.home, place.identity])
@@ -135,10 +146,7 @@ class Gate:
         if given_up:
             self._dismiss(attempt, scope, given_up)
         if attempt.key or attempt.carrier:
-            now = clock.now()
-            state.note(
-                request, not_before=min(ready, now + PUT_OFF) if ready < math.inf else now + 0.1
-            )
+            _put_off(request, ready)
         else:
             state.take(request, "queued_as")
             state.note(request, pinned=True, bounces=0)
@@ -193,7 +201,7 @@ class Gate:
         controller, request, queued = self._controller, attempt.request, attempt.queued_in
         closing = scrapy_api.is_closing(controller.crawler)
         if given_up and not attempt.aside:
-            controller.vitals.turned_away(scope, given_up)
+            controller.turned_away(scope, given_up, attempt.place.route if attempt.place else None)
         # Once every scope is given up, the spider closes before a lasting queue is drained.
         ending = closing or (controller.vitals.is_ending and not queued)
         if not attempt.direct and ending and (queued or controller.scheduler_persists):

@@ -52,8 +52,20 @@ class Grouping:
 
     def sets_apart(self, scope: LiveScope, permit: Permit, diagnosis: Diagnosis) -> bool:
         """Whether the answer's counts show that its identity has a budget of its own."""
-        if scope.whole or not scope.policy.disowns(permit, diagnosis):
+        whole = self._scopes.find(scope.whole or scope.name)
+        # Counts that happened to agree may have put several identities in one part.
+        sharers = self._scopes.sharing(scope, permit.identity) if scope.whole else []
+        if (
+            not whole
+            or (scope.whole and not sharers)
+            or not scope.policy.disowns(permit, diagnosis)
+        ):
             return False
+        if sharers:
+            for identity in sharers:
+                self._scopes.set_apart(whole, identity, whole.policy.fork())
+            self._on_change(scope)
+            return True
         if is_domain(scope):
             self._dissolve(scope)
             return True
@@ -61,6 +73,7 @@ class Grouping:
         part = next((part for part in siblings if part.policy.agrees(permit, diagnosis)), None)
         if part:
             self._scopes.assign(scope, permit.identity, part.name)
+            part.is_shared = True
         else:
             self._scopes.set_apart(scope, permit.identity, scope.policy.fork())
         self._on_change(scope)

@@ -22,6 +22,8 @@ from scrapy_resilience.crawl.places import Place, place_of
 from scrapy_resilience.crawl.reporting import Reporter
 from scrapy_resilience.crawl.scrapy_api import Download
 from scrapy_resilience.masking import hide
+from scrapy_resilience.masking.echoes import echo_spans
+from scrapy_resilience.masking.spans import disjoint
 from scrapy_resilience.origins import ByHost, parse_host
 from scrapy_resilience.parsers import KeySet
 from scrapy_resilience.policy.members import credential_in, identity_of
@@ -33,6 +35,9 @@ FIRST_BENCHING = 600.0
 #: The headers in which a server hands a URL's query back.
 URL_HEADERS = (b"Location", b"Link", b"Content-Location", b"Refresh")
 _TURN = attrgetter("turn")
+#: The start of a query field, up to its value, and what leads to the next field.
+_FIELD = re.compile(r"([?&]|%(?:25)*(?:3F|26))[\w.-]+(?:=|%(?:25)*3D)$", re.IGNORECASE)
+_JOINT = re.compile(r"&|%(?:25)*26")
 
 
 @dataclass(slots=True, eq=False)
@@ -49,6 +54,8 @@ class Key:
     passed_at: float = 0.0
     benchings: int = 0
     benched_until: float = 0.0
+    #: A refusal has asked for a wait until then, which may be this key's alone.
+    rests_until: float = 0.0
 
     @property
     def name(self) -> str:
@@ -94,15 +101,26 @@ class Key:
     def _without_key(self, response: Response, request: Request, wire: Request) -> Response:
         if response.request is wire:
             response.request = request
-        if not self.entry.param:
-            return response
-        name = re.escape(quote_plus(self.entry.param))
-        given = re.compile(rf"([?&]){name}=(?:{self._forms})(&?)".encode())
         for header in URL_HEADERS:
             if values := response.headers.getlist(header):
-                cleaned = [given.sub(lambda m: m[1] if m[2] else b"", value) for value in values]
-                response.headers.setlist(header, cleaned)
-        return response.replace(url=request.url) if response.url == wire.url else response
+                texts = (self.taken_from(value.decode("latin-1")) for value in values)
+                response.headers.setlist(header, [text.encode("latin-1") for text in texts])
+        return (
+            response.replace(url=request.url)
+            if response.url == wire.url != request.url
+            else response
+        )
+
+    def taken_from(self, text: str) -> str:
+        """A text with URLs, less the query fields that hold the key, even in a URL within one."""
+        secrets = {self.value, self.value.rpartition(" ")[2]}
+        for span in reversed(disjoint(echo_spans(text, secrets))):
+            before, after = text[: span.start], text[span.end :]
+            if found := _FIELD.search(before):
+                joint = _JOINT.match(after)
+                before = before[: found.end(1) if joint else found.start()]
+                text = before + after[joint.end() if joint else 0 :]
+        return text
 
 
 class KeyPool:
@@ -132,6 +150,19 @@ class KeyPool:
             return []
         # With none left, one is still sent, so that the scope finds out and gives up.
         return sorted([key for key in keys if key.benched_until <= now] or keys[:1], key=_TURN)
+
+    def _others(self, key: Key, now: float) -> list[Key]:
+        """Those of its entry that are not benched."""
+        same = (other for other in self.keys if other.entry is key.entry and other is not key)
+        return [other for other in same if other.benched_until <= now]
+
+    def taken_off(self, request: Request) -> Request:
+        """The request without a key that the spider has copied from a link in a response's body."""
+        place = place_of(request) if self.keys and "?" in request.url else None
+        url = request.url
+        for key in (place and self._by_host.exact(place.origin)) or ():
+            url = key.taken_from(url) if key.entry.param else url
+        return request if url == request.url else request.replace(url=url)
 
     def any_for(self, request: Request) -> Key | None:
         """The next key in turn, for a request that goes around the gate."""
@@ -186,9 +217,8 @@ class KeyPool:
         """Note a denial. True if the request should try another key."""
         denied = [*state.of(request).get("denied", ()), key.number]
         state.note(request, denied=denied)
-        key.strikes += 1
-        others = [other for other in self.keys if other.entry is key.entry and other is not key]
-        usable = [other for other in others if other.benched_until <= now]
+        key.strikes += len(denied) == 1  # a page that keeps being denied is no news
+        usable = self._others(key, now)
         outdone = any(other.passed_at > key.passed_at and not other.strikes for other in usable)
         if key.strikes >= STRIKES and outdone:
             self._bench(key, now)
@@ -196,6 +226,21 @@ class KeyPool:
         tried = [other for other in (key, *usable) if other.number in denied]
         working = sum(other.passed_at > 0 and other.strikes < STRIKES for other in tried)
         return working < 2 and any(other.number not in denied for other in usable)
+
+    def has_spare(self, key: Key, now: float) -> bool:
+        """Whether another key may well work."""
+        return any(other.strikes < STRIKES for other in self._others(key, now))
+
+    def refused(self, key: Key, wait: float, now: float) -> bool:
+        """Rest a key that is told to wait. True if the request should try another at once."""
+        key.rests_until = now + wait
+        others = self._others(key, now)
+        if any(other.rests_until <= now for other in others):
+            return True
+        # The wait is the page's or the account's, and the scope will find out which.
+        for each in (key, *others):
+            each.rests_until = 0.0
+        return False
 
     def _bench(self, key: Key, now: float) -> None:
         if key.benched_until > now:

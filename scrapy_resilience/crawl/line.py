@@ -29,7 +29,7 @@ def assign(
             own = [k for k in keys if controller.scopes.resolve(k.on(carried)) is control.scope]
             keys = own or keys
         attempt.key = pool.choose(
-            keys, attempt.request, lambda k: controller.outlook(k.on(carried), now)
+            keys, attempt.request, lambda k: controller.outlook_with(k, carried, now)
         )
         place = attempt.key.on(carried)
     scope = controller.scopes.resolve(place)

@@ -49,6 +49,8 @@ class LiveScope:
     #: The scope that this one is a part of, and how often parts have left this one.
     whole: str | None = None
     partings: int = 0
+    #: It is a part that further identities have joined, since their counts agreed.
+    is_shared: bool = False
     #: For a domain, the names of the hosts' scopes that it has taken over.
     hosts: tuple[str, ...] = ()
     #: Where middlewares, or a pool, have sent the requests that were queued here.

@@ -96,6 +96,7 @@ class PriorityQueue:
 
     def push(self, request: Request) -> None:
         state.drop_inherited(request)
+        request = self._controller.keys.taken_off(request)
         noted = request.meta.get(state.STATE)
         if noted and noted.get("not_before", 0) > clock.now():
             self._back_off(request, noted["not_before"])
@@ -285,7 +286,7 @@ class PriorityQueue:
         if found.given_up:
             if not self._folder:
                 return now  # the gate turns them away, so that their errbacks run
-            controller.vitals.turned_away(found.scope, found.given_up)
+            controller.turned_away(found.scope, found.given_up, lane.contents()[0])
             lane.frozen = True
             self._size -= lane.size
             scrapy_api.wake_engine(self._crawler)  # it may be idle now
@@ -360,7 +361,8 @@ class PriorityQueue:
             return request
         if lane.is_mixed or lane.is_side:
             place = self._place_of(request) or place
-        if found is None or (lane.is_mixed and (scope.choices or scope.policy.sorts_requests(now))):
+        sorts = lane.is_mixed and (scope.choices or scope.policy.sorts_requests(now))
+        if found is None or (sorts and not found.exploring):
             scope = scope if scope.choices else controller.scopes.resolve(place)
             found = outlook(controller, scope, place, now, pinned=lane.pinned)
             if found.ready > now and (self._folder or not found.given_up):

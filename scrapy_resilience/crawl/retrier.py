@@ -154,7 +154,7 @@ class Retrier:
             return False
         given_up = self._controller.barred(scope, clock.now(), permit.route, permit.identity)
         if given_up:
-            self._controller.vitals.turned_away(scope, given_up)
+            self._controller.turned_away(scope, given_up, permit.route)
         return given_up is not None
 
     def _standing(self, attempt: Attempt) -> Standing:

@@ -32,7 +32,10 @@ class Budgets:
 
     @property
     def may_differ(self) -> bool:
-        return self.split or (bool(self.counters) and not self.shared)
+        """Whether one route may have room while another has not."""
+        if self.split or not self.counters:
+            return self.split
+        return not self.shared or any(counter.costs.known for counter in self.counters.values())
 
     def keys(self, route: str) -> list[Key]:
         found = self.routes.find(route)

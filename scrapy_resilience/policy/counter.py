@@ -193,7 +193,8 @@ class Counter:
         cost = self.costs.of(route)
         if self.refill.rate and flying < (self.limit or 1) / cost:
             refilled = self.refill.refilled_at(self.reading, (1 - spare) * cost, flying)
-            ready = max(self.told_until, refilled if flying else min(refilled, self.reset_at()))
+            sure = flying or self.refill.stated
+            ready = max(self.told_until, refilled if sure else min(refilled, self.reset_at()))
         else:
             ready = self._next_expiry(flying, reserve) if flying else self.reset_at()
         believed = longest if self.moves or self.limit == 1 else CHEAP_WAIT
@@ -204,8 +205,8 @@ class Counter:
 
     def _due(self, cost: float) -> float:
         """When a spent budget should have room for one more."""
-        refill = self.refill
-        return self.reading.counted + cost / refill.rate if refill.rate else self.reset_at()
+        reading, rate = self.reading, self.refill.rate
+        return reading.counted + (cost - reading.remaining) / rate if rate else self.reset_at()
 
     def _next_expiry(self, flying: int, reserve: float) -> float:
         """Follow a moving window by our own record, once the counts have borne it out."""

@@ -145,7 +145,9 @@ class Members:
         if self.loyal or counter.refill.gradual:
             return False
         # One count cannot show the same twice, nor rise for a request that left later.
-        odd = (rise == 0 and old.remaining >= 1) or (rise > 0 and permit.sent >= old.answered)
+        shown = (each.remaining for each in counter.recent if each.identity != permit.identity)
+        twice = any(count == window.remaining for count in shown if count)
+        odd = twice or (rise > 0 and permit.sent >= old.answered)
         self.agreement = (
             min(self.agreement + 1, 2 * CONVINCING) if not odd else min(self.agreement, 0) - 1
         )

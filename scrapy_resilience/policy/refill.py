@@ -66,6 +66,8 @@ class Refill:
     #: What the requests that were sent after the base have cost.
     later: float = 0.0
     gradual: bool = False
+    #: The server has said how fast.
+    stated: bool = False
     #: Much of the budget was seen to come back at once.
     stepwise: bool = False
     #: It refills gradually, but only once a second.
@@ -153,6 +155,7 @@ class Refill:
     def state(self, rate: float) -> None:
         """The server has said how fast it refills."""
         self.rate, self.gradual, self.rises = SAFE_SHARE * rate, True, SMOOTH
+        self.stated = True
 
     def doubt(self) -> None:
         """A request sent at the measured rate was refused."""
