@@ -79,7 +79,8 @@ def test_a_control_request_is_not_tied_to_a_proxy_that_has_died(start):
     settings = rotating([first.url, second.url], CONCURRENT_REQUESTS=1, RESILIENCE_GIVE_UP_AFTER=3)
     result = crawl(urls=good + [{"url": url, "priority": -9} for url in bad], settings=settings)
     assert (result.urls, result.failed, result.reason) == (good, bad, "finished")
-    assert "resilience/breaker/opened" not in result.stats
+    # The dead proxy may get a breaker of its own.
+    assert not lines(result, "INFO", f"{site.url} waits ")
 
 
 def test_a_broken_page_gets_as_many_attempts_as_without_the_addon(start):
