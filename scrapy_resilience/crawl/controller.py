@@ -36,6 +36,7 @@ from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
 from scrapy_resilience.policy.backoff import Backoff
 from scrapy_resilience.policy.bracket import Lesson
+from scrapy_resilience.policy.breaker import State
 from scrapy_resilience.policy.effects import AskControl, Concluded, Effect, Shut
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
 from scrapy_resilience.policy.retry import LONG_WAIT
@@ -124,6 +125,13 @@ class Controller:
 
     # Questions, which change nothing
 
+    def has_room(self, scope: LiveScope, route: str | None, ahead: int) -> bool:
+        """The quick answer for a healthy crawl. If it is no, the two below give the full one."""
+        vitals = self.vitals
+        if vitals.stopped or vitals.given_up or scope.choices or scope.partings:
+            return False
+        return scope.policy.has_room(route, ahead)
+
     def barred(
         self, scope: LiveScope, now: float, route: str | None, identity: str | None
     ) -> GivenUp | None:
@@ -211,7 +219,7 @@ class Controller:
         )
         if attempt.key:
             self.keys.sent(attempt.key, place)
-        if scope.policy.is_shut:
+        if scope.condition is not State.CLOSED:
             self.vitals.review(scope)
         if queued_in.awaits_gate:
             queued_in.awaits_gate = False
@@ -242,7 +250,8 @@ class Controller:
 
     def examine(self, attempt: Attempt, result: Response | Exception) -> Diagnosis:
         """Diagnose what the middlewares have made of the answer, and learn from it, once each."""
-        if attempt.permit and not attempt.answer and _is_stand_in(result, attempt.result):
+        unread = attempt.permit and not attempt.answer
+        if unread and result is not attempt.result and _is_stand_in(result, attempt.result):
             self.record_unread(attempt)
         diagnosis = attempt.diagnosis
         if diagnosis is None or attempt.diagnosed is not result:
@@ -352,8 +361,9 @@ class Controller:
         if scope and permit:
             if attempt.result is None:  # it was cancelled
                 self.slots.free(attempt.slot)
-            self.record_unread(attempt)
-            scope = attempt.scope or scope
+            if not attempt.answer:
+                self.record_unread(attempt)
+                scope = attempt.scope or scope
             if not attempt.answer:
                 scope.policy.withdraw(permit, clock.now(), counted=True)
                 self.changed(scope)
@@ -365,7 +375,7 @@ class Controller:
             self.changed(queued_in)
         # Exceptions keep their frames alive, and a live response counts toward Scrapy's limit.
         attempt.result = attempt.diagnosed = None
-        if scope:
+        if scope and not scope.watchers:
             self.scopes.release(scope)
         if queued_in and queued_in is not scope:
             self.scopes.release(queued_in)
@@ -452,8 +462,6 @@ class Controller:
 
 def _is_stand_in(result: Response | Exception, downloaded: Response | Exception | None) -> bool:
     """The cache has stepped in after a 304 or a failure, or a middleware has raised."""
-    if result is downloaded:
-        return False
     if isinstance(result, Response) and isinstance(downloaded, Response):
         return "cached" in result.flags
     return True

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 #: The latest pages that are fetched again if their body turns out to be a site's notice.
-RECALLABLE = 32
+RECALLABLE = 16
 #: Hosts that have answered lately, to ask whether the network, or a proxy, is still there.
 WITNESSES = 3
 
@@ -54,7 +54,7 @@ class Controls:
         self._numbers = itertools.count(1)
         self._tasks = clock.Tasks()
         self._delivered: deque[tuple[int, Request]] = deque(maxlen=RECALLABLE)
-        self._let_through: deque[tuple[int, Request]] = deque(maxlen=8 * RECALLABLE)
+        self._let_through: deque[tuple[int, Request]] = deque(maxlen=16 * RECALLABLE)
         #: The latest last.
         self._witnesses: dict[str, LiveScope] = {}
 

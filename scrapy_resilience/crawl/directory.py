@@ -46,6 +46,11 @@ class Directory:
     def __iter__(self) -> Iterator[LiveScope]:
         return iter(list(self._all.values()))
 
+    @property
+    def is_divided(self) -> bool:
+        """Some requests may have another scope than that of their origin or chosen name."""
+        return bool(self.version or self.per_address)
+
     def find(self, name: str) -> LiveScope | None:
         return self._all.get(name)
 
@@ -75,6 +80,7 @@ class Directory:
     def _add(self, name: str, policy: Scope, whole: LiveScope | None = None) -> LiveScope:
         scope = self._all[name] = LiveScope(name, policy, whole=whole.name if whole else None)
         scope.feeders = {whole.name} if whole else None
+        scope.is_domain = name.startswith("*.") and whole is None
         self.on_new(scope)
         return scope
 
@@ -87,7 +93,7 @@ class Directory:
 
     def _set_limits(self, scope: LiveScope, origin: str) -> None:
         delay, kept = self._delays.get(origin, (0.0, None))
-        if not (self._limits or delay) or is_domain(scope):
+        if not (self._limits or delay) or scope.is_domain:
             return
         share, rations = 1 - self.rules.reserve, [kept] if kept else []
         if own := self._limits.exact(origin, scope.name):
@@ -179,13 +185,9 @@ class Directory:
                 del self._all[name]
 
 
-def is_domain(scope: LiveScope) -> bool:
-    return scope.name.startswith("*.") and scope.whole is None
-
-
 def identity_in(scope: LiveScope, place: Place) -> str:
     """In a domain's scope, hosts are told apart just as keys and proxies are."""
-    return f"{credential_in(place.identity)}|{place.home}" if is_domain(scope) else place.identity
+    return f"{credential_in(place.identity)}|{place.home}" if scope.is_domain else place.identity
 
 
 def _described(member: str) -> str:

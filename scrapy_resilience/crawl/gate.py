@@ -24,6 +24,7 @@ from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.overflow import Overflow
 from scrapy_resilience.crawl.places import Place, place_of
 from scrapy_resilience.exceptions import NotSent
+from scrapy_resilience.masking import credential_of
 from scrapy_resilience.policy.rules import GivenUp
 from scrapy_resilience.signals import Outcome
 
@@ -39,6 +40,7 @@ CONTROL_BOUNCES = 12
 PUT_OFF = 5.0
 #: How often the queue may let a request out too early before it is put off, lest the two spin.
 DISAGREEMENTS = 3
+_ROUTING_META = frozenset({"proxy", "download_slot", "delay", state.SCOPE, state.STATE})
 
 
 def _put_off(request: Request, ready: float) -> None:
@@ -50,6 +52,7 @@ class Gate:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._lines: dict[LiveScope, Line] = {}
+        self._slots_are_hosts = controller.slots.downloader.slots_are_hosts
         self.overflow = Overflow(controller)
         #: A middleware of the project's may switch keys when it sees a refusal.
         self._switchable = controller.slots.downloader.has_own_response_middleware()
@@ -61,12 +64,20 @@ class Gate:
     def enter(self, attempt: Attempt, expected: Place) -> Awaitable[None] | None:
         """Raises SentBack or NotSent for a request that gets no permit."""
         controller, request, now = self._controller, attempt.request, clock.now()
+        home = attempt.queued_in
+        if (
+            attempt.reserved
+            and home
+            and self._is_as_queued(request, expected)
+            and controller.has_room(home, expected.route, 0)
+        ):
+            controller.admit(attempt, home, expected, now)
+            return None
         carried = place_of(request, expected.route) or expected
         scope, place = assign(controller, attempt, carried, now)
         if (slot := controller.slots.downloader.slot_of(request)) != attempt.slot:
             controller.slots.unreserve(attempt)
             attempt.slot = slot
-        home = attempt.queued_in
         if home is None:
             return self._enter_unqueued(attempt, scope, carried, now)
         if place != expected or home.choices or (self._switchable and place.identity):
@@ -90,6 +101,18 @@ class Gate:
             return self._line_up(attempt, carried, now)
         controller.admit(attempt, scope, place, now)
         return None
+
+    def _is_as_queued(self, request: Request, expected: Place) -> bool:
+        """No middleware has given it a key, proxy, scope, slot or delay, and no pool will."""
+        controller = self._controller
+        if (
+            expected.identity
+            or controller.keys.keys
+            or controller.peers
+            or not self._slots_are_hosts
+        ):
+            return False
+        return _ROUTING_META.isdisjoint(request.meta) and not credential_of(request)
 
     def _note_choice(self, attempt: Attempt, home: LiveScope, carried: Place, now: float) -> None:
         choices = home.choices = home.choices or Choices(carried.origin)

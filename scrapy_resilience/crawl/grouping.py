@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from scrapy_resilience.crawl import clock
 from scrapy_resilience.crawl.attempt import Attempt
-from scrapy_resilience.crawl.directory import Directory, identity_in, is_domain
+from scrapy_resilience.crawl.directory import Directory, identity_in
 from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.probes import Pages
 from scrapy_resilience.crawl.reporting import Reporter
@@ -66,7 +66,7 @@ class Grouping:
                 self._scopes.set_apart(whole, identity, whole.policy.fork())
             self._on_change(scope)
             return True
-        if is_domain(scope):
+        if scope.is_domain:
             self._dissolve(scope)
             return True
         siblings = self._scopes.parts_of(scope, SIBLINGS)
@@ -125,7 +125,7 @@ class Grouping:
 
     def apply(self, scope: LiveScope, effect: Effect) -> list[LiveScope]:
         """The other scopes whose state has changed."""
-        if is_domain(scope) and isinstance(effect, Parted | Innocent):
+        if scope.is_domain and isinstance(effect, Parted | Innocent):
             # Once a limit is known, it takes two signs in a row to doubt that it is shared.
             known = scope.policy.knows_limit or scope.policy.is_capped
             twice = isinstance(effect, Parted) and self._domains.doubted(scope.name, clock.now())

@@ -38,6 +38,7 @@ class Lane:
     known: bool = False
     #: What its requests have in common. None if nothing limits them.
     place: Place | None = None
+    is_mixed: bool = False
     slot: str = ""
     #: The place's scope, as of this version of the directory.
     scope: LiveScope | None = None
@@ -61,16 +62,13 @@ class Lane:
         return self.place and _unless_mixed(self.place.route), self.size
 
     def take_in(self, place: Place) -> None:
-        """Note another request's place."""
-        own = self.place or place
+        """Note the place of a request that is being added."""
+        own = self.place if self.place and self.size else place
         identity = own.identity if own.identity == place.identity else MIXED
         route = own.route if own.route == place.route else MIXED
-        if (identity, route) != own[2:]:
+        if self.place is None or (identity, route) != self.place[2:]:
             self.place, self.version = Place(own.home, own.origin, identity, route), -1
-
-    @property
-    def is_mixed(self) -> bool:
-        return self.place is not None and MIXED in self.place[2:]
+            self.is_mixed = MIXED in (identity, route)
 
 
 def lane_key(request: Request, place: Place | None, slot: str, *more: object) -> str:

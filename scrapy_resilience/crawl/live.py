@@ -51,6 +51,7 @@ class LiveScope:
     partings: int = 0
     #: It is a part that further identities have joined, since their counts agreed.
     is_shared: bool = False
+    is_domain: bool = False
     #: For a domain, the names of the hosts' scopes that it has taken over.
     hosts: tuple[str, ...] = ()
     #: Where middlewares, or a pool, have sent the requests that were queued here.

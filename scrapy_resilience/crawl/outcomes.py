@@ -42,9 +42,22 @@ class Outcomes:
         #: Redirects back to an earlier address, and the attempts that are lost if they are dropped.
         self._loops: WeakKeyDictionary[Request, Attempt] = WeakKeyDictionary()
 
+    def is_page(self, attempt: Attempt) -> bool:
+        """Count the usual case as delivered: a first attempt that got an ordinary page."""
+        answer = attempt.answer
+        if (
+            answer is None
+            or answer.symptom
+            or state.STATE in attempt.request.meta
+            or attempt.direct
+        ):
+            return False
+        self._reporter.delivered(attempt.request, None)
+        return True
+
     async def response(self, attempt: Attempt, response: Response) -> Response | Request:
-        request, answer = attempt.request, attempt.answer
-        diagnosis = attempt.diagnosis
+        request, answer, diagnosis = attempt.request, attempt.answer, attempt.diagnosis
+        state.restore(request)  # if it was not downloaded
         if diagnosis is None or diagnosis.kind is not Kind.OK or answer is None:
             diagnosis, answer = self._controller.examine(attempt, response), attempt.answer
         if attempt.control or (attempt.aside and attempt.place is None):
@@ -150,6 +163,7 @@ class Outcomes:
                 state.note(successor, detour=True)
         if not self._reporter.is_lost(request):
             self._reporter.recovered(request, attempt.scope_name)
+        state.restore(successor)
         state.forget_failures(successor)
         if successor.url in hops and not successor.dont_filter:
             self._loops[successor] = attempt

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Protocol
 from scrapy import Request, signals
 from scrapy.http import Response
 
-from scrapy_resilience.crawl import clock, leftovers, scrapy_api, state
+from scrapy_resilience.crawl import clock, leftovers, neighbours, scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt, SentBack
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.gate import Gate
@@ -23,6 +23,7 @@ from scrapy_resilience.crawl.outcomes import Outcomes
 from scrapy_resilience.crawl.retrier import Retrier
 from scrapy_resilience.crawl.robots import CrawlDelays
 from scrapy_resilience.crawl.scrapy_api import Chain, Download, DownloaderView, UnsupportedScrapy
+from scrapy_resilience.crawl.screening import Screen
 from scrapy_resilience.policy.exchange import Purpose
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 
 
 class Queue(Protocol):
-    #: How many of its requests are in a backoff.
+    #: Its requests, and how many of them are in a backoff.
+    size: int
     backoffs: int
 
     def __len__(self) -> int: ...
@@ -59,6 +61,7 @@ class Passage:
         #: False without our retry middleware. Then nothing is retried, held or counted as lost.
         self.retries = False
         self._outcomes = Outcomes(controller, self.retrier)
+        self._screen = Screen(controller)
         self._delays = CrawlDelays(controller)
         self._gate: Gate
         self._hedger: Hedger
@@ -119,9 +122,9 @@ class Passage:
         # A lazy start() asks this to know when to stop yielding.
         plenty = False
         for queue in self.queues:
-            if queue.has_ready():
+            if queue.size and queue.has_ready():
                 return False
-            plenty = plenty or queue.has_plenty()
+            plenty = plenty or (queue.size > 0 and queue.has_plenty())
         return plenty
 
     async def handle(
@@ -129,12 +132,21 @@ class Passage:
     ) -> Response | Request:
         controller, outcomes = self.controller, self._outcomes
         attempt = controller.begin(request)
+        request, values = attempt.request, attempt.request.meta
         robots_txt = attempt.scope_name if attempt.purpose is Purpose.ASIDE else None
         if robots_txt:
             controller.slots.fetching_robots.append(robots_txt)
         try:
             try:
-                result = await chain(partial(self._download, attempt, download), attempt.request)
+                if neighbours.PAGE in values:
+                    neighbours.note_given_page(request)
+                if (
+                    state.STATE in values
+                    and self.retries
+                    and (retry := self.retrier.prepare(attempt))
+                ):
+                    return retry
+                result = await chain(partial(self._download, attempt, download), request)
             except Exception as error:
                 if self.retries and (retry := await outcomes.exception(attempt, error)):
                     return retry
@@ -144,7 +156,11 @@ class Passage:
             if not self.retries:
                 return result
             if isinstance(result, Response):
-                return await outcomes.response(attempt, result)
+                return (
+                    result
+                    if outcomes.is_page(attempt)
+                    else await outcomes.response(attempt, result)
+                )
             return await outcomes.request(attempt, result)
         except SentBack as back:
             return back.request
@@ -157,24 +173,38 @@ class Passage:
             controller.finish(attempt)
 
     async def _download(self, attempt: Attempt, download: Download, request: Request) -> Response:
+        values = request.meta
+        if state.STATE in values and state.take(request, "skipped_cache"):
+            del values["dont_cache"]
         if attempt.place and (waiting := self._gate.enter(attempt, attempt.place)):
             await waiting
+        if self.retries and (state.TIME_BUDGET in values or self.retrier.rules.time_budget):
+            self.retrier.keep_to_budget(request)
         try:
             response = await download(request)
         except Exception as error:
             self.controller.land(attempt, error)
             raise
+        finally:
+            if state.STATE in values:
+                state.restore(request)
         self.controller.land(attempt, response)
+        if 300 <= response.status < 400:
+            self._screen.redirect(attempt, response)
+        elif self._screen.caching:
+            self._screen.for_cache(attempt, response)
         return response
 
     def transfer(self, send: Download, request: Request) -> Awaitable[Response]:
         attempt = self.controller.attempts.get(request)
         if attempt is None:
             return send(request)
-        if attempt.permit and attempt.scope:
-            attempt.scope.policy.departed(attempt.permit, clock.now())
-            if self.retries and not attempt.aside:
-                send = partial(self._hedger.send, attempt, attempt.scope, send)
+        if (permit := attempt.permit) and (scope := attempt.scope):
+            scope.policy.departed(permit, clock.now())
+            if self.retries and attempt.purpose is Purpose.PAGE:
+                if not attempt.key:
+                    return self._hedger.send(attempt, scope, send, request)
+                send = partial(self._hedger.send, attempt, scope, send)
         elif not attempt.key:
             attempt.key = self.controller.keys.any_for(request)
         return attempt.key.send(send, request) if attempt.key else send(request)

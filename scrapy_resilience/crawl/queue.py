@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 MAX_STEPS = 500
 #: Requests held for each lane before a lazy ``start()`` is told to stop.
 BACKLOG = 32
+#: Meta that may put a request in another lane than that of its origin.
+_SORTING_META = frozenset({"download_slot", state.SCOPE, state.STATE})
 
 
 class PriorityQueue:
@@ -53,17 +55,22 @@ class PriorityQueue:
         self._passage = Passage.of(crawler)
         self._passage.add_queue(self)
         self._controller = self._passage.controller
+        self._slots_are_hosts = self._controller.slots.downloader.slots_are_hosts
         self._lanes: dict[str, Lane] = {}
+        #: The lane that was emptied last is kept, since it is often needed again at once.
+        self._emptied: Lane | None = None
         self._line: deque[Lane] = deque()
         #: Set once the lane at the head of the line has been found ready.
         self._head_ready = False
+        #: How it was found so: by its scope having room for anything, or by this outlook.
+        self._head_is_free = False
         self._head: Outlook | None = None
         #: Lanes that wait for a moment, and requests in their backoff.
         self._timers: list[tuple[float, int, Lane | Request]] = []
         self.backoffs = 0
         self._order = itertools.count()
         self._alarm = clock.Alarm(lambda: scrapy_api.wake_engine(crawler))
-        self._size = 0
+        self.size = 0
         #: ``state()`` has changed. The scheduler resets this, under ``JOBDIR_SYNC_EVERY``.
         self.changed = False
         self._resume(startprios)
@@ -92,23 +99,25 @@ class PriorityQueue:
         return lane
 
     def __len__(self) -> int:
-        return self._size
+        return self.size
 
     def push(self, request: Request) -> None:
-        state.drop_inherited(request)
-        request = self._controller.keys.taken_off(request)
+        if state.DIAGNOSIS in request.meta:
+            state.drop_inherited(request)
+        if self._controller.keys.keys:
+            request = self._controller.keys.taken_off(request)
         noted = request.meta.get(state.STATE)
         if noted and noted.get("not_before", 0) > clock.now():
             self._back_off(request, noted["not_before"])
             return
         scope = self._put(request).scope
-        if scope and scope.policy.given_up and not noted:
+        if scope and scope.reported and not noted and scope.policy.given_up:
             self._controller.asked_again(scope)
 
     def _back_off(self, request: Request, until: float) -> None:
         heapq.heappush(self._timers, (until, next(self._order), request))
         self._alarm.set(until)
-        self._size += 1
+        self.size += 1
         self.backoffs += 1
         if state.of(request).get("told"):
             self._controller.vitals.on_trouble()
@@ -135,20 +144,12 @@ class PriorityQueue:
 
     def _put(self, request: Request, *, aside: bool = False) -> Lane:
         """``aside``: it has to wait, while others of its home may go."""
-        controller, place = self._controller, self._place_of(request)
-        slot, pinned = controller.slots.downloader.slot_of(request), "pinned" in state.of(request)
-        side, partings = None, 0
-        if place:
-            home = controller.scopes.home(place.home, place.origin)
-            scope = controller.scopes.resolve(place) if home.partings or place.identity else home
-            if aside or pinned or scope is not home:
-                # Lanes are folders, so there must not be one for each of endless tokens.
-                known = scope is not home or home.policy.knows(place.identity) or not place.identity
-                route = home.policy.route_name(place.route)
-                side = place = Place(*place[:2], place.identity if known else MIXED, route)
-            partings = scope.partings
-        key = lane_key(request, place, slot, side and side[2:], pinned, partings)
-        lane = self._lanes.get(key) or self._new_lane(key)
+        scopes, place = self._controller.scopes, self._place_of(request)
+        lane = None
+        if place and not (aside or scopes.is_divided) and _SORTING_META.isdisjoint(request.meta):
+            lane = self._lanes.get(place.home) if self._slots_are_hosts else None
+        if lane is None or not lane.known:
+            lane, place = self._lane_for(request, place, aside=aside)
         try:
             lane.requests.push(request)
         except ValueError:
@@ -157,29 +158,47 @@ class PriorityQueue:
             raise
         if self._folder:
             self._note_change(lane)
+        if place and place != lane.place:
+            lane.take_in(place)
+        if look_again := lane.version != scopes.version or lane.frozen:
+            self._thaw(lane)
+            self._bind(lane)
+        self._resize(lane, 1)
+        if not lane.in_line and (look_again or lane.size == 1 or self._may_be_unlike(lane)):
+            self._line_up(lane)
+        return lane
+
+    @staticmethod
+    def _may_be_unlike(lane: Lane) -> bool:
+        """Whether a new request in a lane that waits might be free to go."""
+        return (
+            lane.is_mixed
+            and lane.scope is not None
+            and lane.scope.policy.sorts_requests(clock.now())
+        )
+
+    def _lane_for(
+        self, request: Request, place: Place | None, *, aside: bool
+    ) -> tuple[Lane, Place | None]:
+        """Its lane, and its place as that lane knows it."""
+        scopes, slot = self._controller.scopes, self._controller.slots.downloader.slot_of(request)
+        pinned, side, partings = "pinned" in state.of(request), None, 0
+        if place:
+            home, scope = scopes.home(place.home, place.origin), scopes.resolve(place)
+            if aside or pinned or scope is not home:
+                # Lanes are folders, so there must not be one for each of endless tokens.
+                known = scope is not home or home.policy.knows(place.identity) or not place.identity
+                route = home.policy.route_name(place.route)
+                side = place = Place(*place[:2], place.identity if known else MIXED, route)
+            partings = scope.partings
+        key = lane_key(request, place, slot, side and side[2:], pinned, partings)
+        lane = self._lanes.get(key) or self._new_lane(key)
         if not lane.known:
             lane.known, lane.slot, lane.partings = True, slot, partings
             lane.is_side, lane.pinned = side is not None, pinned
             lane.place = Place(*place[:2], MIXED, MIXED) if place and lane.size else place
-        elif place and place != lane.place:
-            lane.take_in(place)
-        look_again = lane.version != controller.scopes.version or lane.frozen
-        if look_again:
-            self._thaw(lane)
-            self._bind(lane)
-        self._resize(lane, 1)
-        if (
-            look_again
-            or lane.size == 1
-            or (
-                lane.scope
-                and lane.is_mixed
-                and not lane.in_line
-                and lane.scope.policy.sorts_requests(clock.now())
-            )
-        ):
-            self._line_up(lane)
-        return lane
+            lane.is_mixed = lane.place is not None and MIXED in lane.place[2:]
+        return lane, place
 
     def _bind(self, lane: Lane) -> None:
         scopes = self._controller.scopes
@@ -200,12 +219,12 @@ class PriorityQueue:
 
     def _resize(self, lane: Lane, change: int) -> None:
         lane.size += change
-        self._size += change
+        self.size += change
         if lane.scope:
             lane.scope.backlog += change
 
     def _thaw(self, lane: Lane) -> None:
-        self._size += lane.size * lane.frozen
+        self.size += lane.size * lane.frozen
         lane.frozen = False
 
     def _line_up(self, lane: Lane) -> None:
@@ -217,12 +236,13 @@ class PriorityQueue:
         self._head_ready = False
         if lane.frozen:
             self._thaw(lane)
-        self._line_up(lane)
-        scrapy_api.wake_engine(self._crawler)
+        if lane.size and not lane.in_line:
+            self._line_up(lane)
+            scrapy_api.wake_engine(self._crawler)
 
     def has_ready(self) -> bool:
         """Find a lane that may hand out a request now, and leave it at the head of the line."""
-        if self._head_ready or not self._size:
+        if self._head_ready or not self.size:
             return self._head_ready
         now = clock.now()
         if self._timers and self._timers[0][0] <= now:
@@ -249,13 +269,13 @@ class PriorityQueue:
             heapq.heappush(self._timers, (until, next(self._order), lane))
 
     def has_plenty(self) -> bool:
-        return self._size >= BACKLOG * (len(self._lanes) + self.backoffs or 1)
+        return self.size >= BACKLOG * (len(self._lanes) + self.backoffs or 1)
 
     def _wake_due(self, now: float) -> None:
         while self._timers and self._timers[0][0] <= now:
             moment, _, due = heapq.heappop(self._timers)
             if isinstance(due, Request):
-                self._size -= 1
+                self.size -= 1
                 self.backoffs -= 1
                 self._end_backoff(due)
             elif due.wake_at == moment:
@@ -280,6 +300,9 @@ class PriorityQueue:
         if delay is None:
             controller.slots.await_room(lane.slot, lane)
             return math.inf
+        self._head_is_free = controller.has_room(scope, place.route, len(scope.reserved))
+        if self._head_is_free:
+            return now + delay
         if lane.partings != scope.partings and lane.is_mixed and not scope.choices:
             return now + delay  # some of its requests may belong to a part that has room
         found = self._head = outlook(controller, scope, place, now, pinned=lane.pinned)
@@ -288,7 +311,7 @@ class PriorityQueue:
                 return now  # the gate turns them away, so that their errbacks run
             controller.turned_away(found.scope, found.given_up, lane.contents()[0])
             lane.frozen = True
-            self._size -= lane.size
+            self.size -= lane.size
             scrapy_api.wake_engine(self._crawler)  # it may be idle now
         elif found.ready > now:
             scope.awaits_gate |= bool(scope.reserved)
@@ -314,7 +337,8 @@ class PriorityQueue:
             if scope:
                 scope.busy += 1  # it must not be forgotten while its last request is in our hands
             request = self._take(lane)
-            self._line_up(lane)
+            if lane.size:
+                self._line_up(lane)
             request = request and self._let_out(request, lane, scope)
             if scope:
                 scope.busy -= 1
@@ -326,10 +350,15 @@ class PriorityQueue:
     def _take(self, lane: Lane) -> Request | None:
         request = lane.requests.pop() if lane.size else None
         self._resize(lane, -1 if request else -lane.size)
-        if not lane.size:
-            self._remove(lane)
+        if lane.size:
+            if self._folder:
+                self._note_change(lane)
         elif self._folder:
-            self._note_change(lane)
+            self._remove(lane)
+        elif lane is not self._emptied:
+            before, self._emptied = self._emptied, lane
+            if before and not before.size:
+                self._remove(before)
         return request
 
     def _note_change(self, lane: Lane) -> None:
@@ -349,9 +378,9 @@ class PriorityQueue:
 
     def _let_out(self, request: Request, lane: Lane, scope: LiveScope | None) -> Request | None:
         """Reserve the request's place, or put it where it belongs."""
-        controller, now, place, found = self._controller, clock.now(), lane.place, self._head
+        controller, place, found = self._controller, lane.place, self._head
         noted = request.meta.get(state.STATE)
-        if noted and noted.get("not_before", 0) > now:  # it was stored in its backoff
+        if noted and noted.get("not_before", 0) > clock.now():  # it was stored in its backoff
             self._back_off(request, noted["not_before"])
             return None
         if not lane.known:
@@ -361,6 +390,10 @@ class PriorityQueue:
             return request
         if lane.is_mixed or lane.is_side:
             place = self._place_of(request) or place
+        if self._head_is_free and not lane.is_side and request not in controller.attempts:
+            controller.reserve(request, place, scope, lane.slot)
+            return request
+        now = clock.now()
         sorts = lane.is_mixed and (scope.choices or scope.policy.sorts_requests(now))
         if found is None or (sorts and not found.exploring):
             scope = scope if scope.choices else controller.scopes.resolve(place)
@@ -391,13 +424,13 @@ class PriorityQueue:
             self._controller.reporter.count("kept", kept)
         stored = {key: lane.requests.close() for key, lane in self._lanes.items()}
         self._lanes.clear()
-        self._size = 0
+        self.size = 0
         return stored
 
     def abandon(self) -> list[Leftover]:
         """The crawl is over: what is left in memory."""
         self._flush_backoffs()
-        lanes = () if self._folder else self._lanes.values()
+        lanes = () if self._folder else [lane for lane in self._lanes.values() if lane.size]
         return [Leftover(lane.scope, lane.size, self._drain(lane)) for lane in lanes]
 
     def _drain(self, lane: Lane) -> Iterator[Request]:

@@ -15,12 +15,14 @@ from scrapy.utils.response import response_status_message
 from scrapy_resilience import settings
 from scrapy_resilience.crawl import clock, neighbours, state
 from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.callbacks import take_requested_retry
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.credentials import Credentials
 from scrapy_resilience.crawl.retry_rules import AFTER_REFUSAL, RetryRules
 from scrapy_resilience.crawl.suspects import Suspects
 from scrapy_resilience.crawl.wording import clean
 from scrapy_resilience.diagnosis import Diagnosis, Kind
+from scrapy_resilience.exceptions import RetriesExhausted
 from scrapy_resilience.masking import mask_url
 from scrapy_resilience.policy.retry import Attempts, Check, Fail, Retry, Standing, Terms, decide
 from scrapy_resilience.signals import Outcome
@@ -40,6 +42,21 @@ class Retrier:
         self.credentials = Credentials(controller.crawler)
         self.suspects = Suspects(controller)
         self._explained_writes = False
+
+    def prepare(self, attempt: Attempt) -> Request | None:
+        """Before the middlewares. Returns a request that is to be queued in this one's place."""
+        request = attempt.request
+        if fault := take_requested_retry(request):
+            return self._requested(attempt, fault)
+        if state.of(request).get("refresh") and not request.meta.get("dont_cache"):
+            request.meta["dont_cache"] = True  # until past the cache, so that the answer is stored
+            state.note(request, skipped_cache=True)
+        return None
+
+    def keep_to_budget(self, request: Request) -> None:
+        """After the middlewares, one of which sets the download timeout."""
+        if (left := self.rules.time_left(request, state.of(request).get("spent", 0.0))) is not None:
+            state.limit_timeout(request, left)
 
     async def failed(self, attempt: Attempt, diagnosis: Diagnosis) -> Request | None:
         """The request to send next. If there is none, ``attempt.outcome`` says how it ends."""
@@ -85,8 +102,10 @@ class Retrier:
             attempts.failure_id = ""  # nothing is known to have failed
         return self._again(attempt, diagnosis, attempts, retry, mended)
 
-    def requested(self, attempt: Attempt, diagnosis: Diagnosis) -> Request | None:
+    def _requested(self, attempt: Attempt, diagnosis: Diagnosis) -> Request:
         """A callback found fault with a response that we had counted as delivered."""
+        request = attempt.request
+        state.restore(request)
         self._reporter.count("delivered", -1)
         attempts = self._count_failure(attempt, diagnosis)
         attempts.tries = attempts.charged
@@ -94,12 +113,15 @@ class Retrier:
             attempt, diagnosis, self._controller.caution, safe=True, asked=True
         )
         retry = decide(attempts, terms, Standing(), random.random())
-        left = self.rules.time_left(attempt.request, attempts.spent)
-        if left is not None and left <= 0:
-            return self._give_up(attempt, diagnosis, attempts, Outcome.TIMED_OUT)
-        if isinstance(retry, Retry):
+        left = self.rules.time_left(request, attempts.spent)
+        out_of_time = left is not None and left <= 0
+        if isinstance(retry, Retry) and not out_of_time:
             return self._again(attempt, diagnosis, attempts, replace(retry, told=False))
-        return self._give_up(attempt, diagnosis, attempts)
+        outcome = Outcome.TIMED_OUT if out_of_time else Outcome.FAILED
+        self._give_up(attempt, diagnosis, attempts, outcome)
+        self._reporter.lost(request, attempt.scope_name, diagnosis, outcome)
+        request.meta[state.DIAGNOSIS] = diagnosis
+        raise RetriesExhausted(diagnosis.code)
 
     def _count_failure(self, attempt: Attempt, diagnosis: Diagnosis) -> Attempts:
         request = attempt.request

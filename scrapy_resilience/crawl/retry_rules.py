@@ -28,7 +28,7 @@ class RetryRules:
         self._times = values.getint("RETRY_TIMES")
         self._own_times = set_by_user(values, "RETRY_TIMES")
         self.priority_adjust = values.getint("RETRY_PRIORITY_ADJUST")
-        self._codes = {int(code) for code in values.getlist("RETRY_HTTP_CODES")}
+        self.codes = {int(code) for code in values.getlist("RETRY_HTTP_CODES")}
         self._own_codes = set_by_user(values, "RETRY_HTTP_CODES")
         self._exceptions = tuple(map(load_object, values.getlist("RETRY_EXCEPTIONS")))
         self._own_exceptions = set_by_user(values, "RETRY_EXCEPTIONS")
@@ -49,7 +49,7 @@ class RetryRules:
     def is_listed(self, result: Response | Exception) -> bool:
         """Scrapy's own retry middleware would take it."""
         if isinstance(result, Response):
-            return result.status in self._codes
+            return result.status in self.codes
         return isinstance(result, self._exceptions)
 
     def is_retryable(self, attempt: Attempt, diagnosis: Diagnosis) -> bool:
@@ -57,13 +57,13 @@ class RetryRules:
         status = diagnosis.status
         by_kind = diagnosis.kind is Kind.TRANSIENT or diagnosis.kind in REFUSALS
         if attempt.handled or (attempt.scope is None and status and not attempt.overruled):
-            return status in self._codes and (by_kind or self._own_codes or not diagnosis.explicit)
+            return status in self.codes and (by_kind or self._own_codes or not diagnosis.explicit)
         if attempt.overruled or attempt.diagnosed is None:
             return by_kind
         if isinstance(attempt.diagnosed, Exception):
             listed = self.is_listed(attempt.diagnosed)
             return listed if self._own_exceptions else listed or by_kind
-        if status in self._codes and (self._own_codes or diagnosis.kind is Kind.BLOCKED):
+        if status in self.codes and (self._own_codes or diagnosis.kind is Kind.BLOCKED):
             return True
         left_out = status in default_settings.RETRY_HTTP_CODES or not diagnosis.explicit
         return by_kind and not (self._own_codes and left_out)

@@ -238,6 +238,10 @@ class DownloaderView:
         #: Requests anywhere between the first downloader middleware and the last.
         self.active: Set[Request] = self._downloader.active
         self.slot_of: Callable[[Request], str] = self._downloader.get_slot_key
+        #: Unless its meta names one, a request's slot follows from its host alone.
+        self.slots_are_hosts = (
+            type(self._downloader) is downloading.Downloader and not self._downloader.ip_concurrency
+        )
 
     def patch(self, hooks: Hooks) -> None:
         downloader: Any = self._downloader

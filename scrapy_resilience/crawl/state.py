@@ -88,6 +88,8 @@ def restore(request: Request) -> None:
     if STATE in request.meta:
         for key in ("refresh", "queued_as", "bounces", "via", "pinned", "told"):
             take(request, key)
+        if take(request, "skipped_cache"):
+            request.meta.pop("dont_cache", None)
         if take(request, "filter_again"):
             request.dont_filter = False
         if take(request, "obey_again"):

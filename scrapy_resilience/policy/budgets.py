@@ -71,11 +71,13 @@ class Budgets:
     def overtaken(self, permit: Permit) -> bool:
         return any(self.counters[key].last_sent > permit.sent for key in self.keys(permit.route))
 
-    def unreported(self, permit: Permit) -> None:
+    def unreported(self, permit: Permit, *, sure: bool = False) -> None:
+        """Its count is not read. ``sure``: it is known to have been counted."""
         for key in self.keys(permit.route) if self.counters else ():
             counter = self.counters[key]
             counter.history.add(permit.counted, counter.limit or 1)
             counter.unreported += permit.sent >= counter.reading.sent
+            counter.refill.later += sure
 
     def passed(self, permit: Permit, diagnosis: Diagnosis, flying: Sequence[Permit]) -> None:
         route = self.routes.add(permit.route)

@@ -135,15 +135,15 @@ class Concurrency:
         if permit.crowd <= 3 and self.starters < 4:
             self.starters += 1
             self.base = latency * ((self.base or latency) / latency) ** (1 - 1 / self.starters)
-        if self.width < math.inf:
+        if self.reopened or self.width < LEAP * permit.crowd + 2:
             self._grow(permit, latency)
-        if spell.has(permit):
+        if spell.since <= permit.sent <= spell.until:
             spell.back, spell.pages = spell.back + 1, spell.pages + 1
             spell.crowds += permit.crowd
             spell.log_latency += (log := math.log(latency))
             spell.log_squares += log * log
         spell.later += permit.sent > spell.until
-        if spell.is_over:
+        if spell.until < math.inf and spell.is_over:
             self._judge(spell, permit.answered)
         elif spell.later > 2 * spell.sent:  # it had no page
             self.spell = Spell(permit.answered)

@@ -78,7 +78,7 @@ class Counter:
         if (
             before is None
             or self.costs.known
-            or before.remaining - reading.remaining > permit.crowd + len(flying)
+            or before.remaining - reading.remaining > permit.crowd + len(flying) + self.unreported
         ):
             settled = flying[0].sent if flying else math.inf
             self.costs.read(before, reading, window, self.refill.rate / SAFE_SHARE, settled)

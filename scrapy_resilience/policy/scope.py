@@ -66,6 +66,18 @@ class Scope:
 
     # Sending
 
+    def has_room(self, route: str | None, ahead: int) -> bool:
+        """The quick answer for a healthy crawl: nothing is amiss, and no limit is near."""
+        stated, concurrency, busy = self.stated, self.concurrency, self.flying + ahead + 1
+        budgets = stated.budgets
+        return (
+            stated.headroom > ahead
+            and concurrency.width >= busy <= concurrency.limit
+            and self.guard.breaker.state is State.CLOSED
+            and not (self.inferred.brackets or self.inferred.rate.gap)
+            and (not budgets.counters or route in budgets.routes.known or not budgets.may_differ)
+        )
+
     def ready_at(
         self, now: float, route: str | None, identity: str | None, ahead: Sequence[str] = ()
     ) -> float:
@@ -75,15 +87,10 @@ class Scope:
         something has happened".
         """
         stated, guard, waiting = self.stated, self.guard, len(ahead)
+        if self.has_room(route, waiting):
+            return 0.0
         ready = self.concurrency.ready_at(now, self.flying + waiting)
-        calm = guard.breaker.state is State.CLOSED and not self.inferred.knows_limit
-        if ready == math.inf or (
-            calm
-            and stated.headroom > waiting
-            and (
-                route is None or route in stated.budgets.routes.known or not stated.budgets.counters
-            )
-        ):
+        if ready == math.inf:
             return ready
         limits = self._limits_ready_at(now, route, ahead)
         shut = guard.breaker.ready_at(waiting)
@@ -325,7 +332,8 @@ class Scope:
             self.guard.breaker.fire(Trigger.INCONCLUSIVE, now)
 
     def record(self, permit: Permit, now: float, answer: Answer, chance: float) -> Sequence[Effect]:
-        self.landed(permit, now)
+        if not permit.answered:
+            self.landed(permit, now)
         if not answer.symptom or (answer.size and not self.guard.closure):
             self.served_at = permit.sent
         if answer.symptom:

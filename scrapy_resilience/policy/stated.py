@@ -15,6 +15,8 @@ from scrapy_resilience.policy.limits import CHEAP_WAIT, Pause, Rate, Ration, Win
 SURE_SHARE = 0.75
 #: Past this many answers, one burst of refusals from an unseen limit is under 1% of them.
 WARY_FOR = 800
+#: While a count covers this many more requests, only one answer in so many is read for it.
+PLENTY, READ_EVERY = 2000, 16
 #: Waits in a row that successes may ask for before they are taken for a constant.
 STANDING_HINT = 2
 
@@ -133,6 +135,15 @@ class Stated:
             self.fastest = latency
         self.answers += 1
         self.usual += (permit.answered - permit.sent - self.usual) / min(self.answers, 8)
+        if (
+            math.inf > self.headroom > PLENTY
+            and permit.route in self.budgets.routes.known
+            and self.answers % READ_EVERY
+            and _has_plenty(diagnosis)
+        ):
+            self._land(permit, permit.counted)
+            self.budgets.unreported(permit, sure=True)
+            return
         if diagnosis.windows or self.budgets.counters:
             self._read(permit, diagnosis)
         else:
@@ -205,6 +216,11 @@ class Stated:
             spare = counter.spare(permit.route, (), self.reserve) - len(self.flying) - 2
             headroom = spare if spare < headroom else headroom
         return headroom
+
+
+def _has_plenty(diagnosis: Diagnosis) -> bool:
+    binding = diagnosis.rate_limit
+    return binding is not None and (binding.remaining or 0) > PLENTY and not diagnosis.retry_after
 
 
 def spent_windows(diagnosis: Diagnosis) -> list[RateLimit]:
