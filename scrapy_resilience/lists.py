@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from w3lib.encoding import html_to_unicode
 
 from scrapy_resilience.masking import printable
+from scrapy_resilience.masking.shapes import is_opaque
 
 T = TypeVar("T", bound=Hashable)
 
@@ -50,8 +51,9 @@ def read_file(path: Path, parse: Callable[[str], T]) -> list[T]:
         with path.expanduser().open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        # What is no file may be a proxy, given in the wrong place.
-        shown = "the file" if re.search(r"@|:\d", name) else name
+        # What is no file may be a proxy given in the wrong place, or a key that begins with "/".
+        secret = re.search(r"@|:\d", name) or (not path.suffix and is_opaque(name.lstrip("/")))
+        shown = "the file" if secret else name
         raise ValueError(f"cannot read {shown}: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"{name} is larger than {MAX_FILE_BYTES // 1_000_000} MB")

@@ -23,7 +23,7 @@ from scrapy_resilience.crawl.controls import Controls
 from scrapy_resilience.crawl.directory import Directory, identity_in
 from scrapy_resilience.crawl.examiner import Examiner, is_denial
 from scrapy_resilience.crawl.grouping import Grouping
-from scrapy_resilience.crawl.keys import Key, KeyPool
+from scrapy_resilience.crawl.keys import FIRST_BENCHING, Key, KeyPool
 from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.memory import Memory
 from scrapy_resilience.crawl.places import Place, place_of, proxy_name
@@ -321,7 +321,8 @@ class Controller:
         self, attempt: Attempt, key: Key, scope: LiveScope, diagnosis: Diagnosis
     ) -> bool:
         """Have the request try another of the pool's keys. True if this one takes the blame."""
-        now, wait = clock.now(), stated_wait(diagnosis) or 0.0
+        unstated = FIRST_BENCHING if diagnosis.kind is Kind.QUOTA else 0.0
+        now, wait = clock.now(), stated_wait(diagnosis) or unstated
         if attempt.aside:
             return False
         if diagnosis.kind in REFUSALS and wait > LONG_WAIT:

@@ -49,7 +49,7 @@ class Controls:
     ) -> None:
         self._crawler, self._reporter, self._on_unanswered = crawler, reporter, on_unanswered
         self._longest = crawler.settings.getfloat("DOWNLOAD_TIMEOUT")
-        self._billed = neighbours.bills_everything(crawler.settings)
+        self._billed = neighbours.bills_everything(crawler)
         self._open: dict[int, Control] = {}
         self._numbers = itertools.count(1)
         self._tasks = clock.Tasks()
@@ -79,7 +79,7 @@ class Controls:
     def failed(self, attempt: Attempt, scope: LiveScope) -> None:
         pages = scope.pages = scope.pages or Pages()
         if not attempt.aside and pages.robots_txt is None:
-            allowed = neighbours.allows_robots_txt(attempt.request, self._crawler.settings)
+            allowed = neighbours.allows_robots_txt(attempt.request, self._crawler)
             pages.robots_txt = Page.robots_txt(attempt.request) if allowed else None
 
     def let_through(self, attempt: Attempt, answer: Answer) -> None:

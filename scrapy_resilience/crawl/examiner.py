@@ -51,7 +51,7 @@ class Examiner:
         self._rules = settings.RULES.read(crawler.settings) or None
         self._allow_all = crawler.settings.getbool("HTTPERROR_ALLOW_ALL")
         self._allowed = [int(code) for code in crawler.settings.getlist("HTTPERROR_ALLOWED_CODES")]
-        self._billed = neighbours.bills_everything(crawler.settings)
+        self._billed = neighbours.bills_everything(crawler)
         self._hook_failed = False
 
     def diagnose(self, attempt: Attempt, result: Response | Exception, *, hook: bool) -> Diagnosis:

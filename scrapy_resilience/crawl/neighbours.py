@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
-from scrapy.settings import BaseSettings
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_resilience.crawl import state
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
 
 #: Meta of requests that go through a paid service. Without it they would go out directly.
 BILLED_META = frozenset({"zyte_api", "zyte_api_automap", "zyte_api_provider", "splash"})
@@ -19,6 +21,7 @@ BILLED_META = frozenset({"zyte_api", "zyte_api_automap", "zyte_api_provider", "s
 HANDLER = "download_handler"
 #: The settings that send every request through one, whatever its meta.
 ALL_BILLED = "ZYTE_API_TRANSPARENT_MODE"
+#: A spider's attribute of the same name, in lower case, overrides each of these.
 _BILLED_BY_PROXY = ("ZYTE_SMARTPROXY_ENABLED", "CRAWLERA_ENABLED")
 BROWSER_META = frozenset({"playwright", "selenium", "pyppeteer"})
 #: The live page that scrapy-playwright puts in ``meta``.
@@ -30,8 +33,10 @@ def is_billed(request: Request) -> bool:
     return any(request.meta.get(key) not in (None, False) for key in BILLED_META)
 
 
-def bills_everything(settings: BaseSettings) -> bool:
-    return any(map(settings.getbool, (ALL_BILLED, *_BILLED_BY_PROXY)))
+def bills_everything(crawler: Crawler) -> bool:
+    is_set, spider = crawler.settings.getbool, crawler.spider or crawler.spidercls
+    by_proxy = (getattr(spider, name.lower(), is_set(name)) for name in _BILLED_BY_PROXY)
+    return is_set(ALL_BILLED) or any(by_proxy)
 
 
 def is_ordinary(request: Request, response: Response | None = None) -> bool:
@@ -45,12 +50,13 @@ def is_ordinary(request: Request, response: Response | None = None) -> bool:
     )
 
 
-def allows_robots_txt(request: Request, settings: BaseSettings) -> bool:
+def allows_robots_txt(request: Request, crawler: Crawler) -> bool:
     """Whether the request's host may be asked for robots.txt as a control."""
-    if bills_everything(settings) or is_billed(request) or request.meta.get(HANDLER):
+    if bills_everything(crawler) or is_billed(request) or request.meta.get(HANDLER):
         return False
     # It would go around the browser's proxy, unless Scrapy fetches it in that way anyway.
-    return settings.getbool("ROBOTSTXT_OBEY") or not any(map(request.meta.get, BROWSER_META))
+    obeys = crawler.settings.getbool("ROBOTSTXT_OBEY")
+    return obeys or not any(map(request.meta.get, BROWSER_META))
 
 
 def is_media(request: Request) -> bool:

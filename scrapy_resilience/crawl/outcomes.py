@@ -107,7 +107,8 @@ class Outcomes:
 
     def _lose(self, attempt: Attempt, diagnosis: Diagnosis | None) -> None:
         request = attempt.request
-        if not attempt.aside:
+        # The page that a detour stands in for is lost already.
+        if not attempt.aside and "detour" not in state.of(request):
             self._reporter.lost(
                 request, attempt.scope_name, diagnosis, attempt.outcome or Outcome.FAILED
             )
@@ -117,7 +118,7 @@ class Outcomes:
 
     async def exception(self, attempt: Attempt, error: Exception) -> Request | None:
         controller, request = self._controller, attempt.request
-        if isinstance(error, NotSent | RetriesExhausted | CloseSpider):
+        if isinstance(error, NotSent | RetriesExhausted):
             state.mark_finished(request)
             return None
         if scrapy_api.ends_redirects(error):
@@ -134,7 +135,8 @@ class Outcomes:
             diagnosis = seen
         if attempt.control or (attempt.aside and attempt.place is None):
             return None
-        if retry := await self._retry(attempt, diagnosis):
+        # The project wants no more requests, though Scrapy takes it for a failed download.
+        if not isinstance(error, CloseSpider) and (retry := await self._retry(attempt, diagnosis)):
             return retry
         self._lose(attempt, diagnosis)
         return None
@@ -165,6 +167,7 @@ class Outcomes:
             self._reporter.recovered(request, attempt.scope_name)
         state.restore(successor)
         state.forget_failures(successor)
+        state.note_wanted(request, successor)
         if successor.url in hops and not successor.dont_filter:
             self._loops[successor] = attempt
             self._controller.crawler.signals.connect(self._dropped, signals.request_dropped)

@@ -164,7 +164,8 @@ class Reporter:
             self.say(logging.INFO, "%s waits %s, as its answer asks", url, spoken(delay))
 
     def delivered(self, request: Request, scope: str | None) -> None:
-        self._stats.inc_value("resilience/delivered")
+        if "detour" not in state.of(request):
+            self._stats.inc_value("resilience/delivered")
         if state.STATE in request.meta:
             self.recovered(request, scope)
 

@@ -62,7 +62,8 @@ class Retrier:
         """The request to send next. If there is none, ``attempt.outcome`` says how it ends."""
         attempts = self._count_failure(attempt, diagnosis)
         if free := await self._mended(attempt, attempts):
-            return self._again(attempt, diagnosis, attempts, Retry(0.0, test=attempt.stalled), free)
+            retry_now = Retry(0.0, test=attempt.stalled or attempt.has_other_key)
+            return self._again(attempt, diagnosis, attempts, retry_now, free)
         safe = self._examiner.may_repeat(attempt)
         terms = self.rules.terms(attempt, diagnosis, self._controller.caution, safe=safe)
         if attempt.aside and attempts.failures and terms.told > ROBOTS_TXT_WAIT:

@@ -106,6 +106,14 @@ def forget_failures(request: Request) -> None:
         take(request, "lost")
 
 
+def note_wanted(request: Request, redirect: Request) -> None:
+    """Note which of the ``redirect_urls`` was asked for. Earlier ones may be inherited."""
+    if redirect.method != request.method:
+        take(redirect, "wanted")  # a POST has been carried out, and its result is the page
+    elif "wanted" not in of(redirect):
+        note(redirect, wanted=len(redirect.meta["redirect_urls"]) - 1)
+
+
 def mute(request: Request) -> None:
     """Keep a RetryMiddleware subclass behind ours from starting over."""
     if not request.meta.get("dont_retry"):

@@ -22,7 +22,7 @@ RECENT = 64
 #: How many times longer a run may grow between control requests, once it is the pages' own.
 MAX_TOLERANCE = 24
 LONGEST_RUN = 256
-MAX_SYMPTOMS = 32
+MAX_SYMPTOMS, FLOW_MARKS = 32, 16
 #: Successes without a symptom, after which a run of it is as alarming as at first.
 FORGET_AFTER = 100
 #: Requests that may be spent on answers that are only odd: at first, and for each page.
@@ -62,10 +62,23 @@ class Symptom:
     strays: int = 0
     #: How many must have healed for the odds to be reported, or reported again.
     announce_at: int = 10
+    #: Its latest requests, with the successes until each had failed.
+    marks: list[tuple[Permit, int]] = field(default_factory=list)
+    #: The most pages a second that got through between them. A rate limit would allow as many.
+    flow: float = 0.0
 
     @property
     def own(self) -> bool:
         return self.doubt < UNLIKELY
+
+    def mark(self, permit: Permit, successes: int) -> None:
+        self.marks = [*self.marks[-FLOW_MARKS:], (permit, successes)]
+        # Requests that are out together overtake each other.
+        crowd = max(marked.crowd for marked, _ in self.marks)
+        for earlier, before in self.marks:
+            if earlier.answered < permit.sent:
+                passed = successes - before - crowd
+                self.flow = max(self.flow, passed / (permit.answered - earlier.sent))
 
     def weigh(self, odds: float) -> None:
         was_own, self.doubt = self.own, self.doubt * odds
@@ -127,6 +140,7 @@ class Blame:
         if self.successes > symptom.seen_after + FORGET_AFTER:
             symptom.tolerance, symptom.conceded = 1, False
         symptom.seen, symptom.seen_after = symptom.seen + 1, self.successes
+        symptom.mark(permit, self.successes)
         if not self.runs:
             self.share_before = self.share
         if not answer.earlier:
@@ -201,7 +215,14 @@ class Blame:
     def controls_needed(self) -> int:
         """Failed control requests in a row that chance does not explain."""
         unseen = 1 / (min(self.successes, RECENT) + 10)
-        return max(2, streak(max(min(self.chance, self.share_before), unseen), UNLIKELY))
+        return max(2, streak(max(self.chance_before, unseen), UNLIKELY))
+
+    @property
+    def chance_before(self) -> float:
+        """How often chance may have struck before the runs. Failures not yet retried count."""
+        symptoms = self.symptoms.values()
+        untried = any(s.flow and not (s.plain or s.retried or s.own) for s in symptoms)
+        return self.share_before if untried else min(self.chance, self.share_before)
 
     @property
     def chance(self) -> float:

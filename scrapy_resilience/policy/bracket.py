@@ -12,7 +12,7 @@ from dataclasses import astuple, dataclass
 
 from scrapy_resilience.policy.backoff import ROUND_LENGTHS
 from scrapy_resilience.policy.effects import Concluded, Insight
-from scrapy_resilience.policy.limits import BRIEF
+from scrapy_resilience.policy.limits import BRIEF, MINUTE
 
 #: The odds, at first, that a closure was a passing spell and there is no limit at all.
 NO_LIMIT = 0.15
@@ -21,7 +21,7 @@ CLOSE = 1.08
 #: The least share of the time left that a bet must promise to save.
 WORTH = 0.01
 #: How many times shorter a bet may be than the safe length: above a minute, and below.
-LONG_STEP, STEP, MINUTE = 6.0, 2.1, 60.0
+LONG_STEP, STEP = 6.0, 2.1
 #: A job's second run shows that it recurs, and bets for this many runs' work.
 RUNS_AHEAD = 7
 

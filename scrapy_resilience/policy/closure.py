@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind
 from scrapy_resilience.policy.backoff import ROUND_LENGTHS, next_guess
 from scrapy_resilience.policy.exchange import Permit
-from scrapy_resilience.policy.limits import BRIEF, MARGIN
+from scrapy_resilience.policy.limits import BRIEF, MARGIN, MINUTE
 from scrapy_resilience.policy.rules import FEW_PROBES, MORE_PROBES, ScopeRules
 
 #: Past a minute the pauses keep growing, so that a ban which each knock renews can end.
@@ -100,6 +100,9 @@ class Closure:
         elapsed = now - self.since
         # A bare 503 is a refusal until it has lasted.
         if not self.outage or (self.cause.status == 503 and not self.verified):
+            return max(now, self._round_moment())
+        if elapsed > MINUTE and (self.cause.status or 0) < 500:
+            # The server reports no fault of its own, so this may well be a ban.
             return max(now, self._round_moment())
         if elapsed > SILENCE_FROM * rules.outage_patience > 300:
             return self.since + rules.outage_patience

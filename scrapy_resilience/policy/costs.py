@@ -68,7 +68,8 @@ class Costs:
             # A large rise is a new window. A small one is two requests that swapped places.
             if clean and fall > -4 * self.most and (fall > 0 or second.sent < first.answered):
                 self._sample(second.route, fall)
-        if self.most == 1:
+        # Readings that are still pending may hold the first sign of a cost.
+        if self.most == 1 and (len(pending) < 2 or sum(map(len, self.falls.values())) >= SAMPLES):
             self.known, self.falls, self.pending = {}, {}, []
 
     def refused(self, reading: Reading, window: RateLimit) -> None:

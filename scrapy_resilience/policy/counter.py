@@ -78,6 +78,7 @@ class Counter:
         if (
             before is None
             or self.costs.known
+            or self.costs.pending
             or before.remaining - reading.remaining > permit.crowd + len(flying) + self.unreported
         ):
             settled = flying[0].sent if flying else math.inf

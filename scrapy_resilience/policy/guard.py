@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass, field
 
 from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind
-from scrapy_resilience.policy.blame import FIRST_SLOWING, Blame, Symptom
+from scrapy_resilience.policy.blame import COMMON_REFUSAL, FIRST_SLOWING, Blame, Symptom
 from scrapy_resilience.policy.breaker import Breaker, State, Trigger
 from scrapy_resilience.policy.closure import Closure
 from scrapy_resilience.policy.concurrency import Concurrency
@@ -23,7 +23,7 @@ from scrapy_resilience.policy.effects import (
     Shut,
 )
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
-from scrapy_resilience.policy.inferred import Inferred
+from scrapy_resilience.policy.inferred import FIRST_PAUSE, Inferred
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT
 from scrapy_resilience.policy.looks import is_soft
 from scrapy_resilience.policy.retry import LONG_WAIT
@@ -39,6 +39,10 @@ LONGEST_SWEEP = 200
 SUSPICIOUS_CLOSURES = 5
 #: How long a scope stays given up at first, and at most. A spent quota stays for the longest.
 FIRST_REST, LONGEST_REST = 2.0, 600.0
+#: Closures with so few successes between them may be chance, which gets so many quick probes.
+SHORT_RUN, CHANCE_KNOCKS = 4, 15
+#: Failures that call for a rate this many times below what passed between them are no limit.
+FAR = 3
 #: Statuses that a link gives which was good only once.
 EXPIRED = frozenset({401, 403, 404, 410})
 
@@ -362,12 +366,20 @@ class Guard:
         if answer.leads_to == "login":
             # The spider may log in by itself, once it gets to see the form.
             closure.sure, closure.fatal = not answer.has_session, False
-        closure.hints = self.inferred.hints(closure)
+        closure.hints = self.inferred.hints(closure) or self._chance_knocks(closure)
         self.inquiry = None
         self.blame.void()
         self.effects.append(Shut(answer.digest * verified))
         self._note_refusal(closure, permit, answer)
         self._pause(closure, now, cause, chance, first=True)
+
+    def _chance_knocks(self, closure: Closure) -> list[float]:
+        """Where failures come and go, pauses don't grow until chance can't explain their run."""
+        flaps = self.past and self.inferred.run <= SHORT_RUN and not self.inferred.brackets
+        if not (flaps or self.blame.chance_before > COMMON_REFUSAL):
+            return []
+        gap = max(FIRST_PAUSE, self.inferred.rate.gap)
+        return [closure.step_at + gap * n for n in range(1, CHANCE_KNOCKS)]
 
     def shut_out(self, permit: Permit, answer: Answer, since: float) -> None:
         """Others get through where this scope's requests have failed ever ``since``."""
@@ -568,7 +580,7 @@ class Guard:
             self._cap(cap, now)
         self.concurrency.reopen(4 if inferred.brackets and not inferred.rate.gap else 1)
         symptom = self.blame.symptoms.get(closure.symptom)
-        if inferred.is_futile and symptom:
+        if symptom and (inferred.is_futile or 0 < inferred.approach.current < symptom.flow / FAR):
             self._no_limit(symptom)
             symptom.healed, symptom.retried = symptom.healed + 1, symptom.retried + 1
         elif not cap and inferred.knows_limit:

@@ -12,11 +12,11 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 
 from scrapy_resilience.policy.approach import Approach
-from scrapy_resilience.policy.bracket import MINUTE, Bracket, Lesson
+from scrapy_resilience.policy.bracket import Bracket, Lesson
 from scrapy_resilience.policy.closure import Closure
 from scrapy_resilience.policy.effects import Concluded, Insight
 from scrapy_resilience.policy.exchange import Permit
-from scrapy_resilience.policy.limits import BRIEF, MARGIN, History, Rate, Window
+from scrapy_resilience.policy.limits import BRIEF, MARGIN, MINUTE, History, Rate, Window
 
 #: Long enough for a fast bucket to let a few through, too short for a small one to overflow.
 FIRST_PAUSE = 0.35

@@ -12,6 +12,7 @@ MARGIN = 0.005
 CHEAP_WAIT = 2.0
 #: A closure up to this long is soon over, and so is the next, if we run into one again.
 BRIEF = 5.0
+MINUTE = 60.0
 
 
 @dataclass(slots=True)

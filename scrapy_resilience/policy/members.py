@@ -17,7 +17,7 @@ from scrapy_resilience.policy.exchange import Permit
 from scrapy_resilience.policy.limits import CHEAP_WAIT
 
 MAX_MEMBERS = 64
-#: Counts in a row that show a budget to be shared, or not, where one alone proves little.
+#: Counts that show a budget to be shared, or not, where one alone proves little.
 CONVINCING = 3
 #: Identities that may be refused in one closure before it is taken to hold for all.
 MAX_SHUT_OUT = 10
@@ -46,6 +46,7 @@ class Members:
     spared: int = 0
     #: Counts of different identities that fell as one, less those that didn't.
     agreement: int = 0
+    oddities: int = 0
     refused_scouts: list[str] = field(default_factory=list)
     #: A closure has been seen to hold for several routes, or for several identities.
     routes_share: bool = False
@@ -151,4 +152,5 @@ class Members:
         self.agreement = (
             min(self.agreement + 1, 2 * CONVINCING) if not odd else min(self.agreement, 0) - 1
         )
-        return odd and (old.reset_in > CHEAP_WAIT or self.agreement <= -CONVINCING)
+        self.oddities += odd
+        return odd and (old.reset_in > CHEAP_WAIT or self.oddities >= CONVINCING)

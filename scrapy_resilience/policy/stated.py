@@ -211,7 +211,7 @@ class Stated:
             return 0.0
         headroom = math.inf if self.pause.until <= permit.answered else 0.0
         for counter in self.budgets.counters.values():
-            if counter.fixed or counter.costs.known:
+            if counter.fixed or counter.costs.known or counter.costs.pending:
                 return 0.0
             spare = counter.spare(permit.route, (), self.reserve) - len(self.flying) - 2
             headroom = spare if spare < headroom else headroom

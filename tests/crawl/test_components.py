@@ -202,3 +202,19 @@ def test_local_files_and_data_urls_pass_untouched(tmp_path):
     urls = ["data:,text", (tmp_path / "page.txt").as_uri()]
     result = crawl(urls=[*urls, (tmp_path / "missing.txt").as_uri()])
     assert (result.urls, len(result.failed)) == (urls, 1)
+
+
+class AbortsOnChallenge:
+    def process_response(self, request, response):
+        if response.status == 403:
+            raise scrapy.exceptions.CloseSpider("blocked")
+        return response
+
+
+def test_a_request_for_which_a_middleware_raises_close_spider_is_recorded(serve):
+    challenge = Reply(403, headers={"cf-mitigated": "challenge"})
+    site = serve(lambda hit: challenge if hit.number == 3 else None)
+    settings = {"DOWNLOADER_MIDDLEWARES": {f"{__name__}.AbortsOnChallenge": 620}}
+    result = crawl(urls=site.urls(6), settings=settings)
+    assert site.counts["/page/3"] == 1
+    assert result.stats["resilience/lost/failed"] == 1

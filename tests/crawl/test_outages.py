@@ -7,7 +7,7 @@ import pytest
 
 from tests.crawl.servers import lines, spell
 from tests.crawl.spiders import Chain
-from tests.harness import DROP, HANG, REFUSE, Reply, crawl
+from tests.harness import DROP, HANG, REFUSE, Pages, Reply, crawl
 
 pytestmark = pytest.mark.virtual_time
 
@@ -112,3 +112,15 @@ def test_a_challenge_reaches_the_errback_and_not_the_callback(serve):
     assert failures == [("Blocked", "blocked")] * 2
     assert {hit.origin for hit in site.hits} == {site.url}
     assert max(site.counts.values()) <= 11
+
+
+class Billed(Pages):
+    zyte_smartproxy_enabled = True
+
+
+def test_a_spider_that_turns_a_paid_proxy_on_sends_no_control_request(serve):
+    site = serve(spell(10, 10, 500))
+    result = crawl(Billed, urls=site.urls(40))
+    assert result.urls == sorted(site.urls(40))
+    assert (len(site.answered(200)), site.counts["/robots.txt"]) == (40, 0)
+    assert "resilience/breaker/controls" not in result.stats
