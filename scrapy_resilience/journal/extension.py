@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import logging
 import shlex
-import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -20,6 +19,7 @@ from scrapy.utils.project import inside_project
 
 from scrapy_resilience import losses, signals
 from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.outcomes import REDIRECT_LOOP
 from scrapy_resilience.crawl.scrapy_api import in_thread, is_interactive
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.journal.config import journal_file, masked_names
@@ -35,8 +35,9 @@ from scrapy_resilience.journal.records import (
     Record,
     Resolved,
 )
+from scrapy_resilience.journal.redirects import is_detour, wanted
 from scrapy_resilience.journal.sources import START_REQUESTS
-from scrapy_resilience.journal.spiders import arguments_digest, replay_target
+from scrapy_resilience.journal.spiders import arguments_digest, replay_target, spider_arguments
 from scrapy_resilience.journal.store import Store
 from scrapy_resilience.journal.writer import Writer
 from scrapy_resilience.losses import events
@@ -86,6 +87,7 @@ class Journal:
         if folder is None:
             raise NotConfigured
         self._crawler, self._folder = crawler, folder
+        self._arguments = arguments_digest(spider_arguments(crawler), self._names)
         self._reporter = Controller.of(crawler).reporter
         #: ``scrapy replay`` sets this, before the spider opens, to the file that it replays.
         self.replaying: Path | None = None
@@ -125,7 +127,7 @@ class Journal:
             jobdir=jobdir,
             started=now,
             target=replay_target(spider),
-            arguments=arguments_digest(sys.argv, self._names),
+            arguments=self._arguments,
         )
         self._writer = Writer(path, store)
         self._reporter.see_failures = self._command(spider, path)
@@ -161,7 +163,7 @@ class Journal:
             )
 
     def _response_received(self, request: Request) -> None:
-        if not self._writer.working or (self._lost and request in self._lost):
+        if not self._writer.working or is_detour(request) or (self._lost and request in self._lost):
             return
         self._snapshots.take(request)
         identity = self.identities.of(request)
@@ -195,8 +197,10 @@ class Journal:
     def _record(
         self, request: Request, diagnosis: Diagnosis | None, failure_id: str, outcome: str
     ) -> None:
-        if not self._writer.working:
+        if not self._writer.working or is_detour(request):
             return
+        if outcome == Outcome.UNSCRAPED or diagnosis is REDIRECT_LOOP:
+            request = wanted(request)
         pack = self._packer.pack_queued if outcome == Outcome.UNSENT else self._packer.pack
         stored, shown = pack(request)
         cause = _cause(diagnosis, shown, failure_id, outcome)

@@ -7,6 +7,7 @@ from weakref import WeakSet
 
 from scrapy import Request
 
+from scrapy_resilience.crawl import state
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.losses.gaps import Gap, GapKind
@@ -44,7 +45,8 @@ class Ledger:
 
     def unscraped(self, request: Request, diagnosis: Diagnosis, *, answered: bool = True) -> None:
         """Record a request whose items did not all arrive, unless it is lost already."""
-        if request in self._unscraped or self.reporter.is_lost(request):
+        lost = self.reporter.is_lost(request) or "detour" in state.of(request)
+        if lost or request in self._unscraped:
             return
         self._unscraped.add(request)
         if answered and self.stat("resilience/delivered"):

@@ -262,7 +262,8 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             "cause": list(entry.cause),
             "unknown": entry.may_have_run,
             "repeatable": bool(entry.repeatable),
-            "dont_filter": request.dont_filter,
+            # What it redirects to counts as done, although its callback raised there.
+            "dont_filter": request.dont_filter or entry.partly_scraped,
             "had_cookies": "jar" in stored,
             "needs": needs,
             "files": bool(files),

@@ -272,10 +272,11 @@ class Noting(Links):
     """Sets stats as the core does."""
 
     name = "noting"
-    stats = "{}"
+    #: By its name it says nothing of what is crawled.
+    _stats = "{}"
 
     def closed(self, reason):
-        for name, value in json.loads(self.stats).items():
+        for name, value in json.loads(self._stats).items():
             self.crawler.stats.set_value(f"resilience/{name}", value)
 
 

@@ -229,7 +229,7 @@ def test_a_given_up_run_fails_whatever_the_filters(project, serve):
 def test_what_the_core_could_not_record_is_said_everywhere(project, flaky):
     site = flaky({"/": 404})
     said = "31,000 requests are missing and unrecorded"
-    assert said in project.crawl("noting", base=site.url, stats='{"unrecorded": 31000}').log
+    assert said in project.crawl("noting", base=site.url, _stats='{"unrecorded": 31000}').log
     site.mend()
     assert said in project.replay("noting", base=site.url).out
     assert said in project.replay("noting", base=site.url).out
@@ -244,7 +244,7 @@ def test_the_report_shows_conclusions_and_keys(project, serve):
     stats = {"conclusions/<i>a.example": "It bans after about <b>100</b> requests in 30 s"}
     stats |= {"keys/10/sent": 1200, "keys/10/state": "benched"}
     stats |= {"keys/2/sent": 7, "keys/2/state": "in use"}
-    project.crawl("noting", base=serve().url, stats=json.dumps(stats))
+    project.crawl("noting", base=serve().url, _stats=json.dumps(stats))
     page = Selector(scrapy_command("report", "-o", "-").out)
     assert page.css(".conclusions td::text").getall() == ["<i>a.example", *list(stats.values())[:1]]
     assert page.css(".keys td::text").getall() == ["2", "7", "in use", "10", "1,200", "benched"]

@@ -1,12 +1,10 @@
 """Data that goes missing after the download, or before it, is never reported as success."""
 
 import logging
-import sys
 from pathlib import Path
 
 import pytest
 import scrapy
-import scrapy.cmdline
 from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.downloadermiddlewares.retry import get_retry_request
 
@@ -140,27 +138,22 @@ def test_only_a_whole_new_crawl_fills_a_gap(project, site):
     project.crawl("fragile", "-sLOG_ENABLED=0", base=site.url, paths="/a,/b")
     breaks()
     assert "run the crawl again" in project.replay("fragile", "-y", base=site.url).out
-    project.crawl("fragile", "-sCLOSESPIDER_PAGECOUNT=1", base=site.url)
+    project.crawl("fragile", "-sCLOSESPIDER_PAGECOUNT=1", base=site.url, paths="/a,/b")
     assert project.gaps("--run", "1") == ["start"]
-    project.crawl("fragile", base=site.url)
+    project.crawl("fragile", base=site.url, paths="/a,/b")
     assert project.passes("all")
-
-
-def run_from_a_shell(files, argv):
-    sys.argv = ["scrapy", *argv]
-    scrapy.cmdline.execute()
 
 
 def test_a_crawl_of_other_data_fills_no_gap_but_one_with_another_key_does(project, site):
     def run(*options):
-        start(run_from_a_shell, ["crawl", "fragile", f"-abase={site.url}", *options]).wait()
+        project.crawl("fragile", *options, base=site.url)
 
     breaks("start /b")
-    run("-a", "paths=/b", "-a", "api_key=old", "-a", "k=x7Kq9ZpL2mVw8RtY4n", "-a", "_job=1")
+    run("-a", "paths=/b", "-a", "api_key=old", "-a", "token=x7Kq9ZpL2mVw8RtY4n", "-a", "_job=1")
     breaks()
     run("-a", "paths=/c")
     assert project.gaps("--run", "all") == ["start"]
-    run("-a_job=2", "-aapi_key=new", "-ak=Qw3Er5Ty7Ui9Op1AsD", "-apaths=/b")
+    run("-a_job=2", "-aapi_key=new", "-atoken=Qw3Er5Ty7Ui9Op1AsD", "-apaths=/b")
     assert project.passes("all")
 
 

@@ -160,7 +160,6 @@ def test_so_it_does_when_a_response_fails_in_a_middleware(project, serve, networ
     check_passes_only_if_every_item_arrived(project, web, network)
 
 
-@pytest.mark.xfail(strict=True, reason="the redirect's target is recorded, not the wanted page")
 def test_so_it_does_when_a_redirect_leads_to_a_stand_in_with_a_plain_name(project, serve, network):
     web = Web(serve, random.Random(0), 4)
     web.faults[0] = [Reply(302, headers={"Location": "/9"})] * 99
