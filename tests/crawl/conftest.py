@@ -1,0 +1,3 @@
+from tests.journal.conftest import project
+
+__all__ = ["project"]
