@@ -130,12 +130,9 @@ class Bracket:
 
         # A bet that is won costs little and one that is lost costs a ban, so they go by steps.
         lowest = max(unsafe * 1.01, safe / LONG_STEP, min(MINUTE, safe / STEP))
-        steps = (_rounded(unsafe * (safe / unsafe) ** (step / 20)) for step in range(1, 20))
-        lengths = [0.0, *(n for n in (*steps, *ROUND_LENGTHS) if lowest <= n < safe / 1.03)]
+        steps = (unsafe * (safe / unsafe) ** (step / 20) for step in range(1, 20))
+        # A window is far likelier to be of a round length than a little less.
+        usual = [float(n) for n in ROUND_LENGTHS if lowest <= n < safe / 1.03]
+        lengths = [0.0, *(usual or (n for n in steps if lowest <= n < safe / 1.03))]
         best = max((length for length in lengths if odds(length) >= 0.5), key=gain, default=safe)
         return best if best < safe and gain(best) > WORTH * safe * batches else safe
-
-
-def _rounded(length: float) -> float:
-    """The round length nearby, since a window is far likelier to be that than a little less."""
-    return next((float(n) for n in ROUND_LENGTHS if n / 1.3 < length < n * 1.1), length)

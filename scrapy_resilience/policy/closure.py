@@ -105,7 +105,7 @@ class Closure:
             # The server reports no fault of its own, so this may well be a ban.
             return max(now, self._round_moment())
         if elapsed > SILENCE_FROM * rules.outage_patience > 300:
-            return self.since + rules.outage_patience
+            return self.noticed + rules.outage_patience + MARGIN
         longest = max(OUTAGE_PAUSE, OUTAGE_SHARE * elapsed, rules.pauses.start)
         return now + min(rules.pauses.delay(self.probes, chance), longest)
 

@@ -36,6 +36,8 @@ class Permit:
     bet: bool = False
     #: It left during a wait, to see if the wait holds for its key, proxy or route too.
     scout: bool = False
+    #: It has been counted against the limits that were learnt.
+    tallied: bool = False
     #: It was refused, and a spent count says why.
     limited: bool = False
 

@@ -24,7 +24,7 @@ from scrapy_resilience.policy.effects import (
 )
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
 from scrapy_resilience.policy.inferred import FIRST_PAUSE, Inferred
-from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT
+from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MARGIN
 from scrapy_resilience.policy.looks import is_soft
 from scrapy_resilience.policy.retry import LONG_WAIT
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp, ScopeRules
@@ -350,7 +350,7 @@ class Guard:
         # Requests overtake each other, so one that left just before may have been refused too.
         near = (other for other in self.inferred.shut(first.sent) if other.sent > first.sent - 1)
         first = min([first, *near], key=lambda other: other.sent)
-        noticed = min(first.answered, first.sent + 2)
+        noticed = min(first.answered or math.inf, first.sent + 2)
         closure = self.closure = Closure(
             answer.symptom, cause, first.sent, noticed, now, first.sent,
             self.inferred.began(first.sent), _is_outage(answer), first,
@@ -492,7 +492,13 @@ class Guard:
             until = closure.next_knock(now, rules, chance)
             if patience := closure.patience(rules, worked=self.worked):
                 # The last probe goes when the time is up, not a long pause later.
-                until = min(until, max(closure.since + patience, now + rules.pauses.start))
+                until = min(
+                    until,
+                    max(
+                        min(closure.noticed + patience + MARGIN, closure.deadline),
+                        now + rules.pauses.start,
+                    ),
+                )
         closure.burst, closure.sweeping = min(4**closure.probes - 1, closure.sweep), False
         self.breaker.fire(Trigger.SHUT, now, until)
         if closure.costly and closure.verified:

@@ -109,11 +109,14 @@ class Inferred:
             self.settle(permit.sent)
         if permit.bet and self.approach.current and not self.brackets:
             self.approach.stop()
-        self._count(permit)
+        if not permit.tallied:
+            self._count(permit)
         return bool(self.brackets) and sum(self._advance(b, permit) for b in self.brackets[:]) > 0
 
     def failed(self, permit: Permit) -> None:
         """It was no refusal, for all we know, so the limiter has counted it."""
+        if permit.tallied:
+            return
         self.doubtful = [*self.doubtful[-MAX_DOUBTFUL:], permit]
         self.run_failures += 1
         self._count(permit)
@@ -121,6 +124,7 @@ class Inferred:
             bracket.passed += bracket.passed > 0
 
     def _count(self, permit: Permit) -> None:
+        permit.tallied = True
         self.history.add(permit.counted, MAX_HISTORY)
         self.total, self.run = self.total + 1, self.run + 1
         if self.burst:
@@ -131,7 +135,9 @@ class Inferred:
 
     def settle(self, open_at: float = math.inf) -> None:
         """The failures that were answered by then were no closure."""
-        self.doubtful = [permit for permit in self.doubtful if permit.answered > open_at]
+        self.doubtful = [
+            p for p in self.doubtful if min(p.answered or math.inf, p.sent + 2) > open_at
+        ]
 
     def shut(self, since: float) -> list[Permit]:
         """A closure has begun. These failures belong to it, and were not counted after all."""
@@ -240,9 +246,11 @@ class Inferred:
         count = min(closure.limit or self.run, len(self.history.times))
         failures, self.run, self.run_failures = self.run_failures, 0, 0
         if closure.outage and closure.length > BRIEF:
-            recurs, self.outage_run = abs(count - self.outage_run) <= count / 10, count
-            if not recurs:
+            before, self.outage_run = self.outage_run, count
+            if abs(count - before) > count / 10:
                 return
+            # Of those that hung, it is not known which was the first to meet it.
+            count, failures = min(count, before), failures + closure.cause.timed_out
             self.bans += [closed_for] * (not self.bans)
         if capped:
             self.burst = self.burst or count

@@ -271,7 +271,12 @@ class Scope:
 
     def advance(self, now: float) -> None:
         """Let time pass: requests that hang no longer hold up the limits."""
-        self.stated.write_off(now)
+        for permit in self.stated.write_off(now):
+            self._count_unanswered(permit)
+
+    def _count_unanswered(self, permit: Permit) -> None:
+        if not self.guard.closure_at(permit.sent):
+            self.inferred.failed(permit)
 
     def admit(
         self, now: float, route: str, identity: str, purpose: Purpose, chance: float, backlog: int
@@ -327,7 +332,11 @@ class Scope:
     def withdraw(self, permit: Permit, now: float, *, counted: bool) -> None:
         """Nothing can be learnt from the request, though the limiter may have ``counted`` it."""
         self.landed(permit, now)
-        self.stated.unanswered(permit, now) if counted else self.stated.cancel(permit)
+        if counted:
+            self.stated.unanswered(permit, now)
+            self._count_unanswered(permit)
+        else:
+            self.stated.cancel(permit)
         if self.guard.closure and permit.sent >= self.guard.breaker.entered:
             self.guard.breaker.fire(Trigger.INCONCLUSIVE, now)
 

@@ -84,10 +84,13 @@ class Stated:
     def _busy(self, ahead: Sequence[str]) -> list[str]:
         return [*(permit.route for permit in self.flying), *map(self.budgets.routes.name, ahead)]
 
-    def write_off(self, now: float) -> None:
+    def write_off(self, now: float) -> list[Permit]:
         """Limiters count on arrival, so a request that hangs need not hold up the rest."""
+        hung = []
         while self.flying and now >= self.flying[0].sent + self.patience:
-            self.unanswered(self.flying[0], now)
+            hung.append(self.flying[0])
+            self.unanswered(hung[-1], now)
+        return hung
 
     def take(self, permit: Permit, chance: float) -> None:
         self.flying.append(permit)
@@ -124,7 +127,7 @@ class Stated:
     def stamp(self, permit: Permit, now: float) -> None:
         # A few round trips are needed to rule out that the fastest was slowed by connecting.
         sure = SURE_SHARE * self.fastest if self.answers >= 4 else 0.0
-        permit.answered, permit.counted = now, max(permit.sent, now - sure)
+        permit.answered, permit.counted = now, permit.counted or max(permit.sent, now - sure)
 
     def passed(self, permit: Permit, diagnosis: Diagnosis, latency: float) -> None:
         """The limiter let the request through, and the server answered it."""
