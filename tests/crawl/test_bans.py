@@ -1,0 +1,115 @@
+"""Sites that close without saying why, or for how long."""
+
+import re
+from pathlib import Path
+
+import pytest
+from parsel import Selector
+
+from tests.crawl.servers import lines
+from tests.crawl.websites import Banning, Reader, assert_complete, page
+from tests.harness import DROP, HANG, REFUSE, Reply, crawl, scrapy_command
+from worlds.sites import CHALLENGE, FORBIDDEN, FOREIGN_NOTICE, NOTICE, html, redirect
+
+pytestmark = pytest.mark.virtual_time
+
+OUTLASTS_PATIENCE = pytest.mark.xfail(
+    strict=True, reason="it is taken for an outage, whose probes are never ten minutes apart"
+)
+REFUSALS = {
+    "429": 429,
+    "403": FORBIDDEN,
+    "401": 401,
+    "418": 418,
+    "challenge": CHALLENGE,
+    "refused": REFUSE,
+    "dropped": DROP,
+    "hanging": HANG,
+    "notice": NOTICE,
+    "foreign notice": FOREIGN_NOTICE,
+    "to block": redirect("/blocked"),
+    "to login": redirect("/login?next=%2F"),
+    "to maintenance": redirect("/maintenance.html"),
+    "to anywhere": redirect("/hetkinen"),
+}
+
+
+@pytest.mark.parametrize("refusal", REFUSALS)
+def test_pages_that_met_any_refusal_reach_their_callback_as_they_really_are(serve, refusal):
+    ban = Banning(20, 30, 120, REFUSALS[refusal])
+    landing = Reply(body=html("Sorry", "Come back later."))
+    site = serve(lambda hit: ban(hit) if hit.route in ("page", "robots.txt") else landing)
+    result = crawl(Reader, urls=site.urls(35))
+    assert_complete(result, site.urls(35))
+    assert "35 of 35 requests succeeded" in result.log
+    assert len(ban.bans) == 1
+    assert len(ban.refused) < 45
+    assert result.seconds < 240
+
+
+def test_a_ban_that_spares_robots_txt_is_not_taken_for_bad_pages(serve):
+    ban = Banning(20, 30, 600)
+    site = serve(lambda hit: page(hit) if hit.path == "/robots.txt" else ban(hit))
+    assert_complete(crawl(Reader, urls=site.urls(80)), site.urls(80))
+
+
+@pytest.mark.parametrize("refusal", ["403", "refused"])
+def test_the_rate_is_learnt_and_most_bans_are_avoided(serve, refusal):
+    ban = Banning(25, 30, 300, REFUSALS[refusal])
+    site = serve(ban)
+    result = crawl(Reader, urls=site.urls(200))
+    assert_complete(result, site.urls(200))
+    assert len(ban.bans) <= 3
+    assert result.seconds < 7 * 300  # what running into each ban would take
+
+
+@pytest.mark.parametrize(
+    ("refusal", "length"),
+    [
+        ("429", 60),
+        ("403", 600),
+        ("refused", 60),
+        pytest.param("refused", 600, marks=OUTLASTS_PATIENCE),
+    ],
+)
+def test_a_ban_that_each_request_renews_is_waited_out(serve, refusal, length):
+    site = serve(Banning(30, 10, length, REFUSALS[refusal], renewed=True))
+    assert_complete(crawl(Reader, urls=site.urls(50)), site.urls(50))
+
+
+def test_no_ban_is_risked_after_one_that_was_longer_than_the_last(serve):
+    ban = Banning(20, 50, 60, growth=4)
+    site = serve(ban)
+    assert_complete(crawl(Reader, urls=site.urls(300)), site.urls(300))
+    assert len(ban.bans) <= 2
+
+
+def test_an_account_is_not_banned_twice(serve):
+    ban = Banning(20, 50, 120)
+    site = serve(ban)
+    urls = [
+        {"url": url, "headers": {"Authorization": "Zq8wK3pLx0Vb7Nm2"}} for url in site.urls(200)
+    ]
+    assert_complete(crawl(Reader, urls=urls), site.urls(200))
+    assert len(ban.bans) == 1
+
+
+def test_a_passing_spell_of_refusals_does_not_slow_the_rest(serve):
+    site = serve(lambda hit: FORBIDDEN if 0.5 < hit.at < 30 else page(hit))
+    result = crawl(Reader, urls=site.urls(400))
+    assert_complete(result, site.urls(400))
+    assert result.seconds < 150
+
+
+def test_the_conclusion_is_in_the_log_the_stats_the_progress_line_and_the_report(serve):
+    site = serve(Banning(20, 30, 120), host="example.com")
+    result = crawl(Reader, {"RESILIENCE_JOURNAL": "journal"}, urls=site.urls(200))
+    said = result.stats[f"resilience/conclusions/{site.url}"]
+    count, seconds = re.fullmatch(r"bans after about (\d+) requests in ([\d.]+) s", said).groups()
+    assert 18 <= int(count) <= 20
+    assert 30 <= float(seconds) <= 60
+    assert lines(result, "INFO", f"example.com {said}")
+    assert any(said in line for line in lines(result, "INFO", "Progress:"))
+    assert scrapy_command("report", "--journal", "journal/pages.sqlite3").exit_code == 0
+    report = Selector(Path("scrapy-report.html").read_text())
+    assert report.css(".conclusions td::text").getall() == [site.url, said]

@@ -1,0 +1,80 @@
+"""Failures that heal on a retry."""
+
+import pytest
+
+from tests.crawl.servers import lines
+from tests.crawl.websites import Reader, assert_complete, by_chance, gaps, page
+from tests.harness import DROP, crawl
+from worlds.limiters import Bucket
+from worlds.sites import CHALLENGE, FORBIDDEN, NOTICE
+
+pytestmark = pytest.mark.virtual_time
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [500, DROP, 429, FORBIDDEN, CHALLENGE, NOTICE],
+    ids=["500", "drop", "429", "403", "challenge", "notice"],
+)
+def test_no_page_is_lost_to_chance(serve, failure):
+    flaky = by_chance(0.3, failure)
+    # Only a real page can show that a notice is none.
+    site = serve(lambda hit: flaky(hit) if hit.index else page(hit))
+    result = crawl(Reader, urls=site.urls(120))
+    assert_complete(result, site.urls(120))
+    assert result.seconds < 35
+
+
+def test_the_odds_are_reported(serve):
+    site = serve(by_chance(0.5, 500))
+    result = crawl(Reader, urls=site.urls(150))
+    assert_complete(result, site.urls(150))
+    said = result.stats[f"resilience/conclusions/{site.url}"]
+    assert 35 <= int(said.removeprefix("fails about ").partition("%")[0]) <= 65
+    assert len(lines(result, "INFO", "of requests by chance")) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "meta", "most"),
+    [
+        ({"RETRY_TIMES": 1}, {}, 2),
+        ({"RETRY_TIMES": 2}, {}, 3),
+        ({}, {"max_retry_times": 1}, 2),
+        ({}, {"dont_retry": True}, 1),
+        ({"RETRY_ENABLED": False}, {}, 1),
+    ],
+    ids=str,
+)
+def test_the_users_number_of_retries_wins(serve, settings, meta, most):
+    flaky = by_chance(0.3, 500)
+    site = serve(lambda hit: 500 if hit.number == 80 else flaky(hit))
+    result = crawl(Reader, settings, urls=[{"url": url, "meta": meta} for url in site.urls(100)])
+    assert sorted(result.urls + result.failed) == sorted(site.urls(100))
+    assert site.counts["/page/80"] == most
+    assert {site.counts[url.removeprefix(site.url)] for url in result.failed} == {most}
+
+
+def test_the_users_backoff_wins(serve):
+    flaky = by_chance(0.3, 500)
+    site = serve(lambda hit: 500 if hit.number == 80 and hit.attempt < 4 else flaky(hit))
+    settings = {"RESILIENCE_BACKOFF_START": 4}
+    assert_complete(crawl(Reader, settings, urls=site.urls(100)), site.urls(100))
+    waits = gaps([hit for hit in site.hits if hit.number == 80][:4])
+    assert all(wait >= least for wait, least in zip(waits, [2, 4, 8], strict=True))
+
+
+def test_a_write_gets_no_extra_tries_where_reads_heal(serve):
+    flaky = by_chance(0.3, 500)
+    site = serve(lambda hit: 500 if hit.method == "POST" else flaky(hit))
+    crawl(Reader, urls=[*site.urls(80), {"url": f"{site.url}/orders", "method": "POST"}])
+    assert site.counts["/orders"] == 1
+
+
+@pytest.mark.parametrize("refusal", [FORBIDDEN, 500, 503], ids=["403", "500", "503"])
+def test_a_steady_rate_is_not_taken_for_chance(serve, refusal):
+    bucket = Bucket(10, 2)
+    site = serve(lambda hit: page(hit) if bucket.admit(hit.time, "").allowed else refusal)
+    result = crawl(Reader, urls=site.urls(200))
+    assert_complete(result, site.urls(200))
+    assert len(site.hits) < 200 + 100
+    assert result.seconds < 190 / 2 / 0.7

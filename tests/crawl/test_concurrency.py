@@ -1,0 +1,70 @@
+"""Finding how many requests a small server takes at once, below a high ceiling."""
+
+import heapq
+
+import pytest
+
+from tests.crawl.websites import Reader, assert_complete, page
+from tests.harness import DROP, Reply, crawl
+
+pytestmark = pytest.mark.virtual_time
+
+HIGH = {"CONCURRENT_REQUESTS": 64, "CONCURRENT_REQUESTS_PER_DOMAIN": 64}
+#: The share of the ideal speed that is promised, and the seconds that finding it may take besides.
+SPEED, SEARCH = 0.85, 5
+
+
+class Busy:
+    """Answers by ``reply(hit, others)``, given the number of requests that it is working on."""
+
+    def __init__(self, reply):
+        self.reply, self.ends = reply, []
+
+    def __call__(self, hit):
+        self.ends = [end for end in self.ends if end > hit.time]
+        reply = self.reply(hit, len(self.ends))
+        self.ends.append(hit.time + reply.delay)
+        return reply
+
+
+@pytest.mark.parametrize(
+    "refusal", [Reply(503), Reply(429), Reply(403), DROP], ids=["503", "429", "403", "drop"]
+)
+def test_a_cap_on_connections_is_found(serve, refusal):
+    site = serve(Busy(lambda hit, others: page(hit, delay=1) if others < 3 else refusal))
+    result = crawl(Reader, HIGH, urls=site.urls(120))
+    assert_complete(result, site.urls(120))
+    assert result.seconds < 120 / 3 / SPEED + SEARCH
+    assert len(site.hits) < 2 * 120
+    assert "3 requests at once" in result.stats[f"resilience/conclusions/{site.url}"]
+
+
+def test_a_small_pool_behind_an_impatient_gateway_is_not_flooded(serve):
+    free_at = [0.0] * 2
+
+    def answer(hit):
+        done = max(hit.time, free_at[0]) + 0.5
+        heapq.heapreplace(free_at, done)  # the work is done even if the gateway gives up
+        return page(hit, delay=done - hit.time) if done - hit.time < 2 else Reply(504, delay=2)
+
+    site = serve(answer)
+    result = crawl(Reader, HIGH, urls=site.urls(300))
+    assert_complete(result, site.urls(300))
+    assert result.seconds < 300 / 4 / SPEED + SEARCH
+
+
+def test_a_server_that_only_gets_slower_is_given_less(serve):
+    site = serve(Busy(lambda hit, others: page(hit, delay=0.3 * max(1, (others + 1) / 4) ** 2)))
+    result = crawl(Reader, HIGH, urls=site.urls(600))
+    assert_complete(result, site.urls(600))
+    assert result.seconds < 2 * 600 * 0.3 / 4  # at the ceiling it takes 16 times the ideal
+
+
+def test_a_strong_server_gets_the_whole_ceiling_beside_a_weak_one(serve):
+    crowds = []
+    weak = serve(Busy(lambda hit, others: page(hit, 1) if others < 2 else Reply(503)), "weak.test")
+    strong = serve(Busy(lambda hit, others: crowds.append(others + 1) or page(hit, 1)), "big.test")
+    urls = weak.urls(30) + strong.urls(300)
+    assert_complete(crawl(Reader, HIGH | {"CONCURRENT_REQUESTS_PER_DOMAIN": 32}, urls=urls), urls)
+    assert max(crowds) == 32
+    assert strong.hits[-1].at < 300 / 32 / SPEED + SEARCH

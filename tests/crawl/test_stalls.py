@@ -1,0 +1,94 @@
+"""Downloads that hang, and those that only take long."""
+
+import pytest
+
+from tests.crawl.websites import Reader, assert_complete, gaps, page
+from tests.harness import HANG, crawl
+
+pytestmark = pytest.mark.virtual_time
+
+
+def hanging(*numbers):
+    return lambda hit: HANG if hit.number in numbers and hit.attempt == 1 else page(hit)
+
+
+def most_at_once(site):
+    spans = [(hit.time, hit.cancelled or hit.time + 0.1) for hit in site.hits]
+    return max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)
+
+
+@pytest.mark.parametrize("hung", [(20, 50, 99), (0,), range(30, 38)], ids=str)
+def test_hung_requests_are_got_past_in_seconds(serve, hung):
+    site = serve(hanging(*hung))
+    result = crawl(Reader, urls=site.urls(100))
+    assert_complete(result, site.urls(100))
+    assert result.seconds < 20
+
+
+@pytest.mark.parametrize("slots", [1, 8])
+@pytest.mark.parametrize("slow", [{"delay": 150}, {"transfer": 90}], ids=["page", "download"])
+def test_what_is_honestly_slow_is_not_lost(serve, slow, slots):
+    site = serve(lambda hit: page(hit, **slow) if hit.number == 20 else page(hit))
+    result = crawl(Reader, {"CONCURRENT_REQUESTS_PER_DOMAIN": slots}, urls=site.urls(40))
+    assert_complete(result, site.urls(40))
+    assert site.counts["/page/20"] <= (1 if "transfer" in slow else 4)
+    assert result.seconds < 1.15 * 150 + 30
+
+
+@pytest.mark.parametrize(
+    ("special", "settings"),
+    [
+        ({"method": "POST", "body": "item=1"}, {}),
+        ({"method": "DELETE"}, {}),
+        ({"path": "/cart/add/1"}, {}),
+        ({"meta": {"resilience_idempotent": False}}, {}),
+        ({"meta": {"dont_retry": True}}, {}),
+        ({"meta": {"zyte_api_automap": True}}, {}),
+        ({}, {"ZYTE_SMARTPROXY_ENABLED": True}),
+        ({"meta": {"playwright": True}}, {}),
+    ],
+    ids=["post", "delete", "action", "marked", "dont_retry", "billed", "all billed", "browser"],
+)
+def test_a_late_request_that_costs_something_is_sent_once(serve, special, settings):
+    special = dict(special)
+    path = special.pop("path", "/orders")
+    site = serve(lambda hit: page(hit, delay=100 if hit.path == path else 0.1))
+    urls = site.urls(20)
+    result = crawl(Reader, settings, urls=[*urls, {"url": site.url + path, **special}])
+    assert_complete(result, [*urls, site.url + path])
+    assert site.counts[path] == 1
+
+
+@pytest.mark.parametrize("setting", ["CONCURRENT_REQUESTS", "CONCURRENT_REQUESTS_PER_DOMAIN"])
+@pytest.mark.parametrize("most", [1, 2])
+def test_second_copies_keep_within_the_users_concurrency(serve, setting, most):
+    site = serve(hanging(10, 11, 30))
+    result = crawl(Reader, {setting: most}, urls=site.urls(60))
+    assert_complete(result, site.urls(60))
+    assert most_at_once(site) == most
+    assert result.seconds < 40
+
+
+def test_second_copies_keep_the_users_delay(serve):
+    site = serve(hanging(10, 11, 29))
+    settings = {"DOWNLOAD_DELAY": 1, "RANDOMIZE_DOWNLOAD_DELAY": False}
+    result = crawl(Reader, settings, urls=site.urls(30))
+    assert_complete(result, site.urls(30))
+    assert min(gaps(site.hits)) > 0.99
+    assert result.seconds < 33 + 15
+
+
+@pytest.mark.parametrize("after", [0, 10])
+def test_a_hung_proxy_is_got_past_in_seconds(serve, after):
+    through_it = []
+
+    def answer(hit):
+        through_it.extend([hit] * ("hung" in hit.proxy))
+        return HANG if "hung" in hit.proxy and len(through_it) > after else page(hit)
+
+    site = serve(answer, host="example.com")
+    proxies = [f"http://{name}.test:3128" for name in ("one", "hung", "three")]
+    result = crawl(Reader, {"RESILIENCE_PROXIES": proxies}, urls=site.urls(150))
+    assert_complete(result, site.urls(150))
+    assert after < len(through_it) < after + 15
+    assert result.seconds < 20
