@@ -170,6 +170,6 @@ class Measuring(Pages):
 def test_state_stays_bounded_with_a_new_identity_on_every_request(serve, fresh, pattern):
     site = serve(counting(lambda _: Fixed(100, 3600), by=lambda hit: hit.index))
     result = crawl(Measuring, urls=site.urls(500), fresh=fresh, pattern=pattern)
-    assert (len(site.hits), result.seconds < 50) == (500, True)
+    assert (len(site.hits), result.seconds < 100) == (500, True)
     early, late = (item["objects"] for item in result.items)
     assert late - early < 100

@@ -243,7 +243,9 @@ def run_crawl(files, spider, settings, arguments):
         items.append(item)
 
     crawler.signals.connect(collect, scrapy.signals.item_scraped)
-    process.crawl(crawler, **arguments)
+    started = process.crawl(crawler, **arguments)
+    if not on_asyncio:  # Twisted would show a failed start only once it is garbage.
+        started.addErrback(lambda failure: failure.printTraceback(sys.stderr))
     process.start()
     (files / "result").write_bytes(pickle.dumps((items, crawler.stats.get_stats())))
 
