@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from scrapy_resilience.diagnosis.model import Diagnosis, RateLimit
 from scrapy_resilience.policy.counter import Counter
 from scrapy_resilience.policy.exchange import Permit
+from scrapy_resilience.policy.limits import MINUTE
 from scrapy_resilience.policy.routes import Key, Route, Routes
 
 MAX_COUNTERS = 128
@@ -159,7 +160,11 @@ class Budgets:
             else:
                 cost = window.cost or (counter.costs.most if counter.costs.known else 1)
                 explains = window.remaining < cost and (counter.moves or not counter.idle)
-            if explains:
+            # A wait far beyond the count's own reset has another cause, such as the page.
+            beyond = window.reset_in is not None and window.reset_in + MINUTE < (
+                diagnosis.retry_after or 0
+            )
+            if explains and not beyond:
                 self._counter(key, window).refused(permit, window, diagnosis.retry_after)
                 if key not in route.counters:
                     self._link(route, [*route.counters, key])

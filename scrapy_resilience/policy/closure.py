@@ -70,6 +70,8 @@ class Closure:
     sweep: int = 0
     #: The next probe follows a failed one without a pause.
     sweeping: bool = False
+    #: The first few requests that met it.
+    refused: list[Permit] = field(default_factory=list)
     routes: set[str] = field(default_factory=set)
     identities: set[str] = field(default_factory=set)
     #: Moments at which earlier closures suggest that it ends.
@@ -89,6 +91,8 @@ class Closure:
     def met(self, permit: Permit, *, first: bool) -> None:
         self.refusals, self.pages = self.refusals + 1, self.pages + first
         self.bet |= permit.bet and not self.probes
+        if len(self.refused) < MAX_MEMBERS:
+            self.refused.append(permit)
         for members, member in ((self.routes, permit.route), (self.identities, permit.identity)):
             if len(members) < MAX_MEMBERS:
                 members.add(member)

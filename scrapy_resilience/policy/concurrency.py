@@ -186,8 +186,8 @@ class Concurrency:
         queued = permit.answered - permit.sent > 2 * self.base > 0
         return queued and bool(good) and good[len(good) // 2] > DEARER * self.base
 
-    def cap_behind(self, refused: Permit) -> int | None:
-        """The cap on connections that explains a refusal, if few good answers belie it."""
+    def cap_behind(self, refused: list[Permit]) -> int | None:
+        """The cap on connections that explains refusals, if few good answers belie it."""
         good = self.recent[-RECENT:]
 
         def company(of: Permit) -> int:
@@ -197,7 +197,8 @@ class Concurrency:
                 for p in good
             )
 
-        cap = company(refused)
+        # A cap refuses only in company, whereas an empty bucket goes on refusing.
+        cap = sorted(map(company, refused))[len(refused) // 8]
         beyond = sum(company(permit) >= cap for permit in good)
         return cap if cap and beyond <= 0.15 * len(good) else None
 

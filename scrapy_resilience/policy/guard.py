@@ -232,7 +232,7 @@ class Guard:
         elif inquiry.first_failed:
             # It failed in company and passed alone, or failed by chance.
             blame.passed(permit, inquiry.answer.symptom, first=False)
-            if cap := self.concurrency.cap_behind(inquiry.first_failed):
+            if cap := self.concurrency.cap_behind([inquiry.first_failed]):
                 self._cap(cap, now)
         blame.cleared(symptom, now, proven=not (inquiry.first_failed or closure))
         blame.vouch(self.blame.family(inquiry.suspect.route), permit.sent)
@@ -378,7 +378,7 @@ class Guard:
         flaps = self.past and self.inferred.run <= SHORT_RUN and not self.inferred.brackets
         if not (flaps or self.blame.chance_before > COMMON_REFUSAL):
             return []
-        gap = max(FIRST_PAUSE, self.inferred.rate.gap)
+        gap = self.inferred.rate.gap or FIRST_PAUSE
         return [closure.step_at + gap * n for n in range(1, CHANCE_KNOCKS)]
 
     def shut_out(self, permit: Permit, answer: Answer, since: float) -> None:
@@ -574,7 +574,7 @@ class Guard:
             PastClosure(closure.since, permit.sent, closure.outage, closure.cause.status),
         ]
         brief = not closure.probes and closure.length < CHEAP_WAIT and not closure.bet
-        cap = self.concurrency.cap_behind(closure.first) if brief else None
+        cap = self.concurrency.cap_behind(closure.refused) if brief else None
         isolated = brief and closure.refusals == 1 and closure.first.crowd > 4
         if closure.is_stray or (isolated and not cap and not inferred.knows_limit):
             self._dismiss(closure, now)

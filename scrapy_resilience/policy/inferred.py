@@ -258,7 +258,7 @@ class Inferred:
         elif count:
             self._learn(closure, opened, count, failures)
             self._set_rate()
-            dear = self.rate.gap > DEAR * (probe.answered - opened)
+            dear = self.rate.gap > max(FIRST_PAUSE, DEAR * (probe.answered - opened))
             self.dares = dear and not (self.dared or self.brackets or closure.told)
 
     def _learn(self, closure: Closure, opened: float, count: int, failures: int) -> None:

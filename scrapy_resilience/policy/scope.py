@@ -375,6 +375,8 @@ class Scope:
         # robots.txt is often served past the limiter, and a count that is too high costs a ban.
         if purpose is not Purpose.ASIDE and not answer.weak and self.inferred.passed(permit):
             self._effects.append(self.inferred.conclusion)
+            if not self.inferred.knows_limit:
+                self.concurrency.reopen(1)
         if purpose is Purpose.PAGE:
             self._page_passed(permit, answer)
 
