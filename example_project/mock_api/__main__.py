@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import time
 
-from . import Anyhunt, MockServer, Orders, Shop, Unsplash, Window
+from . import Anyhunt, Gazette, GitHub, MockServer, Orders, Shop, Unsplash, Window
 
 parser = argparse.ArgumentParser(prog="python -m mock_api", description=__doc__)
 parser.add_argument("--port", type=int, default=8765)
@@ -18,7 +18,14 @@ parser.add_argument(
 )
 args = parser.parse_args()
 
-services = Anyhunt(Window(20, 2), args.quota), Unsplash(Window(10, 3)), Shop(), Orders()
+services = (
+    Anyhunt(Window(20, 2), args.quota),
+    Gazette(Window(50, 5), ban=5),
+    GitHub(core=Window(20, 5), search=Window(3, 5)),
+    Unsplash(Window(10, 3)),
+    Shop(),
+    Orders(),
+)
 try:
     server = MockServer(*services, port=args.port, outage=args.outage)
 except OSError as error:

@@ -34,6 +34,11 @@ class Reply:
     content_type: str = "application/json"
 
 
+def page(title: str, content: str = "") -> Reply:
+    html = f"<html><title>{title}</title><body><h1>{title}</h1>{content}</body></html>"
+    return Reply(200, html, content_type="text/html; charset=utf-8")
+
+
 class Service(Protocol):
     def answer(self, call: Call) -> Reply | None:
         """Return None if the path is another service's."""

@@ -5,12 +5,7 @@ import secrets
 from collections import Counter
 from urllib.parse import parse_qs
 
-from .server import KEY, Call, Reply
-
-
-def page(title: str, content: str = "") -> Reply:
-    html = f"<html><title>{title}</title><body><h1>{title}</h1>{content}</body></html>"
-    return Reply(200, html, content_type="text/html; charset=utf-8")
+from .server import KEY, Call, Reply, page
 
 
 class Shop:

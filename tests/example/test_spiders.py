@@ -11,10 +11,21 @@ import pytest
 
 from example_project.example import settings as project_settings
 from example_project.example.spiders.anyhunt import AnyhuntSpider
+from example_project.example.spiders.github import GitHubSpider
+from example_project.example.spiders.news import NewsSpider
 from example_project.example.spiders.orders import OrdersSpider
 from example_project.example.spiders.soft_errors import PricesSpider, ProductsSpider
 from example_project.example.spiders.unsplash import UnsplashSpider
-from example_project.mock_api import Anyhunt, MockServer, Orders, Shop, Unsplash, Window
+from example_project.mock_api import (
+    Anyhunt,
+    Gazette,
+    GitHub,
+    MockServer,
+    Orders,
+    Shop,
+    Unsplash,
+    Window,
+)
 from example_project.mock_api.anyhunt import STATUS
 from example_project.mock_api.server import Call
 from tests.harness import Reply, crawl, scrapy_command
@@ -31,9 +42,12 @@ OUTCOME_UNKNOWN = {"BAD_GATEWAY", "GATEWAY_TIMEOUT", "STORAGE_ERROR", "UNKNOWN_E
 def mock(serve, network, monkeypatch):
     """The project's mock server, as a virtual site that goes by the virtual clock."""
     clock = SimpleNamespace(
-        monotonic=lambda: network.now, now=lambda zone: datetime.fromtimestamp(network.now, zone)
+        monotonic=lambda: network.now,
+        time=lambda: network.now,
+        now=lambda zone: datetime.fromtimestamp(network.now, zone),
     )
-    monkeypatch.setattr("example_project.mock_api.server.time", clock)
+    for module in ("server", "gazette", "github"):
+        monkeypatch.setattr(f"example_project.mock_api.{module}.time", clock)
     monkeypatch.setattr("example_project.mock_api.anyhunt.datetime", clock)
 
     def start(service):
@@ -161,3 +175,39 @@ def test_each_expired_token_is_renewed_once(mock):
     assert sorted(item["order"] for item in result.items) == list(range(100))
     assert len(api.uses_left) == 3
     assert server.statuses[401] <= 2 * 16  # what was in flight at each of the two expiries
+
+
+def test_a_site_that_bans_without_warning_gives_every_article(mock):
+    site = Gazette(Window(50, 60), ban=60)
+    result = run(NewsSpider, mock(site))
+    titles = sorted(item["title"] for item in result.items)
+    assert titles == sorted(f"Article {n}" for n in range(200))
+    assert 1 <= site.bans <= 2
+
+
+def github(mock, **accounts):
+    api = GitHub(core=Window(60, 3600), search=Window(30, 60))
+    api.accounts |= {f"demo-{name.replace('_', '-')}": owner for name, owner in accounts.items()}
+    server = mock(api)
+    result = run(GitHubSpider, server)
+    assert sorted(item["watchers"] for item in result.items) == list(range(150))
+    assert "demo-token" not in result.log
+    return server, result
+
+
+def test_three_accounts_tokens_fetch_in_one_window_what_takes_one_token_three(mock):
+    server, result = github(mock)
+    assert server.statuses == {200: 152}
+    assert result.seconds < 60
+
+
+def test_one_accounts_tokens_keep_to_its_budget(mock):
+    server, result = github(mock, token_2=1, token_3=1)
+    assert server.statuses[403] <= 2 * 2  # the other two are tried in each of two waits
+    assert 2 * 3600 <= result.seconds < 2 * 3600 + 60
+
+
+def test_a_revoked_token_is_benched_and_costs_no_repository(mock):
+    _, result = github(mock, token_2=None)
+    assert result.log.count("Key 2 of RESILIENCE_KEYS is turned down") == 1
+    assert result.seconds < 3600 + 60
