@@ -19,7 +19,7 @@ LIMIT, WINDOW = 40, 2
 OUTAGE_START, OUTAGE_LENGTH = 2.5, 4
 GOOD = [f"articles/{n}" for n in range(234)] + ["once/PAGE_TIMEOUT", "once/BROWSER_ERROR"]
 BAD = ["always/SELECTOR_NOT_FOUND", "always/PAGE_NOT_FOUND", "always/NETWORK_ERROR"]
-ARTICLES, SITE_LIMIT, SITE_WINDOW, BAN = 200, 50, 5, 5
+ARTICLES, SITE_LIMIT, SITE_WINDOW, BAN = 180, 50, 3, 3
 Figures = dict[str, int]
 
 

@@ -18,12 +18,14 @@ class Gazette:
 
     def answer(self, call: Call) -> Reply | None:
         article = re.fullmatch(r"/news/(\d+)", call.path)
-        if not article and call.path != "/news/":
+        if not article and call.path not in ("/news/", "/robots.txt"):
             return None
         if time.monotonic() >= self.banned_until and not self.window.admit():
             self.bans, self.banned_until = self.bans + 1, time.monotonic() + self.ban
         if time.monotonic() < self.banned_until:
             return replace(page("Forbidden"), status=403)
+        if call.path == "/robots.txt":
+            return Reply(200, "User-agent: *\nAllow: /\n", content_type="text/plain")
         if article:
             return page(f"Article {article[1]}", "<p>All quiet in town.</p>" * 40)
         links = (f'<a href="/news/{number}">{number}</a>' for number in range(self.articles))

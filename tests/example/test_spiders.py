@@ -2,10 +2,7 @@
 
 import json
 import shutil
-from datetime import datetime
 from pathlib import Path
-from types import SimpleNamespace
-from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
@@ -27,8 +24,7 @@ from example_project.mock_api import (
     Window,
 )
 from example_project.mock_api.anyhunt import STATUS
-from example_project.mock_api.server import Call
-from tests.harness import Reply, crawl, scrapy_command
+from tests.harness import crawl, scrapy_command
 
 pytestmark = pytest.mark.virtual_time
 PROJECT = Path(project_settings.__file__).parents[1]
@@ -36,34 +32,6 @@ PROJECT = Path(project_settings.__file__).parents[1]
 ACCOUNT_CODES = {"UNAUTHORIZED", "QUOTA_EXCEEDED", "PAYMENT_REQUIRED"}
 # Anyhunt doesn't call these retryable, and the page may have been billed.
 OUTCOME_UNKNOWN = {"BAD_GATEWAY", "GATEWAY_TIMEOUT", "STORAGE_ERROR", "UNKNOWN_ERROR"}
-
-
-@pytest.fixture
-def mock(serve, network, monkeypatch):
-    """The project's mock server, as a virtual site that goes by the virtual clock."""
-    clock = SimpleNamespace(
-        monotonic=lambda: network.now,
-        time=lambda: network.now,
-        now=lambda zone: datetime.fromtimestamp(network.now, zone),
-    )
-    for module in ("server", "gazette", "github"):
-        monkeypatch.setattr(f"example_project.mock_api.{module}.time", clock)
-    monkeypatch.setattr("example_project.mock_api.anyhunt.datetime", clock)
-
-    def start(service):
-        def answer(hit):
-            url = urlsplit(hit.path)
-            query = dict(parse_qsl(url.query))
-            reply = server.answer(Call(hit.method, url.path, query, hit.headers, hit.body))
-            headers = {"Content-Type": reply.content_type, **reply.headers}
-            return Reply(reply.status, reply.body, headers)
-
-        server = MockServer(service)
-        server.server_close()
-        server.url = serve(answer).url
-        return server
-
-    return start
 
 
 def run(spider, server, settings=None, **arguments):
