@@ -10,7 +10,7 @@ from scrapy_resilience import settings, signals
 
 ROOT = Path(__file__).parent.parent
 SOURCE = "\n".join(path.read_text() for path in (ROOT / "scrapy_resilience").rglob("*.py"))
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [*ROOT.glob("[RC]*.md"), *(ROOT / "docs").glob("*.md"), ROOT / "example_project/README.md"]
 
 
 def documented_defaults():
@@ -20,6 +20,20 @@ def documented_defaults():
 
 def page(name):
     return (ROOT / f"docs/{name}.md").read_text()
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+    titles = (re.sub(r"\]\(.*?\)|[^\w -]", "", heading) for heading in headings)
+    return {title.lower().replace(" ", "-") for title in titles}
+
+
+def test_troubleshooting_quotes_lines_that_are_logged():
+    symptoms = "".join(re.findall(r"^\| (.*?) \|", page("troubleshooting"), re.MULTILINE))
+    quotes = re.findall(r"`(.*?)`", symptoms)
+    texts = re.sub(r'"\s+f?"', "", SOURCE)  # a long message is split over several literals
+    assert quotes
+    assert [quote for quote in quotes if quote not in texts] == []
 
 
 def test_the_settings_page_lists_exactly_the_settings_that_are_read():
@@ -37,9 +51,11 @@ def test_every_signal_is_documented():
     assert set(re.findall(r"^\| `([a-z_]+)` \| `", page("signals"), re.MULTILINE)) == names
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_links_and_setting_names_lead_somewhere(path):
     text = path.read_text()
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
-    assert [link for link in links if not (path.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text):
+        target = path.parent / file if file else path
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
     assert set(re.findall(r"RESILIENCE_[A-Z_]*[A-Z]\b(?!_)", text)) <= set(documented_defaults())
