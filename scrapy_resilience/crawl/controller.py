@@ -166,7 +166,7 @@ class Controller:
     def rest_of(self, key: Key, now: float) -> float:
         """For how long a pool's key is spent."""
         opens = self.scopes.resolve(key.place).policy.open_at(now) if key.place else now
-        return max(opens, key.rests_until) - now
+        return max(now, opens, key.rests_until) - now
 
     def outlook_with(self, key: Key, carried: Place, now: float) -> tuple[bool, float]:
         barred, ready = self.outlook(key.on(carried), now)

@@ -92,11 +92,15 @@ class Key:
         for _ in range(8):
             if error is None:
                 return
-            error.args = tuple(
-                re.sub(self._forms, "***", str(arg)) if re.search(self._forms, str(arg)) else arg
-                for arg in error.args
-            )
+            error.args = tuple(map(self._masked, error.args))
+            # Twisted's errors keep their text in attributes.
+            texts = [name for name, value in vars(error).items() if isinstance(value, str)]
+            vars(error).update({name: self._masked(vars(error)[name]) for name in texts})
             error = error.__cause__ or error.__context__
+
+    def _masked(self, value: object) -> object:
+        text, found = re.subn(self._forms, "***", str(value))
+        return text if found else value
 
     def _without_key(self, response: Response, request: Request, wire: Request) -> Response:
         if response.request is wire:

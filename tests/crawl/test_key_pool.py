@@ -241,7 +241,6 @@ def test_the_progress_line_and_the_report_show_each_key_by_its_number(api):
     assert cells == ["1", sent[0], "in use", "2", sent[1], "benched", "3", sent[2], "in use"]
 
 
-@pytest.mark.xfail(strict=True, reason="a key with room is said to rest for a negative time")
 def test_the_progress_line_shows_a_key_with_room_as_in_use(api):
     site = api(lambda hit: Reply(delay=25))
     result = crawl(Chain, pool(KEYS[:2]), urls=site.urls(4))

@@ -7,9 +7,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
-from scrapy import exceptions
 
-from tests.crawl.accounts import HOST, counting, key_of, pool
+from tests.crawl.accounts import HOST, PLACES, counting, key_of, pool
 from tests.crawl.servers import limited
 from tests.harness import DROP, HANG, Pages, Reply, free_port, scrapy_command, start_crawl
 from tests.monitoring.test_metrics import fetch
@@ -72,14 +71,7 @@ def leaks(texts):
     }
 
 
-TWISTED_TIMEOUTS = pytest.mark.xfail(
-    not hasattr(exceptions, "DownloadTimeoutError"),
-    strict=True,
-    reason="Twisted's TimeoutError keeps the URL in an attribute",
-)
-
-
-@pytest.mark.parametrize("place", ["header", pytest.param("param", marks=TWISTED_TIMEOUTS)])
+@pytest.mark.parametrize("place", PLACES)
 def test_no_key_is_written_anywhere(serve, place):
     counted = counting(lambda key: Fixed(5, 3600))
 
