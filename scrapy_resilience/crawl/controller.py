@@ -17,7 +17,7 @@ from scrapy import Request, signals
 from scrapy.http import Response
 
 from scrapy_resilience import settings
-from scrapy_resilience.crawl import clock, jobdir, scrapy_api, state
+from scrapy_resilience.crawl import clock, jobdir, neighbours, scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controls import Controls
 from scrapy_resilience.crawl.directory import Directory, identity_in
@@ -311,6 +311,7 @@ class Controller:
         )
         # Another middleware deals with what it intercepts, and may know it for a proxy's fault.
         theirs = intercepted and diagnosis.kind is not Kind.RATE_LIMITED
+        theirs |= diagnosis.status is None and neighbours.has_rotating_proxy(request)
         answer.excused = by_proxy or ours or theirs or spared
         answer.excused |= self.examiner.calls_for_renewal(attempt, answer)
         answer.final = bool(request.meta.get("dont_retry")) or not self.examiner.may_repeat(attempt)

@@ -59,6 +59,11 @@ def allows_robots_txt(request: Request, crawler: Crawler) -> bool:
     return obeys or not any(map(request.meta.get, BROWSER_META))
 
 
+def has_rotating_proxy(request: Request) -> bool:
+    """scrapy-rotating-proxies chose it, and keeps choosing it until it sees a request fail."""
+    return bool(request.meta.get("_rotating_proxy"))
+
+
 def is_media(request: Request) -> bool:
     """Media pipelines, unlike a spider that logs in, ask for every status and name no callback."""
     wants_all = "handle_httpstatus_all" in request.meta or "handle_httpstatus_list" in request.meta

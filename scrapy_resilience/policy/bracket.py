@@ -22,6 +22,8 @@ CLOSE = 1.08
 WORTH = 0.01
 #: How many times shorter a bet may be than the safe length: above a minute, and below.
 LONG_STEP, STEP = 6.0, 2.1
+#: Batches at a length, after which a closure is no longer put down to that length.
+PROOFS = 3
 #: A job's second run shows that it recurs, and bets for this many runs' work.
 RUNS_AHEAD = 7
 
@@ -63,6 +65,9 @@ class Bracket:
     named: bool = False
     #: The first ratio of the two ends, against which a narrowing is measured.
     breadth: float = 1.0
+    #: The safe length before the latest bet was won, and the batches since then.
+    former: float = 0.0
+    proofs: int = 0
     #: The length that the site's Crawl-delay suggests.
     suggested: float = 0.0
 
@@ -85,6 +90,9 @@ class Bracket:
 
     def next_batch(self, left: int, *, may_risk: bool) -> None:
         """A whole batch has passed. Believe its length, and choose the next."""
+        self.former, self.proofs = (
+            (self.safe, 0) if self.length < self.safe else (self.former, self.proofs + 1)
+        )
         self.safe, self.passed, self.batches = self.length, 0, self.batches + 1
         self.unsafe = min(self.unsafe, self.safe)
         if self.unsafe < self.suggested < self.safe:
@@ -104,6 +112,15 @@ class Bracket:
             self.unsafe = min(self.safe, max(self.unsafe, shut_for))
         else:
             self.penalty = closed_for
+        self.length, self.passed, self.batches = self.safe, 0, 0
+
+    @property
+    def may_be_luck(self) -> bool:
+        """A bet can be won once by straddling the end of a window that runs on the clock."""
+        return self.former > self.safe and self.proofs < PROOFS
+
+    def step_back(self) -> None:
+        self.unsafe, self.safe, self.lost = self.safe, self.former, self.lost + 1
         self.length, self.passed, self.batches = self.safe, 0, 0
 
     def _free_bet(self) -> float:

@@ -24,7 +24,7 @@ from scrapy_resilience.policy.effects import (
 )
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
 from scrapy_resilience.policy.inferred import FIRST_PAUSE, Inferred
-from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MARGIN
+from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MARGIN, MINUTE
 from scrapy_resilience.policy.looks import is_soft
 from scrapy_resilience.policy.retry import LONG_WAIT
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp, ScopeRules
@@ -87,9 +87,11 @@ class Guard:
     given_up: GivenUp | None = None
     #: A page has got through, in this run or an earlier one.
     worked: bool = False
-    #: Whether good pages stay good when they are fetched again. None until that has shown.
-    pages_last: bool | None = None
+    #: A good page has been seen to stay good when it is fetched again.
+    pages_last: bool = False
     robots_status: int | None = None
+    #: The server states a count.
+    is_counted: bool = False
 
     def passed(self, permit: Permit, answer: Answer) -> None:
         closure, inquiry, blame = self.closure, self.inquiry, self.blame
@@ -156,7 +158,7 @@ class Guard:
         if self._is_believed(answer, symptom, len(run)):
             trusted = permit.bet or (symptom.closes and not symptom.healed and symptom.doubt == 1)
             cheap = told <= (BRIEF if len(run) > 1 else CHEAP_WAIT)
-            if cheap or (trusted and told <= self.rules.max_wait) or not self.rules.guarded:
+            if cheap or (trusted and told <= MINUTE) or not self.rules.guarded:
                 self._open(permit, answer, chance)
             else:
                 self._inquire(Inquiry(permit, answer, alone=True), now, pausing=True)
@@ -204,7 +206,7 @@ class Guard:
         answer, route = inquiry.answer, inquiry.suspect.route
         # A page on another route may be under another limit.
         apart = self.blame.family(route) and answer.diagnosis.kind in REFUSALS
-        pages = self.pages_last is not False and not inquiry.second_opinion
+        pages = not inquiry.second_opinion
         telling = answer.diagnosis.status == 401 or not self.blame.symptom(answer).plain
         robots_txt = inquiry.second_opinion or (
             telling and not self.closure and not inquiry.for_held
@@ -250,7 +252,7 @@ class Guard:
         if answer.weak and not alike and answer.diagnosis.kind is not Kind.TRANSIENT:
             self.without_control(now, chance, host_is_up=True)
             return
-        if not alike and not closure and status in EXPIRED and self.pages_last is None:
+        if not alike and not closure and status in EXPIRED and not self.pages_last:
             self.without_control(now, chance, host_is_up=True)
             return
         inquiry.failures, inquiry.alone = inquiry.failures + 1, True
@@ -276,7 +278,7 @@ class Guard:
         return 1 if alike and (said or second_opinion) else self.blame.controls_needed()
 
     def _may_have_expired(self, answer: Answer) -> bool:
-        return self.pages_last is None and not answer.diagnosis.explicit
+        return not (self.pages_last or answer.diagnosis.explicit)
 
     def _confirm(self, inquiry: Inquiry, permit: Permit, answer: Answer, chance: float) -> None:
         """Control requests fail too, so the site is closed."""
@@ -566,8 +568,9 @@ class Guard:
     def _reopen(self, closure: Closure, permit: Permit) -> None:
         now, inferred = permit.answered, self.inferred
         self._close(now)
-        if closure.sweeping:  # it passed right after others failed, so those were bad pages
-            self.pages_last = self.pages_last and None if not closure.verified else False
+        if closure.sweeping:
+            # It passed right after others failed: those were bad pages, or a ban has just ended.
+            self.pages_last = False
             return
         self.past = [
             *self.past[-7:],
@@ -581,7 +584,7 @@ class Guard:
             return
         if closure.revivals:
             inferred.run = 0
-        inferred.reopened(closure, permit, capped=bool(cap))
+        inferred.reopened(closure, permit, capped=bool(cap), counted=self.is_counted)
         if cap:
             self._cap(cap, now)
         self.concurrency.reopen(4 if inferred.brackets and not inferred.rate.gap else 1)

@@ -18,6 +18,8 @@ from scrapy_resilience.policy.rules import (
 
 #: Fewer hosts than this failing together are left to their own breakers.
 SEVERAL_HOSTS = 3
+#: A crawl with this many failures and no success has not merely met a few dead links.
+MANY_FAILURES = 100
 MAX_TOLERANCE = 16
 DENIALS = (Kind.AUTH, Kind.BLOCKED)
 
@@ -58,6 +60,7 @@ class Health:
     given_up: dict[str, tuple[str, int]] = field(default_factory=dict)
     given_up_count: int = 0
     denials: int = 0
+    failures: int = 0
     #: Some answer has spoken of a spent quota, or of a wait that is too long.
     spent: bool = False
 
@@ -66,6 +69,7 @@ class Health:
         if passed:
             self.worked.add(name)
         self.denials += diagnosis.kind in DENIALS
+        self.failures += not passed
         too_long = diagnosis.kind in REFUSALS and (diagnosis.retry_after or 0) > self.rules.max_wait
         self.spent |= too_long or diagnosis.kind is Kind.QUOTA
 
@@ -97,7 +101,8 @@ class Health:
         spent = sum(count for reason, count in self.given_up.values() if reason == QUOTA_EXHAUSTED)
         if (spent and 2 * spent >= self.seen.count) or (self.spent and not self.worked.count):
             return QUOTA_EXHAUSTED
-        never_let_in = not self.worked.count and self.denials >= self.rules.failures
+        often = self.denials >= self.rules.failures or self.failures >= MANY_FAILURES
+        never_let_in = often and not self.worked.count
         return CIRCUIT_OPEN if self.all_failing or never_let_in else None
 
 

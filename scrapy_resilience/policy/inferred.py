@@ -16,7 +16,7 @@ from scrapy_resilience.policy.bracket import Bracket, Lesson
 from scrapy_resilience.policy.closure import Closure
 from scrapy_resilience.policy.effects import Concluded, Insight
 from scrapy_resilience.policy.exchange import Permit
-from scrapy_resilience.policy.limits import BRIEF, MARGIN, MINUTE, History, Rate, Window
+from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MARGIN, MINUTE, History, Rate, Window
 
 #: Long enough for a fast bucket to let a few through, too short for a small one to overflow.
 FIRST_PAUSE = 0.35
@@ -214,15 +214,18 @@ class Inferred:
         )
 
     def _overrated(self, closure: Closure) -> Bracket | None:
-        """The window whose limit was all but reached, and so may be a little too high."""
-        near = (b for b in self.brackets if 0.8 * b.limit <= self._within(b, closure) < b.limit)
-        return next((bracket for bracket in near if bracket.safe > BRIEF), None)
+        """The window that may be too short, or whose limit was all but reached."""
+        for bracket in reversed(self.brackets):
+            near = 0.8 * bracket.limit <= self._within(bracket, closure) <= bracket.limit
+            if (bracket.is_ban or bracket.safe > BRIEF) and (near or bracket.may_be_luck):
+                return bracket
+        return None
 
     @property
     def _betting(self) -> Bracket | None:
         return next((b for b in reversed(self.brackets) if b.length < b.safe), None)
 
-    def reopened(self, closure: Closure, probe: Permit, *, capped: bool) -> None:
+    def reopened(self, closure: Closure, probe: Permit, *, capped: bool, counted: bool) -> None:
         """Learn from a closure that a probe has found ended, and that a cap may explain."""
         opened = probe.sent
         if closure.bet and not self.brackets:
@@ -240,12 +243,19 @@ class Inferred:
             return
         bracket = self._overrated(closure)
         if bracket and BRIEF < closed_for < 1.2 * max(bracket.safe, bracket.penalty):
-            bracket.limit, bracket.passed = self._within(bracket, closure), 0
+            within = self._within(bracket, closure)
+            if bracket.may_be_luck and not 0.9 * bracket.limit <= within < bracket.limit:
+                bracket.step_back()
+            else:
+                bracket.limit, bracket.passed = max(1, min(within, bracket.limit - 1)), 0
             self.bans += [closed_for] * bracket.is_ban
             return
         count = min(closure.limit or self.run, len(self.history.times))
         failures, self.run, self.run_failures = self.run_failures, 0, 0
-        if closure.outage and closure.length > BRIEF:
+        # A bare 503 is nginx's refusal, unless the server has counters to refuse by.
+        if closure.outage and (
+            counted or closure.length > (BRIEF if closure.cause.status == 503 else CHEAP_WAIT)
+        ):
             before, self.outage_run = self.outage_run, count
             if abs(count - before) > count / 10:
                 return

@@ -102,7 +102,9 @@ class Members:
         self.identities = dict.fromkeys(self.identities, 0)
         self.routes = dict.fromkeys(self.routes, 0)
 
-    def is_stranger(self, budgets: Budgets, permit: Permit, diagnosis: Diagnosis) -> bool:
+    def is_stranger(
+        self, budgets: Budgets, permit: Permit, diagnosis: Diagnosis, flying: int
+    ) -> bool:
         """Whether an answer's counts cannot be those that other identities have seen."""
         others = [c for c in budgets.of(permit.route) if c.reading.identity != permit.identity]
         for window in diagnosis.windows if others else ():
@@ -113,7 +115,7 @@ class Members:
                 # A budget of another size, unless it is another route's.
                 known = permit.route in budgets.routes.known or not budgets.split
                 return known and permit.identity not in self.identities
-            if counter in others and self._disagrees(counter, permit, window):
+            if counter in others and self._disagrees(counter, permit, window, flying):
                 return True
         return False
 
@@ -132,13 +134,13 @@ class Members:
                 return False
         return bool(counted)
 
-    def _disagrees(self, counter: Counter, permit: Permit, window: RateLimit) -> bool:
+    def _disagrees(self, counter: Counter, permit: Permit, window: RateLimit, flying: int) -> bool:
         old, limit = counter.reading, counter.limit or counter.reading.remaining
         elapsed = permit.answered - old.sent
         if elapsed > max(old.reset_in - 1, 0.8):
             return False  # it may have been reset meanwhile
         rise, cost = (window.remaining or 0) - old.remaining, counter.costs.most
-        jitter = (permit.crowd + 4) * cost + 2 * counter.refill.rate * elapsed
+        jitter = (max(permit.crowd, flying) + 4) * cost + 2 * counter.refill.rate * elapsed
         if rise > jitter + limit / 4 * self.loyal:
             return True
         if -rise > jitter + limit / 10 and permit.identity not in self.identities:

@@ -321,7 +321,9 @@ class Scope:
 
     def disowns(self, permit: Permit, diagnosis: Diagnosis) -> bool:
         """Weigh an answer's counts against other identities'. True if its budget is its own."""
-        return self.members.is_stranger(self.stated.budgets, permit, diagnosis)
+        return self.members.is_stranger(
+            self.stated.budgets, permit, diagnosis, len(self.stated.flying)
+        )
 
     def landed(self, permit: Permit, now: float) -> None:
         """Its connection is free, though its answer may take a while to be read."""
@@ -360,6 +362,7 @@ class Scope:
         guard, purpose = self.guard, permit.purpose
         self.stated.passed(permit, answer.diagnosis, answer.latency)
         if self.stated.answers == 1 and self.stated.budgets.counters:
+            guard.is_counted = True
             self.concurrency.widen(RAMP_TO)  # a server that counts is built for clients like us
         if closure := guard.closure:
             self._passed_closure(closure, permit)

@@ -21,7 +21,8 @@ def test_an_outage_loses_nothing_and_few_requests_go_into_it(serve, failure):
     assert result.urls == sorted(site.urls(150))
     assert len(site.hits) - len(site.answered(200)) < 50
     assert result.stats["resilience/breaker/opened"] == result.stats["resilience/breaker/closed"]
-    assert len(lines(result, "INFO", "keeps failing")) == len(lines(result, "INFO", "resumes")) == 1
+    assert len(lines(result, "INFO", "resumes")) == 1
+    assert 1 <= len(lines(result, "INFO", "keeps failing")) <= 3  # long pauses are told too
     assert "log_count/ERROR" not in result.stats
 
 

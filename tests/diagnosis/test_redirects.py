@@ -19,7 +19,8 @@ TARGETS = {
     """,
     "block": """
         /blocked?url=a /captcha /showcaptcha?retpath=a /errors/validateCaptcha /access-denied.html
-        /sorry/index?continue=a /splashui/captcha /are-you-a-human /too-many-requests /banned.php /sorry
+        /sorry/index?continue=a /splashui/captcha /are-you-a-human /too-many-requests /banned.php
+        /sorry
         https://validate.perfdrive.com/a https://geo.captcha-delivery.com/captcha/ /acceso-denegado
     """,
     None: """

@@ -79,8 +79,7 @@ def test_a_control_request_is_not_tied_to_a_proxy_that_has_died(start):
     settings = rotating([first.url, second.url], CONCURRENT_REQUESTS=1, RESILIENCE_GIVE_UP_AFTER=3)
     result = crawl(urls=good + [{"url": url, "priority": -9} for url in bad], settings=settings)
     assert (result.urls, result.failed, result.reason) == (good, bad, "finished")
-    # The dead proxy may get a breaker of its own.
-    assert not lines(result, "INFO", f"{site.url} waits ")
+    assert "resilience/breaker/opened" not in result.stats
 
 
 def test_a_broken_page_gets_as_many_attempts_as_without_the_addon(start):
@@ -114,3 +113,16 @@ def test_a_refusal_that_every_address_gets_is_waited_out(start):
     result = crawl(urls=site.urls(60), settings=rotating([start(Tinyproxy).url for _ in range(3)]))
     assert result.urls == sorted(site.urls(60))
     assert len(site.answered(429)) <= 32
+
+
+@pytest.mark.virtual_time
+@pytest.mark.parametrize("broken", [11, 15, 20])
+def test_no_page_waits_for_a_dead_proxy_that_the_plugin_keeps_choosing(start, serve, broken):
+    """Broken pages make it drop the good proxy, until it has seen the dead one fail too."""
+    site = serve(lambda hit: 500 if "bad" in hit.path else None)
+    urls = site.urls(10) + site.urls(broken, "bad") + site.urls(10, "late")
+    requests = [{"url": url, "priority": -n} for n, url in enumerate(urls)]
+    settings = rotating(["http://good.example:1", "http://127.0.0.1:1"], CONCURRENT_REQUESTS=1)
+    result = crawl(urls=requests, settings=settings)
+    assert result.failed == sorted(site.urls(broken, "bad"))
+    assert result.seconds < 60
