@@ -17,31 +17,28 @@ from scrapy import Request, signals
 from scrapy.http import Response
 
 from scrapy_resilience import settings
-from scrapy_resilience.crawl import clock, jobdir, neighbours, scrapy_api, state
+from scrapy_resilience.crawl import clock, excuses, jobdir, scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controls import Controls
 from scrapy_resilience.crawl.directory import Directory, identity_in
-from scrapy_resilience.crawl.examiner import Examiner, is_denial
+from scrapy_resilience.crawl.examiner import Examiner
 from scrapy_resilience.crawl.grouping import Grouping
-from scrapy_resilience.crawl.keys import FIRST_BENCHING, Key, KeyPool
+from scrapy_resilience.crawl.keys import Key, KeyPool
 from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.memory import Memory
-from scrapy_resilience.crawl.places import Place, place_of, proxy_name
+from scrapy_resilience.crawl.places import Place, place_of
 from scrapy_resilience.crawl.probes import ROBOTS_TXT
 from scrapy_resilience.crawl.reporting import Reporter
 from scrapy_resilience.crawl.slots import Slots
 from scrapy_resilience.crawl.vitals import Vitals
 from scrapy_resilience.crawl.wording import describe
 from scrapy_resilience.diagnosis import Diagnosis, Kind
-from scrapy_resilience.diagnosis.model import REFUSALS
 from scrapy_resilience.policy.backoff import Backoff
 from scrapy_resilience.policy.bracket import Lesson
 from scrapy_resilience.policy.breaker import State
 from scrapy_resilience.policy.effects import AskControl, Concluded, Effect, Shut
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
-from scrapy_resilience.policy.retry import LONG_WAIT
 from scrapy_resilience.policy.rules import GivenUp
-from scrapy_resilience.policy.stated import stated_wait
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -258,7 +255,10 @@ class Controller:
             diagnosis = self.examiner.diagnose(attempt, result, hook=True)
         attempt.request.meta[state.DIAGNOSIS] = diagnosis
         if attempt.permit and not attempt.answer:
-            self.record(attempt)
+            try:
+                self.record(attempt)
+            except Exception as error:  # it must not cost the page
+                self.reporter.fault(error)
         elif not attempt.permit and attempt.scope and not diagnosis.cached:
             attempt.scope.policy.widen()  # a middleware has fetched it by itself
         return diagnosis
@@ -282,7 +282,7 @@ class Controller:
             self.controls.passed(attempt, scope, answer, now)
             self.grouping.passed(scope, permit)
         else:
-            self._excuse(attempt, scope, answer, intercepted=intercepted)
+            excuses.excuse(self, attempt, scope, answer, intercepted=intercepted)
             scope, permit = self.grouping.failed(attempt, answer)
             self.controls.failed(attempt, scope)
         if attempt.key and (not answer.symptom or answer.diagnosis.kind is Kind.PERMANENT):
@@ -295,49 +295,6 @@ class Controller:
         if self.peers:
             self.peers.answered(attempt, scope, permit, answer)
         self.apply(scope, effects)
-
-    def _excuse(
-        self, attempt: Attempt, scope: LiveScope, answer: Answer, *, intercepted: bool
-    ) -> None:
-        """Note if a failure is not the site's, or is someone else's to deal with."""
-        request, diagnosis = attempt.request, answer.diagnosis
-        spared = attempt.key is not None and self._change_key(
-            attempt, attempt.key, scope, diagnosis
-        )
-        if by_proxy := diagnosis.status == 407 and bool(request.meta.get("proxy")):
-            self.reporter.proxy_denies(proxy_name(request))
-        ours = diagnosis.status is None and (
-            diagnosis.kind is Kind.PERMANENT or self.vitals.stopped
-        )
-        # Another middleware deals with what it intercepts, and may know it for a proxy's fault.
-        theirs = intercepted and diagnosis.kind is not Kind.RATE_LIMITED
-        theirs |= diagnosis.status is None and neighbours.has_rotating_proxy(request)
-        answer.excused = by_proxy or ours or theirs or spared
-        answer.excused |= self.examiner.calls_for_renewal(attempt, answer)
-        answer.final = bool(request.meta.get("dont_retry")) or not self.examiner.may_repeat(attempt)
-        if answer.excused and attempt.control:
-            attempt.control.answered = False
-
-    def _change_key(
-        self, attempt: Attempt, key: Key, scope: LiveScope, diagnosis: Diagnosis
-    ) -> bool:
-        """Have the request try another of the pool's keys. True if this one takes the blame."""
-        unstated = FIRST_BENCHING if diagnosis.kind is Kind.QUOTA else 0.0
-        now, wait = clock.now(), stated_wait(diagnosis) or unstated
-        if attempt.aside:
-            return False
-        if diagnosis.kind in REFUSALS and wait > LONG_WAIT:
-            # A scope that keeps count knows by itself when each key has room.
-            unexplained = not scope.policy.stated.budgets.counters or not diagnosis.windows
-            attempt.has_other_key = unexplained and self.keys.refused(key, wait, now)
-            return False
-        # A bare 403 is no ban for speed if the key has never worked, or is kept within its count.
-        bare = diagnosis.kind is Kind.AUTH and diagnosis.status == 403
-        if is_denial(diagnosis) or (
-            bare and (not key.passed_at or scope.policy.stated.knows_limit)
-        ):
-            attempt.has_other_key = self.keys.denied(key, attempt.request, now)
-        return attempt.has_other_key and self.keys.has_spare(key, now)
 
     def hold_against(self, attempt: Attempt) -> None:
         """New credentials were to mend this failure, and there are none."""

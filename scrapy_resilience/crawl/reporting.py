@@ -40,6 +40,7 @@ MAX_CODES = 50
 MAX_CONCLUSIONS = MAX_LINES = 50
 #: These change all the time, so only the first of a kind is news.
 REFINED = (Insight.RATE, Insight.CAP, Insight.CHANCE)
+FAULT = "scrapy-resilience could not learn from an answer. The crawl goes on; please report this."
 RESPONSE_STATS = {kind: f"resilience/responses/{kind}" for kind in Kind}
 
 
@@ -73,6 +74,11 @@ class Reporter:
         """Log a line that a broad crawl could bring about for every host."""
         self._lines[message] += 1
         self.log(level if self._lines[message] <= MAX_LINES else logging.DEBUG, message, *arguments)
+
+    def fault(self, error: Exception) -> None:
+        if not self._lines[FAULT]:
+            logger.error(FAULT, exc_info=error, extra={"spider": self._crawler.spider})
+        self._lines[FAULT] += 1
 
     def give_up_level(self, request: Request | None = None) -> int:
         own = request and request.meta.get("give_up_log_level")

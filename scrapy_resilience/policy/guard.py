@@ -1,7 +1,6 @@
-"""Finding out whether a site has closed, and seeing the closure through.
+"""A scope's closure, from its start to its end: when it is probed, given up, and learnt from.
 
-``blame.py`` weighs the failures, and ``breaker.py`` has the states. This module takes the steps
-between them: it asks for control requests, opens a closure, times its probes and ends it.
+``weighing.py`` and ``inquiries.py`` decide that a site has closed. ``breaker.py`` has the states.
 """
 
 from __future__ import annotations
@@ -18,51 +17,25 @@ from scrapy_resilience.policy.effects import (
     AskControl,
     Concluded,
     Effect,
-    Innocent,
     Insight,
     Shut,
 )
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
 from scrapy_resilience.policy.inferred import FIRST_PAUSE, Inferred
-from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MARGIN, MINUTE
-from scrapy_resilience.policy.looks import is_soft
-from scrapy_resilience.policy.retry import LONG_WAIT
+from scrapy_resilience.policy.inquiries import Inquiry
+from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MARGIN
+from scrapy_resilience.policy.looks import is_outage
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp, ScopeRules
-from scrapy_resilience.policy.stated import spent_windows, stated_wait
+from scrapy_resilience.policy.stated import spent_windows, told_wait
 
-#: Without a good page to ask: the different pages that must fail before the site is blamed,
-#: and the same for refusals on a route that has never worked.
-MANY_PAGES, MANY_REFUSED = 100, 12
 #: Untried requests that may be spent, beyond the probes, on getting past a run of bad pages.
 LONGEST_SWEEP = 200
-#: A request that has met this many closures no longer brings one about by itself.
-SUSPICIOUS_CLOSURES = 5
 #: How long a scope stays given up at first, and at most. A spent quota stays for the longest.
 FIRST_REST, LONGEST_REST = 2.0, 600.0
 #: Closures with so few successes between them may be chance, which gets so many quick probes.
 SHORT_RUN, CHANCE_KNOCKS = 4, 15
 #: Failures that call for a rate this many times below what passed between them are no limit.
 FAR = 3
-#: Statuses that a link gives which was good only once.
-EXPIRED = frozenset({401, 403, 404, 410})
-
-
-@dataclass(slots=True)
-class Inquiry:
-    """A question that control requests are answering."""
-
-    suspect: Permit
-    answer: Answer
-    #: Control requests that have failed, and the first of them.
-    failures: int = 0
-    first_failed: Permit | None = None
-    #: The next goes only once the others have been answered.
-    alone: bool = False
-    not_before: float = 0.0
-    #: Answers are being held for it.
-    for_held: bool = False
-    #: Good pages have failed, and robots.txt is to show if they have merely expired.
-    second_opinion: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,116 +66,14 @@ class Guard:
     #: The server states a count.
     is_counted: bool = False
 
-    def passed(self, permit: Permit, answer: Answer) -> None:
-        closure, inquiry, blame = self.closure, self.inquiry, self.blame
-        healed_of = answer.earlier and not self.closure_at(answer.earlier_at)
-        if permit.purpose is Purpose.CONTROL:
-            self._control_passed(permit, answer)
-            return
-        self.worked = True
-        blame.passed(permit, answer.earlier if healed_of else "", first=not answer.earlier)
-        if closure and permit.sent >= closure.step_at:
-            self._reopen(closure, permit)
-        elif closure and closure.cause.timed_out and permit.answered > closure.step_at:
-            self._dismiss(closure, permit.answered)  # the site is only slow
-        elif closure and permit.sent > closure.since:
-            closure.overtakers += 1
-            if closure.is_stray and not closure.told and not self.inferred.approach.current:
-                self._dismiss(closure, permit.answered)
-        elif inquiry and not closure and not inquiry.failures and self._outdoes(permit, inquiry):
-            self._end_inquiry(permit.answered)
-
-    def _outdoes(self, permit: Permit, inquiry: Inquiry) -> bool:
-        family = self.blame.family(inquiry.suspect.route)
-        return family in ("", permit.route) and permit.sent > inquiry.suspect.answered
-
-    def failed(self, permit: Permit, answer: Answer, chance: float) -> None:
-        if (closure := self.closure) and self._got_in(closure, permit, answer):
-            self._reopen(closure, permit)
-        if permit.purpose is Purpose.CONTROL:
-            self._control_failed(permit, answer, chance)
-        elif closure := self.closure:
-            self._met_closure(closure, permit, answer, chance)
-        elif self.closure_at(permit.sent):
-            pass  # it hung until after the end
-        else:
-            symptom = self.blame.failed(permit, answer)
-            if not symptom.refusal:
-                self.inferred.failed(permit)
-            self._weigh(permit, answer, symptom, chance)
-            if answer.earlier == answer.symptom and not self.closure:
-                self.blame.failed_again(symptom)
-                if symptom.own and symptom.refusal and not symptom.closes:
-                    self._no_limit(symptom)
-
-    def _got_in(self, closure: Closure, permit: Permit, answer: Answer) -> bool:
-        """A probe is past the door, although its page is gone, has moved or is short."""
-        if permit.scout or permit.sent < closure.step_at or permit.purpose is Purpose.CONTROL:
-            return False
-        symptom, status = self.blame.symptom(answer), answer.diagnosis.status
-        ordinary = symptom.plain or symptom.own or (is_soft(answer.symptom) and not answer.leads_to)
-        return ordinary and not symptom.closes and status != closure.cause.status
-
-    def _weigh(self, permit: Permit, answer: Answer, symptom: Symptom, chance: float) -> None:
-        blame, outage, now = self.blame, _is_outage(answer), permit.answered
-        if symptom.conceded:
-            return
-        if symptom.refusal or symptom.healed or answer.diagnosis.kind is Kind.TRANSIENT:
-            if self.concurrency.failed(permit, overload=outage):
-                self.effects.append(Concluded(Insight.CAP, self.concurrency.limit))
-                return
-        else:
-            self.concurrency.answered(permit)
-        symptom.refusal = symptom.refusal or blame.wants_slowing(symptom, outage=outage)
-        run, told = blame.run_of(permit.route), _told(answer.diagnosis)
-        if self._is_believed(answer, symptom, len(run)):
-            trusted = permit.bet or (symptom.closes and not symptom.healed and symptom.doubt == 1)
-            cheap = told <= (BRIEF if len(run) > 1 else CHEAP_WAIT)
-            if cheap or (trusted and told <= MINUTE) or not self.rules.guarded:
-                self._open(permit, answer, chance)
-            else:
-                self._inquire(Inquiry(permit, answer, alone=True), now, pausing=True)
-        elif answer.handled and not blame.successes:
-            pass  # the spider may expect nothing else
-        elif self.rules.guarded and (permit.bet or answer.stalled):
-            self._inquire(Inquiry(permit, answer), now, pausing=True)
-        elif self.rules.guarded and blame.is_alarming(permit.route, symptom, self.rules.failures):
-            whole = len(blame.runs.get("", ())) >= len(run)
-            pausing = whole and not symptom.own and symptom.tolerance == 1
-            self._inquire(Inquiry(permit, answer), now, pausing=pausing)
-
-    def _is_believed(self, answer: Answer, symptom: Symptom, run: int) -> bool:
-        """Whether a refusal is taken at its word."""
-        limited = self.inferred.knows_limit or bool(self.inferred.approach.marks)
-        if not symptom.refusal or (answer.handled and answer.diagnosis.kind not in REFUSALS):
-            return False
-        if answer.earlier and not (limited and answer.closures < SUSPICIOUS_CLOSURES):
-            return False  # a page that keeps failing is no news
-        doubtful = answer.diagnosis.kind not in REFUSALS and not limited
-        return run > (0 if self.inferred.knows_limit else doubtful + min(symptom.strays, 2))
-
-    # Control requests
-
-    def wonder(self, permit: Permit, answer: Answer, now: float) -> None:
-        """No later success has vouched for an answer, and none is about to."""
-        blame, symptom = self.blame, self.blame.symptom(answer)
-        if self.closure or self.inquiry:
-            return
-        soft = is_soft(answer.symptom) and not answer.leads_to
-        if not blame.successes or symptom.plain or (soft and (symptom.own or not blame.is_curious)):
-            blame.released_at = now
-        else:
-            blame.spent += soft
-            self._inquire(Inquiry(permit, answer, for_held=True), now, pausing=False)
-
-    def _inquire(self, inquiry: Inquiry, now: float, *, pausing: bool) -> None:
+    def inquire(self, inquiry: Inquiry, now: float, *, pausing: bool) -> None:
         if pausing:
             self.breaker.fire(Trigger.SUSPECTED, now)
         if self.inquiry is None:
             self.inquiry = inquiry
-            self._ask(inquiry)
+            self.ask(inquiry)
 
-    def _ask(self, inquiry: Inquiry) -> None:
+    def ask(self, inquiry: Inquiry) -> None:
         answer, route = inquiry.answer, inquiry.suspect.route
         # A page on another route may be under another limit.
         apart = self.blame.family(route) and answer.diagnosis.kind in REFUSALS
@@ -213,127 +84,13 @@ class Guard:
         )
         self.effects.append(AskControl(route, not apart, pages, robots_txt))
 
-    def _end_inquiry(self, now: float) -> None:
+    def end_inquiry(self, now: float) -> None:
         self.inquiry = None
         self.breaker.fire(Trigger.PASSED, now)
 
-    def _control_passed(self, permit: Permit, answer: Answer) -> None:
-        inquiry, closure, blame, now = self.inquiry, self.closure, self.blame, permit.answered
-        if answer.weak:
-            self.without_control(now, 0.5, host_is_up=True)
-            return
-        self.pages_last = True
-        if inquiry is None:
-            return
-        symptom = blame.symptom(inquiry.answer)
-        if closure and closure.verified:
-            self._reopen(closure, permit)
-        elif closure:
-            self._dismiss(closure, now)
-            self._no_limit(symptom)
-        elif inquiry.first_failed:
-            # It failed in company and passed alone, or failed by chance.
-            blame.passed(permit, inquiry.answer.symptom, first=False)
-            if cap := self.concurrency.cap_behind([inquiry.first_failed]):
-                self._cap(cap, now)
-        blame.cleared(symptom, now, proven=not (inquiry.first_failed or closure))
-        blame.vouch(self.blame.family(inquiry.suspect.route), permit.sent)
-        blame.released_at = permit.sent if inquiry.for_held else blame.released_at
-        self.effects.append(Innocent())
-        self._end_inquiry(now)
-
-    def _control_failed(self, permit: Permit, answer: Answer, chance: float) -> None:
-        inquiry, closure, now = self.inquiry, self.closure, permit.answered
-        if inquiry is None:
-            return
-        status, suspect = answer.diagnosis.status, inquiry.answer.diagnosis
-        alike = status == suspect.status and (status or 0) // 100 != 2
-        alike = alike or answer.symptom == inquiry.answer.symptom
-        if answer.weak and not alike and answer.diagnosis.kind is not Kind.TRANSIENT:
-            self.without_control(now, chance, host_is_up=True)
-            return
-        if not alike and not closure and status in EXPIRED and not self.pages_last:
-            self.without_control(now, chance, host_is_up=True)
-            return
-        inquiry.failures, inquiry.alone = inquiry.failures + 1, True
-        inquiry.first_failed = inquiry.first_failed or permit
-        if inquiry.failures < self._controls_needed(answer, alike=alike):
-            self.breaker.fire(Trigger.SUSPECTED, now)
-            self._ask(inquiry)
-        elif closure:
-            self.inquiry, closure.verified, closure.sure, closure.fatal = None, True, True, True
-            self.blame.symptom(answer).closes = True
-            self._knock_failed(closure, permit, answer, chance)
-        elif not answer.weak and status in EXPIRED and self._may_have_expired(answer):
-            inquiry.second_opinion, inquiry.failures = True, 0
-            self._ask(inquiry)
-        else:
-            self._confirm(inquiry, permit, answer, chance)
-
-    def _controls_needed(self, answer: Answer, *, alike: bool) -> int:
-        if self.closure:
-            return 1 if alike else 3
-        said = _told(answer.diagnosis) and not self.blame.share_before
-        second_opinion = self.inquiry is not None and self.inquiry.second_opinion
-        return 1 if alike and (said or second_opinion) else self.blame.controls_needed()
-
-    def _may_have_expired(self, answer: Answer) -> bool:
-        return not (self.pages_last or answer.diagnosis.explicit)
-
-    def _confirm(self, inquiry: Inquiry, permit: Permit, answer: Answer, chance: float) -> None:
-        """Control requests fail too, so the site is closed."""
-        suspect, status = inquiry.answer, inquiry.answer.diagnosis.status
-        about_us = suspect.diagnosis.kind in (*REFUSALS, Kind.BLOCKED)
-        # Many hosts forbid robots.txt, or have none that works.
-        changed = self.robots_status not in (None, status)
-        proof = not answer.weak or inquiry.second_opinion or changed or about_us
-        proof = proof or status in (None, 401, 502, 503)
-        symptom = self.blame.symptom(suspect)
-        symptom.closes, symptom.doubt = proof, 1.0
-        # One that chance has explained before, or that looks like a fault, is checked each time.
-        symptom.refusal |= proof and not _is_outage(suspect) and symptom.slow_at <= FIRST_SLOWING
-        telling = answer if _told(answer.diagnosis) else suspect
-        self._open(permit, telling, chance, verified=proof, sweep=not proof)
-
-    def without_control(self, now: float, chance: float, *, host_is_up: bool = False) -> None:
-        """No good page can be asked. At most, robots.txt has shown that the host is up."""
-        inquiry, closure, blame = self.inquiry, self.closure, self.blame
-        if inquiry is None:
-            return
-        self.inquiry = None
-        if closure:
-            closure.costly = False
-            self._pause(closure, now, closure.cause, chance)
-            return
-        suspect, answer = inquiry.suspect, inquiry.answer
-        pages = sum(first for _, first in blame.run_of(suspect.route))
-        symptom, refusal = blame.symptom(answer), answer.diagnosis.kind in REFUSALS
-        if refusal:
-            dear = host_is_up and _told(answer.diagnosis) > LONG_WAIT
-            enough = MANY_REFUSED if dear and not blame.family(suspect.route) else 2
-        else:
-            unasked = self.worked and not host_is_up and symptom.tolerance == 1
-            # Retries may fill the run before as many different pages have failed.
-            long = len(blame.run_of(suspect.route)) >= self.rules.failures
-            enough = (2 if long else self.rules.failures) if unasked else MANY_PAGES
-        if (
-            inquiry.second_opinion
-            or (pages >= enough and not symptom.plain)
-            or (pages >= MANY_PAGES and answer.diagnosis.status == 401)
-        ):
-            suspect.answered = now
-            self._open(suspect, answer, chance, verified=inquiry.second_opinion, sweep=not refusal)
-            return
-        blame.cleared(symptom, now, proven=False)
-        blame.released_at = now if inquiry.for_held else blame.released_at
-        if refusal:
-            self.concurrency.reopen(1)
-        self.effects.append(Innocent())
-        self._end_inquiry(now)
-
     # Closures
 
-    def _open(
+    def open(
         self,
         permit: Permit,
         answer: Answer,
@@ -355,7 +112,7 @@ class Guard:
         noticed = min(first.answered or math.inf, first.sent + 2)
         closure = self.closure = Closure(
             answer.symptom, cause, first.sent, noticed, now, first.sent,
-            self.inferred.began(first.sent), _is_outage(answer), first,
+            self.inferred.began(first.sent), is_outage(answer), first,
         )  # fmt: skip
         for failed, fresh in run:
             closure.met(failed, first=fresh)
@@ -373,7 +130,7 @@ class Guard:
         self.blame.void()
         self.effects.append(Shut(answer.digest * verified))
         self._note_refusal(closure, permit, answer)
-        self._pause(closure, now, cause, chance, first=True)
+        self.pause(closure, now, cause, chance, first=True)
 
     def _chance_knocks(self, closure: Closure) -> list[float]:
         """Where failures come and go, pauses don't grow until chance can't explain their run."""
@@ -385,7 +142,7 @@ class Guard:
 
     def shut_out(self, permit: Permit, answer: Answer, since: float) -> None:
         """Others get through where this scope's requests have failed ever ``since``."""
-        self._open(permit, answer, 0.5)
+        self.open(permit, answer, 0.5)
         self.effects.clear()
         if closure := self.closure:
             closure.since, closure.checked, closure.sure, closure.fatal = since, True, True, True
@@ -399,7 +156,7 @@ class Guard:
 
     def _note_refusal(self, closure: Closure, permit: Permit, answer: Answer) -> None:
         diagnosis = answer.diagnosis
-        if told := _told(diagnosis):
+        if told := told_wait(diagnosis):
             # The wait is rounded up, and within a burst some may pass between refusals.
             start = permit.sent if closure.probes else closure.since
             closure.shut_until = max(closure.shut_until, start + min(told, self.rules.max_wait) - 1)
@@ -415,7 +172,7 @@ class Guard:
         if answer.handled:
             closure.sure = closure.fatal = False
 
-    def _met_closure(self, closure: Closure, permit: Permit, answer: Answer, chance: float) -> None:
+    def met_closure(self, closure: Closure, permit: Permit, answer: Answer, chance: float) -> None:
         closure.met(permit, first=not answer.earlier)
         now = permit.answered
         if permit.scout:
@@ -423,7 +180,7 @@ class Guard:
         if permit.sent < closure.step_at or self.breaker.state is not State.HALF_OPEN:
             self._note_refusal(closure, permit, answer)
             if self.breaker.state is State.OPEN and not closure.probes:
-                self._pause(closure, now, answer.diagnosis, chance, first=True)
+                self.pause(closure, now, answer.diagnosis, chance, first=True)
             return
         closure.costly |= answer.final
         closure.shut_until = permit.sent
@@ -433,9 +190,9 @@ class Guard:
             self.breaker.fire(Trigger.INCONCLUSIVE, now)
         elif permit.purpose is Purpose.PAGE and self._doubts_probe(closure, answer, now):
             closure.checked, closure.step_at, closure.cause = True, now, answer.diagnosis
-            self._inquire(Inquiry(permit, answer), now, pausing=True)
+            self.inquire(Inquiry(permit, answer), now, pausing=True)
         else:
-            self._knock_failed(closure, permit, answer, chance)
+            self.knock_failed(closure, permit, answer, chance)
 
     def _doubts_probe(self, closure: Closure, answer: Answer, now: float) -> bool:
         """A probe is one of the spider's requests, and may fail for reasons of its own."""
@@ -450,19 +207,17 @@ class Guard:
         known = (
             closure.sure and (symptom.closes or plain) and symptom.doubt == 1 and closure.pages > 1
         )
-        return not known and now + _told(answer.diagnosis) >= closure.since + BRIEF - 1
+        return not known and now + told_wait(answer.diagnosis) >= closure.since + BRIEF - 1
 
-    def _knock_failed(
-        self, closure: Closure, permit: Permit, answer: Answer, chance: float
-    ) -> None:
+    def knock_failed(self, closure: Closure, permit: Permit, answer: Answer, chance: float) -> None:
         closure.shut_until, closure.step_at = permit.sent, permit.answered
         closure.probes += 1
         if answer.symptom == closure.symptom or answer.diagnosis.kind in REFUSALS:
             closure.cause = answer.diagnosis
         self._note_refusal(closure, permit, answer)
-        self._pause(closure, permit.answered, answer.diagnosis, chance, counted=True)
+        self.pause(closure, permit.answered, answer.diagnosis, chance, counted=True)
 
-    def _pause(
+    def pause(
         self,
         closure: Closure,
         now: float,
@@ -473,7 +228,7 @@ class Guard:
         counted: bool = False,
     ) -> None:
         """Set the time of the next probe, or give up."""
-        rules, told = self.rules, _told(latest)
+        rules, told = self.rules, told_wait(latest)
         if not first and not counted:
             closure.probes += 1
         if rules.guarded and told > rules.max_wait and closure.fatal:
@@ -506,7 +261,7 @@ class Guard:
         if closure.costly and closure.verified:
             inquiry = Inquiry(closure.first, Answer(closure.cause, symptom=closure.symptom))
             inquiry.not_before = until
-            self._inquire(inquiry, now, pausing=True)
+            self.inquire(inquiry, now, pausing=True)
 
     def hurry(self, deadline: float) -> bool:
         """Nothing else is left of the crawl, so wait until ``deadline`` at most. True if news."""
@@ -550,22 +305,22 @@ class Guard:
         """The closure belongs to a part of the scope, which has been set apart."""
         self._close(now)
 
-    def _dismiss(self, closure: Closure, now: float) -> None:
+    def dismiss(self, closure: Closure, now: float) -> None:
         """The site was not shut after all."""
         if symptom := self.blame.symptoms.get(closure.symptom):
             symptom.strays += 1
         self._close(now)
 
-    def _no_limit(self, symptom: Symptom) -> None:
+    def no_limit(self, symptom: Symptom) -> None:
         symptom.refusal, symptom.slow_at = False, max(symptom.slow_at, 16 * symptom.seen + 1000)
         self.inferred.forget()
         self.concurrency.widen(math.inf)
 
-    def _cap(self, most: int, now: float) -> None:
+    def cap(self, most: int, now: float) -> None:
         self.concurrency.cap(most, now)
         self.effects.append(Concluded(Insight.CAP, most))
 
-    def _reopen(self, closure: Closure, permit: Permit) -> None:
+    def reopen(self, closure: Closure, permit: Permit) -> None:
         now, inferred = permit.answered, self.inferred
         self._close(now)
         if closure.sweeping:
@@ -580,17 +335,17 @@ class Guard:
         cap = self.concurrency.cap_behind(closure.refused) if brief else None
         isolated = brief and closure.refusals == 1 and closure.first.crowd > 4
         if closure.is_stray or (isolated and not cap and not inferred.knows_limit):
-            self._dismiss(closure, now)
+            self.dismiss(closure, now)
             return
         if closure.revivals:
             inferred.run = 0
         inferred.reopened(closure, permit, capped=bool(cap), counted=self.is_counted)
         if cap:
-            self._cap(cap, now)
+            self.cap(cap, now)
         self.concurrency.reopen(4 if inferred.brackets and not inferred.rate.gap else 1)
         symptom = self.blame.symptoms.get(closure.symptom)
         if symptom and (inferred.is_futile or 0 < inferred.approach.current < symptom.flow / FAR):
-            self._no_limit(symptom)
+            self.no_limit(symptom)
             symptom.healed, symptom.retried = symptom.healed + 1, symptom.retried + 1
         elif not cap and inferred.knows_limit:
             if symptom and symptom.closes and symptom.slow_at <= FIRST_SLOWING:
@@ -602,21 +357,3 @@ class Guard:
         if (closure := self.closure) and moment >= closure.since:
             return PastClosure(closure.since, math.inf, closure.outage, closure.cause.status)
         return next((past for past in self.past if past.since <= moment < past.until), None)
-
-
-def _told(diagnosis: Diagnosis) -> float:
-    """How long a failure says to wait. For ever, if a quota is spent and it doesn't say."""
-    wait = stated_wait(diagnosis)
-    return (
-        math.inf
-        if wait is None and diagnosis.kind is Kind.QUOTA and diagnosis.explicit
-        else wait or 0.0
-    )
-
-
-def _is_outage(answer: Answer) -> bool:
-    """It looks like a fault of the site's or of our credentials', and not like a limit."""
-    diagnosis = answer.diagnosis
-    if answer.leads_to:
-        return answer.leads_to != "block"
-    return diagnosis.kind is Kind.TRANSIENT or diagnosis.status in (401, 404)

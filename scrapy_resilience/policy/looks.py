@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from scrapy_resilience.diagnosis.model import Diagnosis
+from scrapy_resilience.diagnosis.model import Diagnosis, Kind
+from scrapy_resilience.policy.exchange import Answer
 
 #: A page this many times shorter than its route's usual one is odd.
 SHORT = 6
@@ -82,3 +83,11 @@ def is_soft(symptom: str) -> bool:
 
 def _rough(size: int) -> str:
     return f"under {1 << max(size.bit_length(), 6)} bytes"
+
+
+def is_outage(answer: Answer) -> bool:
+    """It looks like a fault of the site's or of our credentials', and not like a limit."""
+    diagnosis = answer.diagnosis
+    if answer.leads_to:
+        return answer.leads_to != "block"
+    return diagnosis.kind is Kind.TRANSIENT or diagnosis.status in (401, 404)

@@ -241,3 +241,13 @@ def stated_wait(diagnosis: Diagnosis) -> float | None:
         return reset if told is None else told
     # Retry-After wins over a distant reset, but a near one shows that it was rounded down.
     return max(told, reset) if diagnosis.kind is Kind.QUOTA or reset < told + 1.5 else told
+
+
+def told_wait(diagnosis: Diagnosis) -> float:
+    """How long a failure says to wait. For ever, if a quota is spent and it doesn't say."""
+    wait = stated_wait(diagnosis)
+    return (
+        math.inf
+        if wait is None and diagnosis.kind is Kind.QUOTA and diagnosis.explicit
+        else wait or 0.0
+    )

@@ -144,6 +144,7 @@ class Run:
             crawled = pickle.loads(found.read_bytes()) if found.exists() else ()
             out = (self.files / "stdout").read_text(errors="replace")
             print(self.log[-20000:])  # pytest shows it if the test fails
+            assert "please report this" not in self.log
             return Result(self.process.exitcode, out, self.log, *crawled, seconds=seconds)
 
 
