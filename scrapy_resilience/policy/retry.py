@@ -124,7 +124,9 @@ def decide(
     """
     if standing.closure is not None and terms.resendable and _forgive(attempts, standing):
         return Retry(0.0)
-    if standing.earlier_closure is not None and attempts.outages <= MAX_OUTAGES:
+    # Only what is given back counts its closures, so nothing else could ever run out of them.
+    forgivable = terms.resendable and attempts.refusals < MAX_REFUSALS
+    if standing.earlier_closure is not None and forgivable and attempts.outages <= MAX_OUTAGES:
         attempts.charged, attempts.tries = 0, 0
     tries, in_doubt = attempts.tries, standing.in_doubt and terms.resendable
     needed = max(FEWEST_TRIES, streak(standing.chance, LOSS_ODDS)) if standing.chance else 0

@@ -8,7 +8,7 @@ from scrapy.http import Response
 
 from tests.crawl.servers import wait_for
 from tests.crawl.spiders import Files
-from tests.harness import REFUSE, Pages, Reply, crawl
+from tests.harness import REFUSE, Pages, Reply, crawl, start_crawl
 from worlds.handler import sleep
 
 pytestmark = pytest.mark.virtual_time
@@ -169,3 +169,12 @@ def test_a_refusal_is_checked_once_the_crawl_is_no_longer_held(serve):
     result = crawl(urls=site.urls(10), settings={"RESILIENCE_PROXIES": ["http://proxy.test:3128"]})
     assert (len(result.urls), result.failed) == (9, [f"{site.url}/page/5"])
     assert result.stats["resilience/proxies/outages"] == 1
+
+
+def test_handled_refusals_of_some_pages_use_up_their_retries(serve):
+    failing = {3: 402, 5: 403, 7: 500, 9: 429}
+    site = serve(lambda hit: Reply(failing.get(hit.number // 10, 200), hit.path, delay=0.1))
+    settings = {"HTTPERROR_ALLOW_ALL": True, "CONCURRENT_REQUESTS_PER_DOMAIN": 8}
+    result = start_crawl(settings=settings, urls=site.urls(100)).wait(300)
+    assert result.urls == sorted(site.urls(100))
+    assert max(site.counts[f"/page/{n}"] for n in range(70, 100)) == 3
