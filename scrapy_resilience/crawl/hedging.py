@@ -19,6 +19,7 @@ from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.scrapy_api import Download
+from scrapy_resilience.diagnosis import Kind, diagnose
 from scrapy_resilience.policy.exchange import Permit, Purpose
 from scrapy_resilience.policy.stalls import EARLIEST, FIRST_LATE
 
@@ -193,13 +194,12 @@ class Hedger:
             if attempt.carrier:
                 attempt.carrier.reroute(copy)
             response = await transfer.send(copy)
+            response.request = response.request or copy
         except Exception:  # the first may yet be answered
             pass
         finally:
-            # A refusal may be for being one too many.
-            usable = (
-                response is not None and response.status < 500 and response.status not in (403, 429)
-            )
+            # A failure may be for being the second: one too many, or with a nonce that is used up.
+            usable = response is not None and _is_page(response, transfer.scope, permit)
             won = (
                 usable and self._transfers.get(transfer.request) is transfer and not attempt.stalled
             )
@@ -212,3 +212,11 @@ class Hedger:
             transfer.request.meta["download_latency"] = copy.meta.get("download_latency", 0.0)
             response.request = None if response.request is copy else response.request
             transfer.running.interrupt(response)
+
+
+def _is_page(response: Response, scope: LiveScope, permit: Permit) -> bool:
+    if diagnose(response).kind is not Kind.OK:
+        return False
+    # The size of a body that is still compressed says nothing.
+    comparable = response.status == 200 and b"Content-Encoding" not in response.headers
+    return not (comparable and scope.policy.looks_odd(permit.route, len(response.body), 0))

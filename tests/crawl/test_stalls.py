@@ -3,7 +3,7 @@
 import pytest
 
 from tests.crawl.websites import Reader, assert_complete, gaps, page
-from tests.harness import HANG, crawl
+from tests.harness import HANG, Reply, crawl
 
 pytestmark = pytest.mark.virtual_time
 
@@ -92,3 +92,16 @@ def test_a_hung_proxy_is_got_past_in_seconds(serve, after):
     assert_complete(result, site.urls(150))
     assert after < len(through_it) < after + 15
     assert result.seconds < 20
+
+
+@pytest.mark.parametrize("status", [200, 202, 400, 401, 409, 410])
+def test_a_copy_that_is_turned_down_does_not_replace_the_slow_page(serve, status):
+    def answer(hit):
+        if hit.number != 20:
+            return page(hit)
+        error = b"" if status == 202 else {"ok": False, "error": "invalid_auth"}
+        return page(hit, delay=25) if hit.attempt == 1 else Reply(status, error)
+
+    site = serve(answer)
+    assert_complete(crawl(Reader, urls=site.urls(40)), site.urls(40))
+    assert site.counts["/page/20"] > 1
