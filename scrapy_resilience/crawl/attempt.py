@@ -84,6 +84,8 @@ class Attempt:
     provoking: bool = False
     #: Its key was turned down, and the pool has another.
     has_other_key: bool = False
+    #: Its credential was denied, and the spider may have another.
+    left_to_spider: bool = False
     #: Set once our retries are done with it: how it ends, if no other middleware saves it.
     outcome: Outcome | None = None
 

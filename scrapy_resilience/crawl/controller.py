@@ -20,6 +20,7 @@ from scrapy_resilience import settings
 from scrapy_resilience.crawl import clock, excuses, jobdir, scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controls import Controls
+from scrapy_resilience.crawl.denials import Denials
 from scrapy_resilience.crawl.directory import Directory, identity_in
 from scrapy_resilience.crawl.examiner import Examiner
 from scrapy_resilience.crawl.grouping import Grouping
@@ -77,6 +78,7 @@ class Controller:
         self.scopes = Directory(settings.scope_rules(values), settings.LIMITS.read(values))
         self.scopes.on_new = self._introduce
         self.keys = KeyPool(settings.KEYS.read(values), self.reporter)
+        self.denials = Denials(crawler)
         self.attempts: dict[Request, Attempt] = {}
         self.shutdown = clock.Shutdown(partial(scrapy_api.is_closing, crawler))
         self.caution = Caution()

@@ -38,6 +38,9 @@ def excuse(
     theirs |= diagnosis.status is None and neighbours.has_rotating_proxy(request)
     answer.excused = by_proxy or ours or theirs or spared
     answer.excused |= controller.examiner.calls_for_renewal(attempt, answer)
+    if not (answer.excused or attempt.handled):
+        answer.excused = controller.denials.is_the_spiders(attempt, diagnosis)
+        attempt.left_to_spider = answer.excused
     answer.final = bool(request.meta.get("dont_retry")) or not controller.examiner.may_repeat(
         attempt
     )

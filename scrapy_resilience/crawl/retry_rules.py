@@ -86,9 +86,8 @@ class RetryRules:
         refusal = retryable and diagnosis.kind in REFUSALS and not attempt.handled and bool(scope)
         retries = max(times, AFTER_REFUSAL) if refusal else times if retryable else 0
         # Beyond that, it is ours to judge only where the user has not.
-        ours = allowed and not (
-            attempt.handled or attempt.aside or self._is_left_out(attempt, retryable)
-        )
+        theirs = attempt.handled or attempt.left_to_spider
+        ours = allowed and not (theirs or attempt.aside or self._is_left_out(attempt, retryable))
         capped = (self._own_times or own_times is not None) and not refusal
         unlisted = self._own_codes and not retryable and diagnosis.kind is not Kind.OK
         by_proxy = diagnosis.status == 407

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+from collections import Counter
 from types import ModuleType
 
 import pytest
@@ -173,3 +174,47 @@ def test_state_stays_bounded_with_a_new_identity_on_every_request(serve, fresh, 
     assert (len(site.hits), result.seconds < 100) == (500, True)
     early, late = (item["objects"] for item in result.items)
     assert late - early < 100
+
+
+class RenewsItself(Pages):
+    token = 0
+
+    async def start(self):
+        for url in self.urls:
+            yield self.ask(url)
+
+    def ask(self, url):
+        options = {"headers": {"X-Api-Key": KEYS[self.token]}, "meta": {"token": self.token}}
+        return scrapy.Request(url, errback=self.failed, dont_filter=True, **options)
+
+    def renew(self, request):
+        self.token += request.meta["token"] == self.token
+        return self.ask(request.url)
+
+    def parse(self, response):
+        yield self.renew(response.request) if b"error" in response.body else {"url": response.url}
+
+    def failed(self, failure):
+        if hasattr(failure.value, "response"):
+            yield self.renew(failure.request)
+
+
+@pytest.mark.parametrize("status", [401, 200])
+def test_a_spider_gets_the_denial_on_which_it_renews_its_token(serve, status):
+    uses = Counter()
+
+    def answer(hit):
+        uses[key_of(hit)] += 1
+        denial = Reply(status, {"ok": False, "error": "token_expired"})
+        return denial if uses[key_of(hit)] > 15 else Reply(delay=0.1)
+
+    site = serve(answer)
+    result = crawl(RenewsItself, urls=site.urls(60))
+    assert result.urls == sorted(site.urls(60))
+    assert result.seconds < 30
+
+
+def test_denied_keys_do_not_end_the_crawl_for_keys_that_are_untried(serve):
+    site = serve(lambda hit: Reply(401, {"error": "invalid_token"}) if hit.number < 40 else None)
+    result = crawl(urls=spread(site.urls(60), [f"{KEYS[0]}{n}" for n in range(60)]))
+    assert result.urls == sorted(site.urls(60)[40:])
