@@ -65,6 +65,9 @@ class Members:
         if self.strikes:
             self.spared += self.strikes.pop(permit.identity, (0, 0.0))[0]
 
+    def may_have_passed(self, identity: str) -> bool:
+        return identity in self.identities or len(self.identities) >= MAX_MEMBERS
+
     def strike(self, permit: Permit, passed_at: float) -> bool:
         """Note a page's first failure. True if its identity fails where others get through."""
         if permit.identity not in self.strikes and len(self.strikes) >= MAX_MEMBERS:

@@ -22,6 +22,7 @@ def passed_closure(scope: Scope, closure: Closure, permit: Permit) -> None:
     if permit.identity not in closure.identities:
         for identity in sorted(closure.identities):
             part = _part(scope, closure, scope.members.identities.get(identity, 0), permit.answered)
+            part.guard.worked &= scope.members.may_have_passed(identity)
             scope.effects.append(Parted(part, identity=identity))
     elif permit.route not in closure.routes and len(closure.routes) == 1:
         (route,) = closure.routes
@@ -48,5 +49,6 @@ def struck_out(scope: Scope, permit: Permit, answer: Answer) -> Scope:
     _, since = scope.members.strikes.pop(permit.identity)
     part = scope.fork()
     part.inferred.inherit(scope.inferred, scope.members.identities.get(permit.identity, 0))
+    part.guard.worked &= scope.members.may_have_passed(permit.identity)
     part.guard.shut_out(permit, answer, since)
     return part

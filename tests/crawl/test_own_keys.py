@@ -13,7 +13,7 @@ from scrapy_resilience.crawl.controller import Controller
 from tests.crawl.accounts import KEYS, counting, key_of, served
 from tests.crawl.servers import wait_for
 from tests.crawl.spiders import Chain
-from tests.harness import Pages, Reply, crawl
+from tests.harness import REFUSE, Pages, Reply, crawl
 from worlds.limiters import Fixed
 
 pytestmark = pytest.mark.virtual_time
@@ -218,3 +218,11 @@ def test_denied_keys_do_not_end_the_crawl_for_keys_that_are_untried(serve):
     site = serve(lambda hit: Reply(401, {"error": "invalid_token"}) if hit.number < 40 else None)
     result = crawl(urls=spread(site.urls(60), [f"{KEYS[0]}{n}" for n in range(60)]))
     assert result.urls == sorted(site.urls(60)[40:])
+
+
+@pytest.mark.parametrize("failure", [REFUSE, 403], ids=["dead", "banned"])
+def test_a_proxy_that_never_worked_is_not_waited_for_like_one_that_did(serve, failure):
+    site = serve(lambda hit: failure if hit.proxy == PROXIES[0] else Reply(delay=0.1))
+    result = crawl(urls=spread(site.urls(60), proxies=PROXIES[:3]))
+    assert (len(result.urls), len(result.failed)) == (40, 20)
+    assert result.seconds < 120
