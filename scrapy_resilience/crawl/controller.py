@@ -84,7 +84,9 @@ class Controller:
         self.caution = Caution()
         self.peers: Peers | None = None
         self.slots = Slots(self._reservation_lapsed)
-        self.controls = Controls(crawler, self.reporter, self._without_control)
+        self.controls = Controls(
+            crawler, self.reporter, self.examiner.revisits, self._without_control
+        )
         self.vitals = Vitals(self.scopes.rules, self.reporter, self.controls, self.all_changed)
         self.grouping = Grouping(self.scopes, self.reporter, self.changed)
         remembers = settings.MEMORY.read(values) and not self.interactive

@@ -17,6 +17,7 @@ from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.probes import TIMEOUT, Page, Pages, may_be_good_page
 from scrapy_resilience.crawl.reporting import Reporter
+from scrapy_resilience.crawl.revisits import Revisits
 from scrapy_resilience.diagnosis import Diagnosis
 from scrapy_resilience.policy.effects import AskControl
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
@@ -45,8 +46,13 @@ class Control:
 
 class Controls:
     def __init__(
-        self, crawler: Crawler, reporter: Reporter, on_unanswered: Callable[[LiveScope], None]
+        self,
+        crawler: Crawler,
+        reporter: Reporter,
+        revisits: Revisits,
+        on_unanswered: Callable[[LiveScope], None],
     ) -> None:
+        self._revisits = revisits
         self._crawler, self._reporter, self._on_unanswered = crawler, reporter, on_unanswered
         self._longest = crawler.settings.getfloat("DOWNLOAD_TIMEOUT")
         self._billed = neighbours.bills_everything(crawler)
@@ -67,6 +73,9 @@ class Controls:
         if not attempt.direct:
             self._delivered.append((answer.digest, request))
         pages = scope.pages = scope.pages or Pages()
+        if request.url in self._revisits:
+            pages.forget(request.url)
+            return
         if not (permit and pages.wants(permit.route, now) and isinstance(response, Response)):
             return
         cached = answer.diagnosis.cached and pages.by_route

@@ -17,6 +17,7 @@ from scrapy_resilience import settings
 from scrapy_resilience.crawl import neighbours, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.probes import ROBOTS_TXT
+from scrapy_resilience.crawl.revisits import Revisits
 from scrapy_resilience.diagnosis import Diagnosis, Kind, diagnose, diagnose_exception
 from scrapy_resilience.diagnosis.model import REFUSALS
 from scrapy_resilience.diagnosis.redirects import purpose_of
@@ -53,6 +54,7 @@ class Examiner:
         self._allowed = [int(code) for code in crawler.settings.getlist("HTTPERROR_ALLOWED_CODES")]
         self._billed = neighbours.bills_everything(crawler)
         self._hook_failed = False
+        self.revisits = Revisits()
 
     def diagnose(self, attempt: Attempt, result: Response | Exception, *, hook: bool) -> Diagnosis:
         """``hook`` is False for a response that may still be compressed."""
@@ -87,6 +89,8 @@ class Examiner:
         if noted := values.get(state.STATE):
             answer.earlier, answer.earlier_at = noted.get("symptom", ""), noted.get("failed_at", 0)
             answer.closures = noted.get("outages", 0)
+        if not attempt.aside:
+            self.revisits.note(request)
         answer.stalled = attempt.stalled
         answer.weak = attempt.control is not None and attempt.control.page.route == ROBOTS_TXT
         if diagnosis.kind is not Kind.OK:
@@ -138,6 +142,8 @@ class Examiner:
             return False
         if request.method == "POST":
             return self.is_free(request) and self.repeats.is_safe(request, UNKNOWN)
+        if request.url in self.revisits:
+            return False
         return self.is_free(request) and is_harmless(request) and is_lasting(request.url)
 
     def may_double(self, attempt: Attempt) -> bool:

@@ -130,6 +130,10 @@ class Pages:
             None,
         )
 
+    def forget(self, url: str) -> None:
+        for pages in self.by_route.values():
+            pages[:] = [page for page in pages if page.url != url]
+
     def drop(self, digest: int) -> None:
         """This body has turned out to be a notice."""
         for pages in self.by_route.values():

@@ -178,3 +178,21 @@ def test_handled_refusals_of_some_pages_use_up_their_retries(serve):
     result = start_crawl(settings=settings, urls=site.urls(100)).wait(300)
     assert result.urls == sorted(site.urls(100))
     assert max(site.counts[f"/page/{n}"] for n in range(70, 100)) == 3
+
+class AsksAgain(Pages):
+    """Reads a list that the server steps through, one part for each request."""
+
+    def parse(self, response):
+        yield {"part": int(response.text[:3])}
+        if int(response.text[:3]) < 40:
+            yield response.request.replace(dont_filter=True)
+
+
+def test_a_url_that_the_spider_asks_for_again_gets_no_request_of_ours(serve):
+    def answer(hit):
+        rows = 1 if hit.index % 10 == 9 else 500
+        return Reply(200, f"{hit.index:3}" + "<row>" * rows, {"Content-Type": "text/html"})
+
+    site = serve(answer)
+    result = crawl(AsksAgain, urls=[f"{site.url}/results"])
+    assert [item.get("part") for item in result.items] == list(range(41))

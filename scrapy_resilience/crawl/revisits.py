@@ -1,0 +1,32 @@
+"""URLs that the spider itself asks for more than once.
+
+It expects another answer each time: the next part of a list, or the results of the session's latest
+search. So no answer of theirs is odd, and a request of ours might take one that the spider needs.
+"""
+
+from __future__ import annotations
+
+from scrapy import Request
+
+from scrapy_resilience.crawl import state
+
+#: The latest URLs among which a repeat is noticed.
+RECENT = 1024
+
+
+class Revisits:
+    def __init__(self) -> None:
+        #: Whether each has come again, by its hash. The latest last.
+        self._urls: dict[int, bool] = {}
+
+    def note(self, request: Request) -> None:
+        noted = state.of(request)
+        # Any other is a copy of ours, or would not get past the dupefilter twice.
+        if request.dont_filter and request.method == "GET" and not noted.get("symptom"):
+            key = hash(request.url)
+            self._urls[key] = self._urls.pop(key, None) is not None
+            if len(self._urls) > RECENT:
+                del self._urls[next(iter(self._urls))]
+
+    def __contains__(self, url: str) -> bool:
+        return self._urls.get(hash(url), False)
