@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.http import Response
 
 from scrapy_resilience.crawl import clock, neighbours, scrapy_api, state
@@ -44,6 +44,26 @@ class Control:
         return self.scope.policy.question is not self.question
 
 
+class Recallable:
+    """The latest requests whose answers have gone on, with the digests of those."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._by_url: dict[str, tuple[int, Request]] = {}
+
+    def add(self, digest: int, request: Request) -> None:
+        self._by_url[request.url] = digest, request
+        if len(self._by_url) > self._most:
+            del self._by_url[next(iter(self._by_url))]
+
+    def forget(self, url: str) -> None:
+        self._by_url.pop(url, None)
+
+    def take(self, digest: int) -> list[Request]:
+        urls = [url for url, (other, _) in self._by_url.items() if other == digest]
+        return [self._by_url.pop(url)[1] for url in urls]
+
+
 class Controls:
     def __init__(
         self,
@@ -59,19 +79,31 @@ class Controls:
         self._open: dict[int, Control] = {}
         self._numbers = itertools.count(1)
         self._tasks = clock.Tasks()
-        self._delivered: deque[tuple[int, Request]] = deque(maxlen=RECALLABLE)
-        self._let_through: deque[tuple[int, Request]] = deque(maxlen=16 * RECALLABLE)
+        self._delivered, self._let_through = Recallable(RECALLABLE), Recallable(16 * RECALLABLE)
+        #: Odd bodies that came again on a retry. If one page loses its own, that page has changed.
+        self._lasting: deque[int] = deque(maxlen=RECALLABLE)
         #: The latest last.
         self._witnesses: dict[str, LiveScope] = {}
+        crawler.signals.connect(self._scheduled, signals.request_scheduled)
+
+    def _scheduled(self, request: Request) -> None:
+        if request.dont_filter:  # a spider that knows the notice asks again by itself
+            self.settle(request.url)
+
+    def settle(self, url: str) -> None:
+        """The page is on its way to the spider, so it is not to be fetched again."""
+        self._delivered.forget(url)
+        self._let_through.forget(url)
 
     def passed(self, attempt: Attempt, scope: LiveScope, answer: Answer, now: float) -> None:
         request, response, permit = attempt.request, attempt.diagnosed, attempt.permit
         if attempt.aside or (attempt.direct and not neighbours.is_media(request)):
             return  # it may be a login, which must not be repeated
-        if answer.earlier and (odd := state.of(request).get("digest")) not in (0, answer.digest):
+        odd = state.of(request).get("digest")
+        if answer.earlier and odd not in (0, answer.digest, *self._lasting):
             self.resend(scope, odd or 0)
         if not attempt.direct:
-            self._delivered.append((answer.digest, request))
+            self._delivered.add(answer.digest, request)
         pages = scope.pages = scope.pages or Pages()
         if request.url in self._revisits:
             pages.forget(request.url)
@@ -92,9 +124,12 @@ class Controls:
             pages.robots_txt = Page.robots_txt(attempt.request) if allowed else None
 
     def let_through(self, attempt: Attempt, answer: Answer) -> None:
+        came_again = answer.earlier and state.of(attempt.request).get("digest") == answer.digest
+        if came_again and answer.digest not in self._lasting:
+            self._lasting.append(answer.digest)
         # One that leads to a login or block page is on record as lost.
         if not (attempt.direct or answer.leads_to):
-            self._let_through.append((answer.digest, attempt.request))
+            self._let_through.add(answer.digest, attempt.request)
 
     def resend(self, scope: LiveScope, digest: int) -> None:
         """A site's notice looks like any page until it comes again. Fetch those that got it."""
@@ -102,10 +137,8 @@ class Controls:
             return
         if scope.pages:
             scope.pages.drop(digest)
-        for entries in (self._delivered, self._let_through):
-            for entry in [entry for entry in entries if entry[0] == digest]:
-                entries.remove(entry)
-                self._send_again(entry[1])
+        for request in self._delivered.take(digest) + self._let_through.take(digest):
+            self._send_again(request)
 
     def _send_again(self, request: Request) -> None:
         ordinary = request.method == "GET" and neighbours.is_ordinary(request)

@@ -15,6 +15,8 @@ from scrapy_resilience.policy.exchange import Answer
 SHORT = 6
 #: Beside pages as small as this, nothing is.
 SMALL = 300
+#: Lengths that differ by less than this share are alike.
+ALIKE = 0.25
 #: The latest bodies and redirect targets among which a repeat is noticed.
 RECENT = 8
 #: Different bodies in a row, after which a repeat is odd.
@@ -36,6 +38,8 @@ class Looks:
 
     def of_page(self, route: str, size: int, digest: int) -> str:
         usual = self.sizes.get(route) or self.sizes.get("", 0.0)
+        if usual <= SMALL and abs(size - usual) < usual * ALIKE:
+            return ""  # a count or a flag has few values, so they repeat
         repeated = digest in self.shared or (self.varied >= VARIED and digest in self.digests)
         return f"{PAGE}{_rough(size)}" if repeated or size * SHORT < usual > SMALL else ""
 

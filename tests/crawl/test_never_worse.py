@@ -1,5 +1,7 @@
 """Spiders and middlewares of kinds that work in plain Scrapy, and must keep working."""
 
+import random
+
 import pytest
 import scrapy
 from scrapy.downloadermiddlewares.retry import get_retry_request
@@ -9,6 +11,9 @@ from scrapy.http import Response
 from tests.crawl.servers import wait_for
 from tests.crawl.spiders import Files
 from tests.harness import REFUSE, Pages, Reply, crawl, start_crawl
+
+from tests.crawl.websites import page
+from tests.harness import REFUSE, Pages, Reply, crawl
 from worlds.handler import sleep
 
 pytestmark = pytest.mark.virtual_time
@@ -196,3 +201,31 @@ def test_a_url_that_the_spider_asks_for_again_gets_no_request_of_ours(serve):
     site = serve(answer)
     result = crawl(AsksAgain, urls=[f"{site.url}/results"])
     assert [item.get("part") for item in result.items] == list(range(41))
+
+
+def stock_count(hit):
+    count = random.Random(hit.number * 100 + int(hit.at)).randrange(30)
+    return Reply(200, {"in_stock": count}, delay=0.2)
+
+
+def some_get_results(hit):
+    empty = hit.number % 4 == 3 and (hit.attempt == 1 or hit.number < 100)
+    return Reply(200, "No results", {"Content-Type": "text/html"}, 0.1) if empty else page(hit)
+
+
+@pytest.mark.parametrize("answer", [stock_count, some_get_results])
+def test_a_shared_answer_that_changes_for_one_page_doubles_no_other(serve, answer):
+    site = serve(answer)
+    assert crawl(urls=site.urls(300)).urls == sorted(site.urls(300))
+
+
+class KnowsTheNotice(Pages):
+    def parse(self, response):
+        again = response.request.replace(dont_filter=True)
+        yield again if response.body == b"wait" else {"url": response.url}
+
+
+def test_a_notice_that_the_spider_retries_by_itself_doubles_no_page(serve):
+    notice = Reply(200, "wait", {"Content-Type": "text/html"}, 0.1)
+    site = serve(lambda hit: notice if hit.number > 20 and hit.attempt < 3 else page(hit))
+    assert crawl(KnowsTheNotice, urls=site.urls(100)).urls == sorted(site.urls(100))
