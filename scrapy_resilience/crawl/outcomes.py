@@ -7,6 +7,7 @@ first. Here too each request is counted as delivered or lost, however it left th
 from __future__ import annotations
 
 from dataclasses import replace
+from urllib.parse import parse_qsl, urlsplit
 from weakref import WeakKeyDictionary
 
 from scrapy import Request, signals
@@ -21,6 +22,7 @@ from scrapy_resilience.crawl.places import place_of
 from scrapy_resilience.crawl.retrier import Retrier
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
+from scrapy_resilience.diagnosis.redirects import purpose_of
 from scrapy_resilience.exceptions import Blocked, NotSent, RetriesExhausted, SoftError
 from scrapy_resilience.policy.exchange import Answer
 from scrapy_resilience.signals import Outcome
@@ -162,7 +164,10 @@ class Outcomes:
                 answer.leads_to and attempt.scope and attempt.scope.policy.is_detour(answer)
             ):
                 self._lose(attempt, diagnosis)
-                state.note(successor, detour=True)
+                noted = state.of(request)
+                state.note(successor, detour=[noted.get("failure_id"), noted.get("lost")])
+        if (wanted := state.wanted_url(request)) and _is_same_page(wanted, successor.url):
+            self._came_back(attempt, successor, wanted)
         if not self._reporter.is_lost(request):
             self._reporter.recovered(request, attempt.scope_name)
         state.restore(successor)
@@ -172,6 +177,15 @@ class Outcomes:
             self._loops[successor] = attempt
             self._controller.crawler.signals.connect(self._dropped, signals.request_dropped)
         return successor
+
+    def _came_back(self, attempt: Attempt, successor: Request, wanted: str) -> None:
+        """The redirects were a round trip to get a cookie, so nothing stands in for the page."""
+        self._controller.controls.settle(wanted)
+        state.take(successor, "detour")
+        if isinstance(loss := state.take(attempt.request, "detour"), list) and all(loss):
+            state.note(attempt.request, failure_id=loss[0], lost=loss[1])
+            self._reporter.recovered(attempt.request, attempt.scope_name)
+            state.take(attempt.request, "failure_id")
 
     def _dropped(self, request: Request) -> None:
         if attempt := self._loops.pop(request, None):
@@ -191,6 +205,14 @@ class Outcomes:
             safe = self._controller.examiner.repeats.is_safe(attempt.request, UNKNOWN)
             attempt.outcome = Outcome.CANCELLED if safe else Outcome.UNKNOWN
             self._lose(attempt, None)
+
+
+def _is_same_page(wanted: str, url: str) -> bool:
+    """The site may have added parameters on the way."""
+    first, second = urlsplit(wanted), urlsplit(url)
+    same_path = (first.hostname, first.path) == (second.hostname, second.path)
+    kept = set(parse_qsl(first.query)) <= set(parse_qsl(second.query))
+    return same_path and kept and purpose_of(url) == purpose_of(wanted)
 
 
 def _meaning(answer: Answer) -> Diagnosis:

@@ -89,7 +89,9 @@ class Retrier:
         terms = self.rules.terms(attempt, attempt.diagnosis, self._controller.caution, safe=True)
         if attempt.answer and attempt.answer.leads_to in ("maintenance", "block"):
             terms = replace(terms, retries=min(terms.most, AFTER_REFUSAL))
-        retry = Retry(0.0) if mended else await self._decide(attempt, attempts, terms)
+        retry = Retry(0.0) if mended else None
+        if not mended and not self._greets_visitor(attempt):
+            retry = await self._decide(attempt, attempts, terms)
         shut_out = self._standing(attempt).closure is not None
         if shut_out or mended:
             state.save_attempts(attempt.request, attempts)
@@ -102,6 +104,13 @@ class Retrier:
         if not (shut_out or mended or state.of(attempt.request).get("failure_id")):
             attempts.failure_id = ""  # nothing is known to have failed
         return self._again(attempt, diagnosis, attempts, retry, mended)
+
+    def _greets_visitor(self, attempt: Attempt) -> bool:
+        """A login may hand a newcomer a cookie and send it back. Only following it will show."""
+        scope, answer = attempt.scope, attempt.answer
+        if not scope or not answer or answer.leads_to != "login":
+            return False
+        return not scope.policy.guard.worked and self._standing(attempt).closure is None
 
     def _requested(self, attempt: Attempt, diagnosis: Diagnosis) -> Request:
         """A callback found fault with a response that we had counted as delivered."""

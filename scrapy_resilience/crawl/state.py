@@ -114,6 +114,12 @@ def note_wanted(request: Request, redirect: Request) -> None:
         note(redirect, wanted=len(redirect.meta["redirect_urls"]) - 1)
 
 
+def wanted_url(request: Request) -> str | None:
+    """What was asked for, if this request is one of its redirects."""
+    urls, first = request.meta.get("redirect_urls", ()), of(request).get("wanted")
+    return urls[first] if first is not None and first < len(urls) else None
+
+
 def mute(request: Request) -> None:
     """Keep a RetryMiddleware subclass behind ours from starting over."""
     if not request.meta.get("dont_retry"):

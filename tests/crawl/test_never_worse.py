@@ -229,3 +229,20 @@ def test_a_notice_that_the_spider_retries_by_itself_doubles_no_page(serve):
     notice = Reply(200, "wait", {"Content-Type": "text/html"}, 0.1)
     site = serve(lambda hit: notice if hit.number > 20 and hit.attempt < 3 else page(hit))
     assert crawl(KnowsTheNotice, urls=site.urls(100)).urls == sorted(site.urls(100))
+
+
+@pytest.mark.parametrize("gate", ["login", "cookie"])
+def test_a_round_trip_for_a_cookie_costs_nothing(serve, gate):
+    def answer(hit):
+        if hit.route == gate:
+            back = {"Location": f"/page/{hit.number}?checked", "Set-Cookie": "seen=1; Path=/"}
+            return Reply(302, "", back, 0.1)
+        if hit.route == "page" and "Cookie" not in hit.headers:
+            return Reply(302, "", {"Location": f"/{gate}/?next={hit.path}"}, 0.1)
+        return page(hit)
+
+    site = serve(answer)
+    result = crawl(urls=site.urls(200))
+    assert sorted(url.removesuffix("?checked") for url in result.urls) == sorted(site.urls(200))
+    assert not result.stats.get("resilience/lost")
+    assert result.seconds < 15
