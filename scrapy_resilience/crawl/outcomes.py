@@ -36,6 +36,9 @@ DETOURS = {
 REDIRECT_LOOP = Diagnosis(
     kind=Kind.PERMANENT, code="RedirectLoop", detail="The redirects never end."
 )
+#: What a link gives that was good only once.
+USED_UP = frozenset({403, 404, 410})
+MAX_SET_ASIDE = 32
 
 
 class Outcomes:
@@ -43,6 +46,8 @@ class Outcomes:
         self._controller, self._reporter, self._retrier = controller, controller.reporter, retrier
         #: Redirects back to an earlier address, and the attempts that are lost if they are dropped.
         self._loops: WeakKeyDictionary[Request, Attempt] = WeakKeyDictionary()
+        #: Odd pages that are being fetched again, with their digests, by URL.
+        self._odd_pages: dict[str, tuple[int, Response]] = {}
 
     def is_page(self, attempt: Attempt) -> bool:
         """Count the usual case as delivered: a first attempt that got an ordinary page."""
@@ -69,6 +74,7 @@ class Outcomes:
         if answer and answer.symptom and answer.diagnosis.kind is Kind.OK:
             diagnosis = _meaning(answer)
             if retry := await self._retrier.doubted(attempt, diagnosis):
+                self._set_aside(attempt, answer, response)
                 return retry
             if attempt.outcome:
                 self._lose(attempt, diagnosis)
@@ -84,6 +90,10 @@ class Outcomes:
         request, kind = attempt.request, diagnosis.kind
         if retry := await self._retry(attempt, diagnosis):
             return retry
+        if first := self._only_answer(attempt, response):
+            self._reporter.delivered(request, attempt.scope_name)
+            state.mark_finished(request)
+            return first.replace(request=request)
         if attempt.handled:
             self._reporter.delivered(request, attempt.scope_name)
             state.mark_finished(request)
@@ -103,6 +113,21 @@ class Outcomes:
         if reports_error and state.of(request).get("muted"):
             raise SoftError(response.copy(), f"Error inside a {response.status} response")
         return response
+
+    def _set_aside(self, attempt: Attempt, answer: Answer, response: Response) -> None:
+        scope = attempt.scope
+        if scope and not scope.policy.is_shut and not answer.earlier:
+            self._odd_pages[attempt.request.url] = answer.digest, response.copy()
+            if len(self._odd_pages) > MAX_SET_ASIDE:
+                del self._odd_pages[next(iter(self._odd_pages))]
+
+    def _only_answer(self, attempt: Attempt, response: Response) -> Response | None:
+        """The odd page that we set aside, if its link has turned out to work only once."""
+        digest, first = self._odd_pages.pop(attempt.request.url, (0, None))
+        scope, retried = attempt.scope, attempt.answer and attempt.answer.earlier
+        if not scope or not retried or response.status not in USED_UP:
+            return None
+        return None if scope.policy.is_shut or digest in scope.policy.looks.shared else first
 
     async def _retry(self, attempt: Attempt, diagnosis: Diagnosis) -> Request | None:
         return None if attempt.outcome else await self._retrier.failed(attempt, diagnosis)

@@ -246,3 +246,15 @@ def test_a_round_trip_for_a_cookie_costs_nothing(serve, gate):
     assert sorted(url.removesuffix("?checked") for url in result.urls) == sorted(site.urls(200))
     assert not result.stats.get("resilience/lost")
     assert result.seconds < 15
+
+
+@pytest.mark.parametrize("status", [403, 410])
+def test_a_short_page_whose_link_works_only_once_is_not_lost(serve, status):
+    def answer(hit):
+        short = Reply(200, f"Page {hit.number}", {"Content-Type": "text/html"}, 0.1)
+        return status if hit.attempt > 1 else short if hit.number % 10 == 4 else page(hit)
+
+    site = serve(answer)
+    result = crawl(urls=site.urls(200))
+    assert result.urls == sorted(site.urls(200))
+    assert not result.stats.get("resilience/lost")
