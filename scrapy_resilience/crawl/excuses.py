@@ -36,6 +36,7 @@ def excuse(
     # Another middleware deals with what it intercepts, and may know it for a proxy's fault.
     theirs = intercepted and diagnosis.kind is not Kind.RATE_LIMITED
     theirs |= diagnosis.status is None and neighbours.has_rotating_proxy(request)
+    theirs |= answer.leads_to == "login" and scope.logs_in
     answer.excused = by_proxy or ours or theirs or spared
     answer.excused |= controller.examiner.calls_for_renewal(attempt, answer)
     if not (answer.excused or attempt.handled):

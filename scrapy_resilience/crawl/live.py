@@ -70,6 +70,8 @@ class LiveScope:
     condition: State = State.CLOSED
     #: A limit or a failure has kept its requests waiting.
     was_held: bool = False
+    #: A page was reached after its redirect to a login had been followed, so those need no wait.
+    logs_in: bool = False
     challenged: bool = False
     #: The routes whose giving up has been logged, with None for the whole scope.
     reported: set[str | None] | None = None

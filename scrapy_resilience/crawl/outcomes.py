@@ -18,6 +18,7 @@ from scrapy_resilience.crawl import scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.examiner import UNKNOWN
+from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.places import place_of
 from scrapy_resilience.crawl.retrier import Retrier
 from scrapy_resilience.diagnosis import Diagnosis, Kind
@@ -38,7 +39,7 @@ REDIRECT_LOOP = Diagnosis(
 )
 #: What a link gives that was good only once.
 USED_UP = frozenset({403, 404, 410})
-MAX_SET_ASIDE = 32
+MAX_SET_ASIDE, MAX_DETOURED = 32, 1024
 
 
 class Outcomes:
@@ -46,6 +47,8 @@ class Outcomes:
         self._controller, self._reporter, self._retrier = controller, controller.reporter, retrier
         #: Redirects back to an earlier address, and the attempts that are lost if they are dropped.
         self._loops: WeakKeyDictionary[Request, Attempt] = WeakKeyDictionary()
+        #: Requests that are on record as lost to a detour, by URL.
+        self._detoured: dict[str, tuple[Request, LiveScope | None]] = {}
         #: Odd pages that are being fetched again, with their digests, by URL.
         self._odd_pages: dict[str, tuple[int, Response]] = {}
 
@@ -60,6 +63,8 @@ class Outcomes:
         ):
             return False
         self._reporter.delivered(attempt.request, None)
+        if self._detoured:
+            self._regain(attempt.request.url)
         return True
 
     async def response(self, attempt: Attempt, response: Response) -> Response | Request:
@@ -81,6 +86,7 @@ class Outcomes:
                 raise SoftError(response.copy(), "The site sent a notice in place of the page")
         if not attempt.aside:
             self._reporter.delivered(request, attempt.scope_name)
+            self._regain(request.url)
         state.mark_finished(request)
         return response
 
@@ -189,8 +195,8 @@ class Outcomes:
                 answer.leads_to and attempt.scope and attempt.scope.policy.is_detour(answer)
             ):
                 self._lose(attempt, diagnosis)
-                noted = state.of(request)
-                state.note(successor, detour=[noted.get("failure_id"), noted.get("lost")])
+                state.note(successor, detour=True)
+                self._note_detour(attempt)
         if (wanted := state.wanted_url(request)) and _is_same_page(wanted, successor.url):
             self._came_back(attempt, successor, wanted)
         if not self._reporter.is_lost(request):
@@ -207,10 +213,21 @@ class Outcomes:
         """The redirects were a round trip to get a cookie, so nothing stands in for the page."""
         self._controller.controls.settle(wanted)
         state.take(successor, "detour")
-        if isinstance(loss := state.take(attempt.request, "detour"), list) and all(loss):
-            state.note(attempt.request, failure_id=loss[0], lost=loss[1])
-            self._reporter.recovered(attempt.request, attempt.scope_name)
-            state.take(attempt.request, "failure_id")
+        state.take(attempt.request, "detour")
+        self._regain(wanted)
+
+    def _note_detour(self, attempt: Attempt) -> None:
+        if self._reporter.is_lost(attempt.request):
+            self._detoured[attempt.request.url] = attempt.request, attempt.scope
+            if len(self._detoured) > MAX_DETOURED:
+                del self._detoured[next(iter(self._detoured))]
+
+    def _regain(self, url: str) -> None:
+        """A page that was lost to a login form has been reached after all."""
+        request, scope = self._detoured.pop(url, (None, None))
+        if request and scope:
+            scope.logs_in = True
+            self._reporter.recovered(request, scope.name)
 
     def _dropped(self, request: Request) -> None:
         if attempt := self._loops.pop(request, None):

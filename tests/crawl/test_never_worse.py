@@ -258,3 +258,29 @@ def test_a_short_page_whose_link_works_only_once_is_not_lost(serve, status):
     result = crawl(urls=site.urls(200))
     assert result.urls == sorted(site.urls(200))
     assert not result.stats.get("resilience/lost")
+
+
+class LogsInAtTheForm(Pages):
+    def parse(self, response):
+        if "/login" not in response.url:
+            yield {"url": response.url}
+            return
+        back = response.meta["redirect_urls"][0]
+        yield scrapy.Request(response.urljoin("/login"), method="POST", body=back, dont_filter=True)
+
+
+def test_a_spider_that_logs_in_by_itself_loses_nothing_and_waits_only_once(serve):
+    def answer(hit):
+        if hit.method == "POST":
+            cookie = f"since={hit.time}; Path=/"
+            return Reply(302, "", {"Location": hit.body.decode(), "Set-Cookie": cookie})
+        since = float(hit.headers.get("Cookie", "since=0").removeprefix("since="))
+        if hit.route == "page" and hit.time > since + 20:
+            return Reply(302, "", {"Location": f"/login/?next={hit.path}"})
+        return page(hit, 1 if hit.route == "page" else 0)
+
+    site = serve(answer)
+    result = crawl(LogsInAtTheForm, urls=site.urls(500))
+    assert result.urls == sorted(site.urls(500))
+    assert not result.stats.get("resilience/lost")
+    assert result.log.count(" resumes after ") <= 1
