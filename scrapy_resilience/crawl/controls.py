@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from scrapy import Request, signals
+from scrapy import Request
 from scrapy.http import Response
 
 from scrapy_resilience.crawl import clock, neighbours, scrapy_api, state
@@ -19,6 +19,7 @@ from scrapy_resilience.crawl.probes import TIMEOUT, Page, Pages, may_be_good_pag
 from scrapy_resilience.crawl.reporting import Reporter
 from scrapy_resilience.crawl.revisits import Revisits
 from scrapy_resilience.diagnosis import Diagnosis
+from scrapy_resilience.diagnosis.repeat import is_harmless, is_lasting
 from scrapy_resilience.policy.effects import AskControl
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
 
@@ -84,11 +85,6 @@ class Controls:
         self._lasting: deque[int] = deque(maxlen=RECALLABLE)
         #: The latest last.
         self._witnesses: dict[str, LiveScope] = {}
-        crawler.signals.connect(self._scheduled, signals.request_scheduled)
-
-    def _scheduled(self, request: Request) -> None:
-        if request.dont_filter:  # a spider that knows the notice asks again by itself
-            self.settle(request.url)
 
     def settle(self, url: str) -> None:
         """The page is on its way to the spider, so it is not to be fetched again."""
@@ -142,7 +138,7 @@ class Controls:
 
     def _send_again(self, request: Request) -> None:
         ordinary = request.method == "GET" and neighbours.is_ordinary(request)
-        if ordinary and Page.of(request, "").is_harmless:
+        if ordinary and is_harmless(request) and is_lasting(request.url):
             copy = state.for_rescheduling(request)
             state.note(copy, refresh=True)
             self._reporter.count("delivered", -(state.DIAGNOSIS in request.meta))

@@ -42,6 +42,7 @@ def excuse(
     if not (answer.excused or attempt.handled):
         answer.excused = controller.denials.is_the_spiders(attempt, diagnosis)
         attempt.left_to_spider = answer.excused
+    answer.has_login = controller.examiner.repeats.is_logged_in(request)
     answer.final = bool(request.meta.get("dont_retry")) or not controller.examiner.may_repeat(
         attempt
     )

@@ -294,19 +294,27 @@ class Reporter:
         """``gaps`` are sentences about missing data that no lost request stands for."""
         counted = (self._stats.get_value(f"resilience/{n}") for n in ("delivered", "lost", "kept"))
         if gaps or any(counted):
-            missing = gaps or self._stats.get_value("resilience/lost", 0)
+            missing = gaps or any(
+                self._stats.get_value(f"resilience/{n}") for n in ("lost", "left")
+            )
             self.log(logging.WARNING if missing else logging.INFO, "%s", self._summary(gaps))
 
     def _summary(self, gaps: Sequence[str]) -> str:
-        delivered, lost, retries, kept, waited = (
+        delivered, lost, left, retries, kept, waited = (
             self._stats.get_value(f"resilience/{name}", 0)
-            for name in ("delivered", "lost", "retries", "kept", "wait_seconds")
+            for name in ("delivered", "lost", "left", "retries", "kept", "wait_seconds")
         )
         total = delivered + lost
         # Rounded down, so that 100% means that nothing was lost.
-        rate = f" ({1000 * delivered // total / 10:g}%)" if total and not gaps else ""
+        rate = (
+            f" ({1000 * delivered // total / 10:g}%)"
+            if total and not (gaps or left or kept)
+            else ""
+        )
         text = f"{delivered} of {total} requests succeeded{rate}; {retries} retries"
         text += f"; waited {spoken(waited)}."
+        if left:
+            text += f" {left} were still queued when the crawl was stopped."
         if kept:
             text += f" {kept} held back in JOBDIR."
         if gaps:

@@ -73,6 +73,10 @@ class Repeats:
             or (request.method == "POST" and self._is_safe_post(request))
         )
 
+    def is_logged_in(self, request: Request) -> bool:
+        """It has the cookies of a host that has taken a password."""
+        return b"Cookie" in request.headers and host_of(request.url) in self._logged_in_hosts
+
     def _is_safe_post(self, request: Request) -> bool:
         submission = Submission(request)
         intent = intent_of(submission)
@@ -83,7 +87,7 @@ class Repeats:
             return False
         if _route(request, submission) in self._write_routes:
             return False
-        logged_in = b"Cookie" in request.headers and host_of(request.url) in self._logged_in_hosts
+        logged_in = self.is_logged_in(request)
         fields = ((each.name, each.value) for each in submission.parameters)
         return intent is Intent.READ or not (logged_in or has_login(request, fields))
 

@@ -71,6 +71,10 @@ class Symptom:
     def own(self) -> bool:
         return self.doubt < UNLIKELY
 
+    @property
+    def next_slowing(self) -> int:
+        return 4 * self.seen + 100
+
     def mark(self, permit: Permit, successes: int) -> None:
         self.marks = [*self.marks[-FLOW_MARKS:], (permit, successes)]
         # Requests that are out together overtake each other.
@@ -206,10 +210,12 @@ class Blame:
         """Chance is only what stays the same when the crawl slows down, so that is tried."""
         common = self.share > (COMMON_FAULT if outage else COMMON_REFUSAL)
         if not (
-            common and symptom.healed > symptom.retried / 10 and symptom.seen >= symptom.slow_at
+            common
+            and symptom.healed > min(symptom.retried / 10, 2)
+            and symptom.seen >= symptom.slow_at
         ):
             return False
-        symptom.slow_at = 16 * symptom.seen + 1000
+        symptom.slow_at, symptom.strays = symptom.next_slowing, 0
         return True
 
     def controls_needed(self) -> int:

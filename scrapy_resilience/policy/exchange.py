@@ -66,6 +66,8 @@ class Answer:
     leads_to: str | None = None
     #: The request had a session, which a redirect to a login form shows to have ended.
     has_session: bool = False
+    #: The spider has logged in, so a ban may fall on its account.
+    has_login: bool = False
     #: It was broken off because it hung, as did every other request in flight.
     stalled: bool = False
     #: It answers a control request for robots.txt, which shows only that the host is up.

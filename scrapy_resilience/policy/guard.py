@@ -312,7 +312,7 @@ class Guard:
         self._close(now)
 
     def no_limit(self, symptom: Symptom) -> None:
-        symptom.refusal, symptom.slow_at = False, max(symptom.slow_at, 16 * symptom.seen + 1000)
+        symptom.refusal, symptom.slow_at = False, max(symptom.slow_at, symptom.next_slowing)
         self.inferred.forget()
         self.concurrency.widen(math.inf)
 
@@ -322,6 +322,7 @@ class Guard:
 
     def reopen(self, closure: Closure, permit: Permit) -> None:
         now, inferred = permit.answered, self.inferred
+        paced_at = inferred.approach.current
         self._close(now)
         if closure.sweeping:
             # It passed right after others failed: those were bad pages, or a ban has just ended.
@@ -344,7 +345,7 @@ class Guard:
             self.cap(cap, now)
         self.concurrency.reopen(4 if inferred.brackets and not inferred.rate.gap else 1)
         symptom = self.blame.symptoms.get(closure.symptom)
-        if symptom and (inferred.is_futile or 0 < inferred.approach.current < symptom.flow / FAR):
+        if symptom and (inferred.is_futile or 0 < paced_at < symptom.flow / FAR):
             self.no_limit(symptom)
             symptom.healed, symptom.retried = symptom.healed + 1, symptom.retried + 1
         elif not cap and inferred.knows_limit:

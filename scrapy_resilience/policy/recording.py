@@ -109,7 +109,7 @@ def _limited(scope: Scope, permit: Permit, diagnosis: Diagnosis) -> None:
 
 def suspect(scope: Scope, permit: Permit, answer: Answer, chance: float) -> None:
     guard, page = scope.guard, permit.purpose is Purpose.PAGE
-    scope.inferred.has_account |= bool(credential_in(permit.identity))
+    scope.inferred.has_account |= answer.has_login or bool(credential_in(permit.identity))
     if page and is_soft(answer.symptom) and not answer.earlier:
         if _is_singular(scope, answer) and not guard.closure:
             # A site that sends each page its own way is open.

@@ -89,9 +89,11 @@ def _weigh(guard: Guard, permit: Permit, answer: Answer, symptom: Symptom, chanc
             return
     else:
         guard.concurrency.answered(permit)
-    symptom.refusal = symptom.refusal or blame.wants_slowing(symptom, outage=outage)
+    # A limit that is taken for chance would be hammered for the rest of the crawl.
+    slowing = not guard.inferred.knows_limit and blame.wants_slowing(symptom, outage=outage)
+    symptom.refusal |= slowing
     run, told = blame.run_of(permit.route), told_wait(answer.diagnosis)
-    if _is_believed(guard, answer, symptom, len(run)):
+    if slowing or _is_believed(guard, answer, symptom, len(run)):
         trusted = permit.bet or (symptom.closes and not symptom.healed and symptom.doubt == 1)
         cheap = told <= (BRIEF if len(run) > 1 else CHEAP_WAIT)
         if cheap or (trusted and told <= MINUTE) or not guard.rules.guarded:

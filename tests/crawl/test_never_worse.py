@@ -10,10 +10,8 @@ from scrapy.http import Response
 
 from tests.crawl.servers import wait_for
 from tests.crawl.spiders import Files
-from tests.harness import REFUSE, Pages, Reply, crawl, start_crawl
-
 from tests.crawl.websites import page
-from tests.harness import REFUSE, Pages, Reply, crawl
+from tests.harness import REFUSE, Pages, Reply, crawl, start_crawl
 from worlds.handler import sleep
 
 pytestmark = pytest.mark.virtual_time
@@ -183,6 +181,7 @@ def test_handled_refusals_of_some_pages_use_up_their_retries(serve):
     result = start_crawl(settings=settings, urls=site.urls(100)).wait(300)
     assert result.urls == sorted(site.urls(100))
     assert max(site.counts[f"/page/{n}"] for n in range(70, 100)) == 3
+
 
 class AsksAgain(Pages):
     """Reads a list that the server steps through, one part for each request."""
