@@ -78,7 +78,7 @@ class Controller:
         self.scopes = Directory(settings.scope_rules(values), settings.LIMITS.read(values))
         self.scopes.on_new = self._introduce
         self.keys = KeyPool(settings.KEYS.read(values), self.reporter)
-        self.denials = Denials(crawler)
+        self.denials = Denials(crawler, self._renewed)
         self.attempts: dict[Request, Attempt] = {}
         self.shutdown = clock.Shutdown(partial(scrapy_api.is_closing, crawler))
         self.caution = Caution()
@@ -394,6 +394,12 @@ class Controller:
         scope.policy.asked_again(clock.now())
         if not scope.policy.given_up:
             self.apply(scope, ())
+
+    def _renewed(self, place: Place) -> None:
+        """The spider has a new credential, so what shut the old one out was no limit to learn."""
+        scope = self.scopes.resolve(place)
+        scope.policy.guard.abandon(clock.now())
+        self.apply(scope, ())
 
     def hurry(self, scope: LiveScope, deadline: float) -> None:
         if scope.policy.hurry(deadline):

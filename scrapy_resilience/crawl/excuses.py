@@ -40,7 +40,7 @@ def excuse(
     answer.excused = by_proxy or ours or theirs or spared
     answer.excused |= controller.examiner.calls_for_renewal(attempt, answer)
     if not (answer.excused or attempt.handled):
-        answer.excused = controller.denials.is_the_spiders(attempt, diagnosis)
+        answer.excused = controller.denials.is_the_spiders(attempt, scope, answer)
         attempt.left_to_spider = answer.excused
     answer.has_login = controller.examiner.repeats.is_logged_in(request)
     answer.final = bool(request.meta.get("dont_retry")) or not controller.examiner.may_repeat(

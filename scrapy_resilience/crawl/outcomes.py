@@ -78,6 +78,9 @@ class Outcomes:
             return await self._failure(attempt, diagnosis, response)
         if answer and answer.symptom and answer.diagnosis.kind is Kind.OK:
             diagnosis = _meaning(answer)
+            if attempt.left_to_spider:
+                self._lose(attempt, diagnosis)
+                return response
             if retry := await self._retrier.doubted(attempt, diagnosis):
                 self._set_aside(attempt, answer, response)
                 return retry

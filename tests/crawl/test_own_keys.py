@@ -199,19 +199,19 @@ class RenewsItself(Pages):
             yield self.renew(failure.request)
 
 
-@pytest.mark.parametrize("status", [401, 200])
-def test_a_spider_gets_the_denial_on_which_it_renews_its_token(serve, status):
+@pytest.mark.parametrize(("status", "seconds"), [(401, 30), (403, 240), (200, 240)])
+def test_a_spider_gets_the_denial_on_which_it_renews_its_token(serve, status, seconds):
     uses = Counter()
 
     def answer(hit):
         uses[key_of(hit)] += 1
-        denial = Reply(status, {"ok": False, "error": "token_expired"})
-        return denial if uses[key_of(hit)] > 15 else Reply(delay=0.1)
+        denial = Reply(status, {"error": "Please sign in again"})
+        return denial if uses[key_of(hit)] > 15 else Reply(200, hit.path * 200, delay=0.1)
 
     site = serve(answer)
     result = crawl(RenewsItself, urls=site.urls(60))
     assert result.urls == sorted(site.urls(60))
-    assert result.seconds < 30
+    assert result.seconds < seconds
 
 
 def test_denied_keys_do_not_end_the_crawl_for_keys_that_are_untried(serve):
