@@ -15,6 +15,8 @@ from scrapy_resilience.policy.exchange import Permit
 #: On a slow host, up to ``RAMP_TO`` follow the first request without its answer: the second after
 #: ``RAMP_START`` seconds, and twice as many after each further ``RAMP_STEP``.
 RAMP_START, RAMP_STEP, RAMP_TO = 0.6, 0.15, 8
+#: A quick host gets no more at once in that first moment, in which a small limit is often spent.
+EARLY_WIDTH = 4
 #: How many times the crowd of a quick answer may follow it.
 LEAP = 3
 #: After a closure the first few widen slowly, since all in flight may be refused again.
@@ -156,7 +158,8 @@ class Concurrency:
             width = max(self.width, permit.crowd)
             # A quick answer vouches only for a crowd like its own.
             grown = min(width + (1 if width < 2 else LEAP - 1), LEAP * permit.crowd + 2)
-            self.width = max(width, grown)
+            early = permit.answered < self.first_sent + RAMP_START
+            self.width = max(width, min(grown, EARLY_WIDTH) if early else grown)
 
     def answered(self, permit: Permit) -> None:
         """The server gave an answer that is no page, and no sign of strain either."""

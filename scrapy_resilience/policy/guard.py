@@ -345,6 +345,9 @@ class Guard:
             self.cap(cap, now)
         self.concurrency.reopen(4 if inferred.brackets and not inferred.rate.gap else 1)
         symptom = self.blame.symptoms.get(closure.symptom)
+        # Limiters hardly ever answer as a broken server does, so there a rate need not be tried.
+        if closure.outage and closure.cause.status not in (None, 503):
+            paced_at = paced_at or inferred.approach.current
         if symptom and (inferred.is_futile or 0 < paced_at < symptom.flow / FAR):
             self.no_limit(symptom)
             symptom.healed, symptom.retried = symptom.healed + 1, symptom.retried + 1
