@@ -89,6 +89,8 @@ class Concurrency:
     width: float = 1.0
     reopened: bool = False
     first_sent: float = 0.0
+    #: Where the start stopped widening because answers had slowed.
+    ramped_to: float = 0.0
     #: The latency of the first few requests, which had the server to themselves.
     base: float = 0.0
     starters: int = 0
@@ -121,6 +123,11 @@ class Concurrency:
             spell.sent += 1
             if spell.sent - spell.failures >= max(SPELL, permit.crowd):
                 spell.until = permit.sent
+
+    def left(self, permit: Permit, now: float) -> None:
+        """It leaves later than it was taken, and must not fall out of its spell by that."""
+        if self.spell.has(permit):
+            self.spell.until = max(self.spell.until, now)
 
     def widen(self, width: float) -> None:
         """Something other than latency has shown that this many may go."""
@@ -222,15 +229,20 @@ class Concurrency:
     def _judge(self, spell: Spell, now: float) -> None:
         self.spell = Spell(now)
         if not self.reopened and self.width < math.inf and spell.latency > spell.dearer * self.base:
-            self.limit = min(self.limit, self.width if spell.crowd > self.width / 2 else math.inf)
-            self.width = math.inf
+            # On a slow host the ramp lets more out than the width has grown to.
+            reached = max(self.width, spell.crowd)
+            self.limit = min(self.limit, reached if spell.crowd > self.width / 2 else math.inf)
+            self.width, self.ramped_to = math.inf, reached
         cost = spell.latency * spell.failing
         if self.before:
             limit, earlier = self.before
             if not self._has_paid(spell, earlier):
                 self.accepted = cost if self.went_down and self.stride < 0.3 else self.accepted
                 if self.went_down and spell.latency > earlier.latency / 1.2:
-                    self.accepted = earlier.latency * earlier.failing  # the crowd is not the cause
+                    # The crowd is not the cause, so the first pages were of a quicker kind.
+                    self.accepted = max(cost, earlier.latency * earlier.failing)
+                    if limit == self.ramped_to and earlier.failing < 1.2:
+                        self.base, self.width, limit = spell.latency, limit, math.inf
                 self._settle(limit, now)
                 return
             self.before, self.rest = None, FIRST_REST

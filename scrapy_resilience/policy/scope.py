@@ -265,6 +265,7 @@ class Scope:
 
     def departed(self, permit: Permit, now: float) -> None:
         """It may have sat out DOWNLOAD_DELAY since it was admitted."""
+        self.concurrency.left(permit, now)
         permit.sent = now
 
     def take_over(self, permit: Permit, other: Scope, identity: str) -> Permit:

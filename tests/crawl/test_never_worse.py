@@ -283,3 +283,22 @@ def test_a_spider_that_logs_in_by_itself_loses_nothing_and_waits_only_once(serve
     assert result.urls == sorted(site.urls(500))
     assert not result.stats.get("resilience/lost")
     assert result.log.count(" resumes after ") <= 1
+
+
+class StartsAtHome(Pages):
+    async def start(self):
+        yield scrapy.Request(f"{self.home}/0", self.browse)
+
+    def browse(self, response):
+        step = int(response.url[-1]) + 1
+        if step < 4:
+            yield scrapy.Request(f"{self.home}/{step}", self.browse)
+        else:
+            yield from map(scrapy.Request, self.urls)
+
+
+def test_slow_pages_behind_quick_first_ones_get_the_users_concurrency(serve):
+    site = serve(lambda hit: page(hit, 5 if hit.route == "page" else 0.1))
+    result = crawl(StartsAtHome, urls=site.urls(400), home=f"{site.url}/home")
+    assert len(result.urls) == 400
+    assert site.hits[-1].time - site.hits[-161].time < 1.15 * 160 / 8 * 5
