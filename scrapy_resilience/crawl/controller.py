@@ -398,7 +398,7 @@ class Controller:
     def _renewed(self, place: Place) -> None:
         """The spider has a new credential, so what shut the old one out was no limit to learn."""
         scope = self.scopes.resolve(place)
-        scope.policy.guard.abandon(clock.now())
+        scope.policy.open_elsewhere(clock.now())
         self.apply(scope, ())
 
     def hurry(self, scope: LiveScope, deadline: float) -> None:

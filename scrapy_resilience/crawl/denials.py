@@ -57,13 +57,12 @@ class Denials:
             return True
         if (place.origin, credential) in self._first:
             return False
-        closure = scope.policy.guard.closure
         vague = not is_denial(diagnosis)
-        if vague and not (closure and clock.now() > closure.since + VAIN_WAIT):
+        if vague and clock.now() <= scope.policy.shut_since + VAIN_WAIT:
             return False
         # A spider that won't see it can't mend it, and a key that has worked may work again.
         unseen = request.errback is None and (diagnosis.status or 0) >= 300
-        if unseen and (vague or place.identity in scope.policy.members.identities):
+        if unseen and (vague or scope.policy.has_served(place.identity)):
             return False
         if len(self._first) >= MAX_REMEMBERED:
             del self._first[next(iter(self._first))]

@@ -136,7 +136,7 @@ class Outcomes:
         scope, retried = attempt.scope, attempt.answer and attempt.answer.earlier
         if not scope or not retried or response.status not in USED_UP:
             return None
-        return None if scope.policy.is_shut or digest in scope.policy.looks.shared else first
+        return None if scope.policy.is_shut or scope.policy.is_shared(digest) else first
 
     async def _retry(self, attempt: Attempt, diagnosis: Diagnosis) -> Request | None:
         return None if attempt.outcome else await self._retrier.failed(attempt, diagnosis)

@@ -110,7 +110,7 @@ class Retrier:
         scope, answer = attempt.scope, attempt.answer
         if not scope or not answer or answer.leads_to != "login":
             return False
-        return not scope.policy.guard.worked and self._standing(attempt).closure is None
+        return not scope.policy.has_worked and self._standing(attempt).closure is None
 
     def _requested(self, attempt: Attempt, diagnosis: Diagnosis) -> Request:
         """A callback found fault with a response that we had counted as delivered."""
@@ -193,7 +193,8 @@ class Retrier:
         scope, permit, answer = attempt.scope, attempt.permit, attempt.answer
         if not (scope and permit and answer and answer.symptom) or attempt.aside:
             return Standing()
-        standing = scope.policy.standing(permit, answer, clock.now())
+        capped = self.rules.is_capped(attempt.request)
+        standing = scope.policy.standing(permit, answer, clock.now(), capped=capped)
         unsettled = standing.in_doubt or standing.untested
         if (
             unsettled

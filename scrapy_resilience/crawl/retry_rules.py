@@ -42,6 +42,10 @@ class RetryRules:
     def may_retry(self, request: Request) -> bool:
         return self._enabled and not request.meta.get("dont_retry")
 
+    def is_capped(self, request: Request) -> bool:
+        """The user has said how often it may be retried."""
+        return self._own_times or request.meta.get("max_retry_times") is not None
+
     def time_left(self, request: Request, spent: float) -> float | None:
         budget = request.meta.get(state.TIME_BUDGET, self.time_budget)
         return budget - spent if budget else None
@@ -88,7 +92,7 @@ class RetryRules:
         # Beyond that, it is ours to judge only where the user has not.
         theirs = attempt.handled or attempt.left_to_spider
         ours = allowed and not (theirs or attempt.aside or self._is_left_out(attempt, retryable))
-        capped = (self._own_times or own_times is not None) and not refusal
+        capped = self.is_capped(request) and not refusal
         unlisted = self._own_codes and not retryable and diagnosis.kind is not Kind.OK
         by_proxy = diagnosis.status == 407
         return Terms(

@@ -41,6 +41,8 @@ class Closure:
     outage: bool
     #: The first request that met it.
     first: Permit
+    #: Its symptom has healed before, so it may be only our own trial of slowing down.
+    trial: bool = False
     #: A control request has been asked for, and one has met it.
     checked: bool = False
     verified: bool = False

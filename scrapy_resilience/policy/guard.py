@@ -44,6 +44,13 @@ class PastClosure:
     until: float
     outage: bool
     status: int | None
+    #: Nothing has shown that it was more than a trial of slowing down.
+    unproven: bool
+
+    @classmethod
+    def of(cls, closure: Closure, until: float) -> PastClosure:
+        unproven = closure.trial and not closure.verified
+        return cls(closure.since, until, closure.outage, closure.cause.status, unproven)
 
 
 @dataclass(slots=True)
@@ -117,6 +124,7 @@ class Guard:
         for failed, fresh in run:
             closure.met(failed, first=fresh)
         closure.sudden = any(name != answer.symptom for name in self.blame.symptoms)
+        closure.trial = cause.kind not in REFUSALS and self.blame.symptom(answer).healed > 0
         closure.checked = verified or sweep
         closure.verified = verified
         closure.sure = verified or (sweep and (closure.outage or cause.status == 401))
@@ -328,10 +336,7 @@ class Guard:
             # It passed right after others failed: those were bad pages, or a ban has just ended.
             self.pages_last = False
             return
-        self.past = [
-            *self.past[-7:],
-            PastClosure(closure.since, permit.sent, closure.outage, closure.cause.status),
-        ]
+        self.past = [*self.past[-7:], PastClosure.of(closure, permit.sent)]
         brief = not closure.probes and closure.length < CHEAP_WAIT and not closure.bet
         cap = self.concurrency.cap_behind(closure.refused) if brief else None
         isolated = brief and closure.refusals == 1 and closure.first.crowd > 4
@@ -359,5 +364,5 @@ class Guard:
 
     def closure_at(self, moment: float) -> PastClosure | None:
         if (closure := self.closure) and moment >= closure.since:
-            return PastClosure(closure.since, math.inf, closure.outage, closure.cause.status)
+            return PastClosure.of(closure, math.inf)
         return next((past for past in self.past if past.since <= moment < past.until), None)

@@ -180,6 +180,22 @@ class Scope:
         return self.guard.closure is not None
 
     @property
+    def shut_since(self) -> float:
+        """Infinity while it is open."""
+        return self.guard.closure.since if self.guard.closure else math.inf
+
+    @property
+    def has_worked(self) -> bool:
+        return self.guard.worked
+
+    def has_served(self, identity: str) -> bool:
+        return identity in self.members.identities
+
+    def is_shared(self, digest: int) -> bool:
+        """Different URLs have had this body."""
+        return digest in self.looks.shared
+
+    @property
     def hangs(self) -> bool:
         """It is shut by leaving requests unanswered."""
         return self.guard.closure is not None and self.guard.closure.cause.timed_out
@@ -340,8 +356,10 @@ class Scope:
         recording.suspect(self, permit, answer, chance)
         return self._take_effects()
 
-    def standing(self, permit: Permit, answer: Answer, now: float) -> Standing:
-        return standings.standing(self, permit, answer, now)
+    def standing(
+        self, permit: Permit, answer: Answer, now: float, *, capped: bool = False
+    ) -> Standing:
+        return standings.standing(self, permit, answer, now, capped=capped)
 
     def accept(self, permit: Permit, answer: Answer) -> None:
         """An odd answer goes on as the page's own. If none shares it, it is a page like any."""
@@ -414,7 +432,7 @@ class Scope:
         guard.adopt(closure, news.until, now)
 
     def open_elsewhere(self, now: float) -> None:
-        """Another worker has found that its closure was none, or is over."""
+        """Its closure has ended without a probe: for another worker, or with a new credential."""
         self.guard.abandon(now)
 
     def passed_elsewhere(self, count: int, first: float, last: float) -> None:

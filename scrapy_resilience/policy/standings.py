@@ -14,12 +14,16 @@ if TYPE_CHECKING:
     from scrapy_resilience.policy.scope import Scope
 
 
-def standing(scope: Scope, permit: Permit, answer: Answer, now: float) -> Standing:
+def standing(scope: Scope, permit: Permit, answer: Answer, now: float, *, capped: bool) -> Standing:
+    """``capped``: the user has set its number of retries, which no mere trial may add to."""
     guard, blame = scope.guard, scope.guard.blame
     if permit.limited:
         return Standing(closure=permit.answered)
     met = guard.closure_at(permit.sent) or guard.closure_at(permit.answered)
     earlier = guard.closure_at(answer.earlier_at) if answer.earlier else None
+    current = guard.closure and guard.closure_at(guard.closure.since)
+    if capped:
+        met, earlier, current = (None if c and c.unproven else c for c in (met, earlier, current))
     symptom = blame.symptoms.get(answer.symptom)
     if met and is_plain(answer.diagnosis) and met.status != answer.diagnosis.status:
         return Standing()
@@ -31,17 +35,17 @@ def standing(scope: Scope, permit: Permit, answer: Answer, now: float) -> Standi
         )
     known = symptom.plain or symptom.own or symptom.healed or symptom.conceded
     untested = not known and blame.successes > 0 and _is_worth_testing(scope, permit, answer)
-    checking = guard.breaker.state is State.CHECKING and not guard.closure
+    checking = guard.breaker.state is State.CHECKING
     # A key or proxy that has worked may have been shut out alone.
     struck = (
         permit.identity in scope.members.strikes and permit.identity in scope.members.identities
     )
     vouched = blame.vouches_for(permit, answer, symptom, by_others=not struck)
-    if guard.closure and not vouched:  # it may have been the first to meet it
-        return Standing(closure=guard.closure.since, outage=guard.closure.outage)
+    if current and not vouched:  # it may have been the first to meet it
+        return Standing(closure=current.since, outage=current.outage)
     return Standing(
         earlier_closure=earlier.since if earlier else None,
-        in_doubt=scope.rules.guarded and (checking or not vouched),
+        in_doubt=scope.rules.guarded and not guard.closure and (checking or not vouched),
         repeated=answer.earlier == answer.symptom,
         chance=blame.chance_of(symptom) and blame.chance,
         untested=untested,

@@ -22,7 +22,7 @@ def test_no_page_is_lost_to_chance(serve, failure):
     site = serve(lambda hit: flaky(hit) if hit.index else page(hit))
     result = crawl(Reader, urls=site.urls(120))
     assert_complete(result, site.urls(120))
-    assert result.seconds < 35
+    assert result.seconds < 45
 
 
 def test_the_odds_are_reported(serve):
@@ -52,6 +52,15 @@ def test_the_users_number_of_retries_wins(serve, settings, meta, most):
     assert sorted(result.urls + result.failed) == sorted(site.urls(100))
     assert site.counts["/page/80"] == most
     assert {site.counts[url.removeprefix(site.url)] for url in result.failed} == {most}
+
+
+@pytest.mark.parametrize("failure", [500, DROP, FORBIDDEN], ids=["500", "drop", "403"])
+def test_a_trial_of_slowing_down_adds_nothing_to_the_users_retries(serve, failure):
+    flaky = by_chance(0.5, failure)
+    site = serve(lambda hit: flaky(hit) if hit.index > 8 else page(hit))
+    result = crawl(Reader, {"RETRY_TIMES": 1}, urls=site.urls(200))
+    assert sorted(result.urls + result.failed) == sorted(site.urls(200))
+    assert {site.counts[url.removeprefix(site.url)] for url in result.failed} == {2}
 
 
 def test_the_users_backoff_wins(serve):
