@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import json
 import os
 import re
@@ -20,19 +21,35 @@ MAX_FILE_BYTES = 5_000_000
 _COMMENT = re.compile(r"(?:^|\s)#.*|^(?://\s|;).*")
 #: What is left around an entry that was copied from code, a spreadsheet or a web page.
 _WRAPPING = " \t\"',;\ufeff\u200b\xa0\x1a"
-_FILE_NAME = re.compile(r"(?:[~/\\]|\.\.?[/\\]|[A-Za-z]:\\)[^@]*|[^:@,]*\.(?:txt|csv|lst|list)")
-_OFF = (None, False, "", "0", "False", "false", "None")
+_FILE_NAME = re.compile(
+    r"(?:[~/\\]|\.\.?[/\\]|[A-Za-z]:\\)[^@]*|[^:@,]*\.(?:txt|csv|json|lst|list)"
+)
+_JSON_LIST = re.compile(r'\s*\[\s*["\]]')
+#: What a list may hold, and the headings that a spreadsheet's column of those may have.
+_HEADINGS = {
+    "URLs": re.compile(r"(?:target|url)s?|target[ _-]?urls?", re.IGNORECASE),
+    "proxies": re.compile(r"prox(?:y|ies)(?:[ _-]?(?:urls?|list))?", re.IGNORECASE),
+    "keys": re.compile(r"(?:(?:api|access)[ _-]?)?(?:key|token)s?", re.IGNORECASE),
+}
 
 
-def read_list(value: Any, parse: Callable[[str], T], noun: str = "URLs") -> list[T]:
+def is_off(value: Any) -> bool:
+    return str(value).strip().lower() in ("0", "false", "off", "no", "none", "null", "")
+
+
+def is_on(value: Any) -> bool:
+    return str(value).strip().lower() in ("1", "true", "on", "yes")
+
+
+def read_list(value: Any, parse: Callable[[str], T], noun: str) -> list[T]:
     """A list, the path of a file, or text with commas or line breaks between the entries."""
-    if value in _OFF:
+    if is_off(value):
         return []
     if isinstance(value, os.PathLike) or (isinstance(value, str) and names_file(value)):
-        return read_file(Path(value), parse)
-    if isinstance(value, str):
+        return read_file(Path(value), parse, noun)
+    if isinstance(value, str) and not is_on(value):
         value = _split(value)
-    if not isinstance(value, list | tuple | set) or value in (["1"], ["True"], ["true"]):
+    if not isinstance(value, list | tuple | set):
         raise ValueError(f"expected a list of {noun} or the path of a file")
     found = _entries(value, parse, "entry")
     if value and not found:
@@ -45,7 +62,7 @@ def names_file(text: str) -> bool:
     return bool(_FILE_NAME.fullmatch(text)) or os.path.isfile(text)  # noqa: PTH113
 
 
-def read_file(path: Path, parse: Callable[[str], T]) -> list[T]:
+def read_file(path: Path, parse: Callable[[str], T], noun: str) -> list[T]:
     name = printable(str(path))
     try:
         with path.expanduser().open("rb") as file:
@@ -58,14 +75,41 @@ def read_file(path: Path, parse: Callable[[str], T]) -> list[T]:
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"{name} is larger than {MAX_FILE_BYTES // 1_000_000} MB")
     _, text = html_to_unicode("text/plain; charset=utf-8", data)  # a BOM overrules the charset
-    found = _entries(re.split(r"\r*\n|\r", text), parse, f"{name}, line")
+    is_json = _JSON_LIST.match(text)
+    try:
+        entries = json.loads(text) if is_json else _column(re.split(r"\r*\n|\r", text), noun)
+    except (json.JSONDecodeError, csv.Error) as error:
+        raise ValueError(f"{name} is not valid {'JSON' if is_json else 'CSV'}: {error}") from None
+    found = _entries(entries, parse, f"{name}, {'entry' if is_json else 'line'}")
     if not found:
         raise ValueError(f"{name} has no entries")
     return found
 
 
+def _column(lines: list[str], noun: str) -> list[str]:
+    """If the lines are a table with a heading for ``noun``, the cell of each that is under it."""
+    top = next((number for number, line in enumerate(lines) if _bare(line)), 0)
+    delimiter = max(",;\t", key=lines[top].count)
+    headings = [bool(_HEADINGS[noun].fullmatch(_bare(h))) for h in lines[top].split(delimiter)]
+    if not any(headings):
+        return lines
+    cells = [line if n > top and _bare(line) else "" for n, line in enumerate(lines)]
+    if len(headings) == 1:
+        return cells
+    rows = list(csv.reader(cells, delimiter=delimiter, skipinitialspace=True, strict=True))
+    for number, row in enumerate(rows, 1):
+        if any(row[len(headings) :]):
+            raise csv.Error(f"line {number} has more cells than there are headings")
+    place = headings.index(True)
+    return [row[place] if place < len(row) else "" for row in rows]
+
+
+def _bare(line: str) -> str:
+    return _COMMENT.sub("", line.strip(_WRAPPING)).strip(_WRAPPING)
+
+
 def _split(text: str) -> list[Any]:
-    if re.match(r'\s*\[\s*["\]]', text):
+    if _JSON_LIST.match(text):
         entries: list[Any] = json.loads(text)
         return entries
     return text.splitlines() if "\n" in text else text.split(",")
@@ -77,7 +121,7 @@ def _entries(lines: Iterable[Any], parse: Callable[[str], T], place: str) -> lis
         try:
             if not isinstance(line, str):
                 raise ValueError(f"expected text, got {type(line).__name__}")
-            if entry := _COMMENT.sub("", line.strip(_WRAPPING)).strip(_WRAPPING):
+            if entry := _bare(line):
                 found[parse(entry)] = None
         except ValueError as error:
             raise ValueError(f"{place} {number}: {error}") from None

@@ -13,26 +13,33 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from scrapy_resilience.diagnosis.values import parse_duration
-from scrapy_resilience.lists import read_list
+from scrapy_resilience.lists import is_off, is_on, read_list
 from scrapy_resilience.masking import printable, shown_name
 from scrapy_resilience.origins import ByHost, parse_host
 from scrapy_resilience.policy.limits import Window
 
-_ON = ("1", "true", "on", "yes")
-_OFF = ("0", "false", "off", "no", "none", "null", "")
 _LIMIT = re.compile(r"(\d+)\s*(?:/|per\b)\s*(.*[^\d\s].*)", re.IGNORECASE)
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~\[\]-]+", re.ASCII)
 MAX_KEYS = 64
-
-
-def is_off(value: Any) -> bool:
-    return str(value).strip().lower() in _OFF
+#: What is given for a key by mistake, and would have the server turn every request down.
+_NOT_KEYS = {
+    r"[^ -~]": "a key has a tab, a line break, or a character that is not ASCII",
+    r"(?:^| )(?:None|Bearer|Basic|[Tt]oken)$": (
+        "a key is missing, as from an environment variable that is not set"
+    ),
+    # A header of several parameters, such as ``id=1, secret=2``, is one value.
+    r"^(?!.*\w=[^=,;]).*[,;]|^[\[\]]$": (
+        'expected one key. Put each on a line of its own, or head their column "key"'
+    ),
+    r"^(?:export )?[A-Z\d_]*(?:KEY|TOKEN)[A-Z\d_]* ?=[^=]": "expected a key without NAME=",
+    r"^\d\.\d+E\+\d+$": "a spreadsheet has rounded this key. Save its column as text",
+}
 
 
 def switch(value: Any) -> bool:
-    if not is_off(value) and str(value).strip().lower() not in _ON:
+    if not (is_on(value) or is_off(value)):
         raise ValueError(f"expected True or False, got {value!r}")
-    return not is_off(value)
+    return is_on(value)
 
 
 def number(low: float = 0.0, below: float = math.inf) -> Callable[[Any], float]:
@@ -74,7 +81,7 @@ def as_given(value: Any) -> Any:
 
 def folder(value: Any) -> Path | bool:
     """A path, or a switch for the usual one."""
-    if not isinstance(value, os.PathLike) and str(value).strip().lower() in (*_ON, *_OFF):
+    if not isinstance(value, os.PathLike) and (is_on(value) or is_off(value)):
         return switch(value)
     if not isinstance(value, str | os.PathLike) or "://" in str(value):
         raise ValueError("expected the path of a local folder, or None")
@@ -152,10 +159,9 @@ def _key_set(host: str, entry: Any) -> KeySet:
 
 
 def _key(value: str) -> str:
-    if not (value.isascii() and value.isprintable()):
-        raise ValueError("a key has a line break, or a character that is not ASCII")
-    if value.rpartition(" ")[2] in ("None", "Bearer", "Basic", "token", "Token"):
-        raise ValueError("a key is missing, as from an environment variable that is not set")
+    for pattern, mistake in _NOT_KEYS.items():
+        if re.search(pattern, value):
+            raise ValueError(mistake)
     return value
 
 

@@ -105,11 +105,11 @@ def _targets(args: list[str], files: list[str]) -> tuple[str, ...]:
     targets: list[str] = []
     for number, arg in enumerate(args, 1):
         if names_file(arg):
-            targets += read_file(Path(arg), parse_target)
+            targets += read_file(Path(arg), parse_target, "URLs")
         else:
             targets.append(_parsed(arg, parse_target, f"URL {number}"))
     for file in files:
-        targets += read_file(Path(file), parse_target)
+        targets += read_file(Path(file), parse_target, "URLs")
     return few_enough(targets)
 
 
@@ -119,7 +119,9 @@ def _proxies(opts: argparse.Namespace, settings: Settings) -> list[Proxy]:
 
     parse = proxy_parser(settings)
     given = [_parsed(text, parse, f"--proxy {number}") for number, text in enumerate(opts.proxy, 1)]
-    return given + [proxy for file in opts.proxies for proxy in read_file(Path(file), parse)]
+    for file in opts.proxies:
+        given += read_file(Path(file), parse, "proxies")
+    return given
 
 
 def _parsed(text: str, parse: Callable[[str], T], place: str) -> T:

@@ -55,7 +55,7 @@ class PreflightConfig:
             )
         return cls(
             targets=table.PREFLIGHT.read_with(
-                settings, lambda value: few_enough(read_list(value, parse_target))
+                settings, lambda value: few_enough(read_list(value, parse_target, "URLs"))
             ),
             probes=int(table.PREFLIGHT_PROBES.read(settings)),
             timeout=table.PREFLIGHT_TIMEOUT.read(settings),

@@ -25,7 +25,9 @@ class PoolConfig:
     def from_settings(cls, settings: BaseSettings) -> PoolConfig:
         parse = proxy_parser(settings)
         return cls(
-            proxies=numbered(PROXIES.read_with(settings, lambda value: read_list(value, parse))),
+            proxies=numbered(
+                PROXIES.read_with(settings, lambda value: read_list(value, parse, "proxies"))
+            ),
             moves=int(PROXY_MOVES.read(settings)),
             per_address=PROXY_BUDGET.read(settings) == "per_address",
         )

@@ -25,6 +25,8 @@ _HOST = r"(?P<host>\[[\da-fA-F:.]+\]|[A-Za-z\d_][A-Za-z\d_.-]*)"
 _URL_FORM = re.compile(rf"(?:(?P<login>\S*)@)?{_HOST}(?::(?P<port>[0-9]{{1,9}}))?/?")
 #: As vendors export it. Nothing in it is percent-encoded.
 _COLON_FORM = re.compile(rf"{_HOST}:(?P<port>[0-9]{{1,5}}):(?P<user>[^:\s]+):(?P<password>\S*)")
+#: A login may hold a comma, but hardly one that stands between two addresses.
+_TWO_PROXIES = re.compile(r"\.\w+:\d+\b.*[,;].*\.\w+:\d+\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +86,8 @@ def causes(error: BaseException) -> list[BaseException]:
 
 def parse_proxy(text: str, encoding: str = "latin-1") -> Proxy:
     """Read one entry of a list. The errors quote none of it."""
+    if _TWO_PROXIES.search(text):
+        raise ValueError("expected one proxy. Put each on a line of its own")
     written = _SCHEME.fullmatch(text)
     scheme, rest = (written[1].lower(), written[2]) if written else ("http", text)
     if scheme not in DEFAULT_PORTS:
