@@ -82,7 +82,7 @@ class Schema:
             if self._version(db, path) == len(self.steps):
                 stack.pop_all()
                 return db
-            copy = _connect("", 0)  # SQLite's name for a temporary file.
+            copy = temporary()
             db.backup(copy)
             self._migrate(copy, path)
             return copy
@@ -151,6 +151,17 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
     db.execute("BEGIN IMMEDIATE")
     with db:
         yield
+
+
+def temporary() -> sqlite3.Connection:
+    """An empty database on disk, which is deleted when it is closed."""
+    return _connect("", 0)
+
+
+def checkpoint(path: Path) -> None:
+    """Move as much of the write-ahead log into the file as needs no lock."""
+    with contextlib.closing(_connect(f"{path.absolute().as_uri()}?mode=rw", 5)) as db:
+        db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
 def _connect(uri: str, busy_seconds: float) -> sqlite3.Connection:

@@ -58,6 +58,11 @@ def test_one_module_knows_scrapys_private_names_and_versions():
     assert knowing == {"scrapy_api.py"}
 
 
+def test_one_module_opens_sqlite():
+    opening = {path.name for path in PACKAGE.rglob("*.py") if "sqlite3.connect" in path.read_text()}
+    assert opening == {"sqlite.py"}
+
+
 def test_no_two_classes_have_the_same_name():
     homes = defaultdict(list)
     for path in PACKAGE.rglob("*.py"):

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from scrapy_resilience.cache.entries import CacheEntry
-from scrapy_resilience.sqlite import Schema, is_busy
+from scrapy_resilience.sqlite import Schema, checkpoint, is_busy
 
 TABLE = """
 CREATE TABLE responses (
@@ -90,12 +90,8 @@ class Database:
 
     def _checkpoint(self) -> None:
         # A fault of the disk shows again, and is reported, at the next write.
-        uri = f"{self._path.as_uri()}?mode=rw"
-        with (
-            contextlib.suppress(sqlite3.Error),
-            contextlib.closing(sqlite3.connect(uri, uri=True)) as db,
-        ):
-            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        with contextlib.suppress(sqlite3.Error):
+            checkpoint(self._path)
 
     def close(self) -> None:
         if self._checkpointer:

@@ -2,20 +2,7 @@
 
 from scrapy_resilience.diagnosis.exceptions import diagnose_exception
 from scrapy_resilience.diagnosis.model import Diagnosis, Kind, RateLimit
-from scrapy_resilience.diagnosis.redirects import purpose_of
-from scrapy_resilience.diagnosis.repeat import Repeats, is_harmless, is_lasting
 from scrapy_resilience.diagnosis.responses import diagnose
 from scrapy_resilience.diagnosis.rules import Rules
 
-__all__ = [
-    "Diagnosis",
-    "Kind",
-    "RateLimit",
-    "Repeats",
-    "Rules",
-    "diagnose",
-    "diagnose_exception",
-    "is_harmless",
-    "is_lasting",
-    "purpose_of",
-]
+__all__ = ["Diagnosis", "Kind", "RateLimit", "Rules", "diagnose", "diagnose_exception"]

@@ -17,6 +17,7 @@ from scrapy_resilience.diagnosis.model import Diagnosis, Kind
 from scrapy_resilience.diagnosis.values import MAX_CODE_LENGTH, MAX_DETAIL_LENGTH, one_line
 
 _PERMANENT = Diagnosis(kind=Kind.PERMANENT)
+_UNREACHED = Diagnosis(kind=Kind.TRANSIENT, repeatable=True, never_sent=True)
 
 # The first match wins: Twisted's timeouts are ConnectErrors, and Python's are OSErrors.
 _MEANINGS: tuple[tuple[tuple[type[BaseException], ...], Diagnosis], ...] = (
@@ -50,7 +51,7 @@ _MEANINGS: tuple[tuple[tuple[type[BaseException], ...], Diagnosis], ...] = (
             ConnectionRefusedError,
             ssl.SSLCertVerificationError,
         ),
-        Diagnosis(kind=Kind.TRANSIENT, repeatable=True, never_sent=True),
+        _UNREACHED,
     ),
     # What a file: URL raises.
     ((FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError), _PERMANENT),
@@ -73,13 +74,20 @@ _MEANINGS: tuple[tuple[tuple[type[BaseException], ...], Diagnosis], ...] = (
 
 # Only the navigation counts: a later step, such as waiting for a selector, fails by the page.
 _NAVIGATION = re.compile(r"Page\.goto: (?:net::(ERR_\w+)|(NS_ERROR_\w+)|(Timeout) )")
-_UNREACHED = Diagnosis(kind=Kind.TRANSIENT, repeatable=True, never_sent=True)
 _NAVIGATION_CODES = (
     ("CONNECTION_REFUSED|NAME_NOT_RESOLVED|UNKNOWN_HOST|UNREACHABLE|DISCONNECTED", _UNREACHED),
     ("(PROXY|TUNNEL)_CONNECTION_FAILED", _UNREACHED),
     ("Timeout|TIMEOUT|TIMED_OUT", Diagnosis(kind=Kind.TRANSIENT, timed_out=True)),
     ("_CONNECTION_|EMPTY_RESPONSE|NETWORK_CHANGED|_NET_RESET", Diagnosis(kind=Kind.TRANSIENT)),
 )
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error, and those that led to it."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain
 
 
 def _diagnose_navigation(exception: BaseException, detail: str) -> Diagnosis | None:

@@ -13,10 +13,11 @@ from scrapy_resilience.diagnosis.bodies import ErrorBody, bare_code
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
 from scrapy_resilience.diagnosis.model import (
     REFUSALS,
-    UNPROCESSED_STATUSES,
     Diagnosis,
     Kind,
     RateLimit,
+    is_unprocessed,
+    states_a_reset,
 )
 from scrapy_resilience.diagnosis.repeat import has_idempotency_key
 from scrapy_resilience.diagnosis.values import (
@@ -138,7 +139,7 @@ class Failure:
             explicit = explicit or kind is not meaning.kind
         elif wait is not None and self._wait_echoes_reset():
             wait = None
-        names_a_time = wait is not None or any(w.remaining == 0 and w.reset_in for w in windows)
+        names_a_time = wait is not None or states_a_reset(windows)
         assumed = meaning.wait is not None and not names_a_time
         if kind is Kind.BLOCKED and self._vendor is vendors.CLOUDFLARE:
             challenger = challenger or "cloudflare"
@@ -155,9 +156,7 @@ class Failure:
             bucket=self._headers.identifier("bucket"),
             problem=self._body.problem,
             vendor=challenger,
-            repeatable=meaning.repeatable
-            or kind in REFUSALS
-            or self._status in UNPROCESSED_STATUSES,
+            repeatable=meaning.repeatable or is_unprocessed(kind, self._status),
             explicit=explicit or (wait is not None and self._status in (429, 503)),
         )
 

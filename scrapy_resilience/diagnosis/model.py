@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, TypeVar
@@ -111,5 +111,14 @@ class Diagnosis(_Record):
 
 #: The server turned the request away for its budget's sake.
 REFUSALS = frozenset({Kind.RATE_LIMITED, Kind.QUOTA})
-#: Statuses that say the request was not processed.
-UNPROCESSED_STATUSES = frozenset({408, 425, 429, 503})
+_UNPROCESSED_STATUSES = frozenset({408, 425, 429, 503})
+
+
+def is_unprocessed(kind: Kind, status: int | None) -> bool:
+    """Whether such an answer says that the server did not carry the request out."""
+    return kind in REFUSALS or status in _UNPROCESSED_STATUSES
+
+
+def states_a_reset(windows: Iterable[RateLimit]) -> bool:
+    """Whether a spent window says when it ends."""
+    return any(window.remaining == 0 and window.reset_in for window in windows)

@@ -10,7 +10,7 @@ from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_resilience.diagnosis.intent import Intent, intent_of, operations_of, shows_action
-from scrapy_resilience.diagnosis.model import REFUSALS, UNPROCESSED_STATUSES, Diagnosis
+from scrapy_resilience.diagnosis.model import Diagnosis, is_unprocessed
 from scrapy_resilience.diagnosis.submissions import Submission
 from scrapy_resilience.diagnosis.values import host_of
 from scrapy_resilience.diagnosis.vendors import plain
@@ -114,8 +114,7 @@ def is_lasting(url: str) -> bool:
 def _was_not_processed(diagnosis: Diagnosis) -> bool:
     return (
         diagnosis.never_sent
-        or diagnosis.kind in REFUSALS
-        or diagnosis.status in UNPROCESSED_STATUSES
+        or is_unprocessed(diagnosis.kind, diagnosis.status)
         # Stopped at the door, for want of credentials or by a challenge.
         or diagnosis.status in (401, 407)
         or diagnosis.vendor is not None

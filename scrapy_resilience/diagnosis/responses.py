@@ -16,10 +16,9 @@ from scrapy_resilience.diagnosis.documents import MARKUP, MAX_BODY_BYTES, body_o
 from scrapy_resilience.diagnosis.failures import Failure
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
 from scrapy_resilience.diagnosis.model import (
-    REFUSALS,
-    UNPROCESSED_STATUSES,
     Diagnosis,
     Kind,
+    is_unprocessed,
 )
 from scrapy_resilience.diagnosis.values import Clock
 from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, kind_of_status, plain, vendor_at
@@ -45,8 +44,7 @@ def diagnose(response: Response, now: float | None = None) -> Diagnosis:
 @lru_cache(maxsize=128)
 def _by_status(status: int) -> Diagnosis:
     kind = kind_of_status(status)
-    repeatable = kind in REFUSALS or status in UNPROCESSED_STATUSES
-    return Diagnosis(kind=kind, status=status, repeatable=repeatable)
+    return Diagnosis(kind=kind, status=status, repeatable=is_unprocessed(kind, status))
 
 
 def _diagnose(response: Response, now: float | None) -> Diagnosis:

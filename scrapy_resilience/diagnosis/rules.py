@@ -7,7 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from scrapy_resilience.diagnosis.model import REFUSALS, UNPROCESSED_STATUSES, Diagnosis, Kind
+from scrapy_resilience.diagnosis.model import (
+    Diagnosis,
+    Kind,
+    is_unprocessed,
+    states_a_reset,
+)
 from scrapy_resilience.diagnosis.values import MAX_SECONDS, duration, host_of, in_domain
 
 _OPTIONS = ("kind", "wait", "host")
@@ -34,9 +39,8 @@ class _Rule:
             retry_after=wait,
             wait_assumed=assumed,
             repeatable=self.kind is Kind.TRANSIENT
-            or self.kind in REFUSALS
             or diagnosis.never_sent
-            or diagnosis.status in UNPROCESSED_STATUSES,
+            or is_unprocessed(self.kind, diagnosis.status),
         )
 
 
@@ -82,7 +86,7 @@ class Rules:
 def _names_a_wait(diagnosis: Diagnosis) -> bool:
     if diagnosis.retry_after is not None and not diagnosis.wait_assumed:
         return True
-    return any(window.remaining == 0 and window.reset_in for window in diagnosis.windows)
+    return states_a_reset(diagnosis.windows)
 
 
 def _parse_rule(entry: object) -> _Rule:

@@ -70,6 +70,7 @@ class Mirror:
         if past and (diagnosis.kind is Kind.QUOTA or (wait or 0) > self._max_wait):
             desk.withdrawn(attempt, answered)  # a new run may have a new plan or key, so it tries
         else:
+            # The stream may hold answers that an earlier release wrote without these two.
             symptom = data.get("symptom", "" if diagnosis.kind is Kind.OK else str(diagnosis.kind))
             answer = Answer(diagnosis, data["latency"], symptom, excused=data.get("excused", False))
             desk.answered(attempt, answer, answered)

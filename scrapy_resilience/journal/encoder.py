@@ -20,9 +20,10 @@ from scrapy import Request, Spider
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 
+from scrapy_resilience.crawl import state
 from scrapy_resilience.crawl.scrapy_api import ATTEMPT_NOTES, SLOT_STAMP, has_own_proxy
 from scrapy_resilience.journal.rules import describe_rule
-from scrapy_resilience.journal.sources import CONFIGURED, Sources, origin_of
+from scrapy_resilience.journal.sources import CONFIGURED, Sources, written_origin
 from scrapy_resilience.journal.values import (
     FACTORIES,
     MAPPINGS,
@@ -111,7 +112,7 @@ class EncodingContext:
 class Encoder:
     def __init__(self, request: Request, context: EncodingContext) -> None:
         self._request, self._context, self._names = request, context, context.names
-        self._origin = origin_of(request)
+        self._origin = written_origin(request)
         self._own = request_fields(request, context.names)
         fields = [f for f in self._own + context.sources.distinctive() if isinstance(f.value, str)]
         self._secrets = {field.value for field in fields if field.distinctive}
@@ -171,8 +172,7 @@ class Encoder:
         return self._members(self._meta() if name == "meta" else request.cb_kwargs, f"{name}:")
 
     def _method(self, role: str, function: object) -> str | None:
-        state = self._request.meta.get("resilience_state") or {}
-        if function is NO_CALLBACK or state.get("direct"):
+        if function is NO_CALLBACK or state.of(self._request).get("direct"):
             raise Unreplayable("it was awaited, or a pipeline or engine.download_async() sent it")
         name = self._context.method_name(function)
         if function is not None and name is None:

@@ -18,10 +18,13 @@ from scrapy.settings import SETTINGS_PRIORITIES
 from scrapy.utils.project import inside_project
 
 from scrapy_resilience import losses, signals
+from scrapy_resilience.crawl import state
 from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.examiner import UNKNOWN
 from scrapy_resilience.crawl.outcomes import REDIRECT_LOOP
 from scrapy_resilience.crawl.scrapy_api import in_thread, is_interactive
-from scrapy_resilience.diagnosis import Diagnosis, Kind
+from scrapy_resilience.diagnosis import Diagnosis
+from scrapy_resilience.journal.arguments import arguments_digest, spider_arguments
 from scrapy_resilience.journal.config import journal_file, masked_names
 from scrapy_resilience.journal.encoder import Encoder, EncodingContext
 from scrapy_resilience.journal.identity import Identities, as_number
@@ -37,7 +40,7 @@ from scrapy_resilience.journal.records import (
 )
 from scrapy_resilience.journal.redirects import is_detour, wanted
 from scrapy_resilience.journal.sources import START_REQUESTS
-from scrapy_resilience.journal.spiders import arguments_digest, replay_target, spider_arguments
+from scrapy_resilience.journal.spiders import replay_target
 from scrapy_resilience.journal.store import Store
 from scrapy_resilience.journal.writer import Writer
 from scrapy_resilience.losses import events
@@ -59,10 +62,9 @@ REPLAY_KEY = "resilience_replay"
 #: In a replay, the first run of the crawl that a request descends from.
 SINCE_KEY = "resilience_since"
 #: Keys that tell a start request from a retry, a redirect or a link that has copied its ``meta``.
-_SECOND_HAND = ("depth", "download_latency", "redirect_times", "resilience_diagnosis")
+_SECOND_HAND = ("depth", "download_latency", "redirect_times", state.DIAGNOSIS)
 #: Under ``resilience/``, the stats that are stored for the report.
 FINDINGS = ("conclusions/", "keys/")
-_NO_ANSWER = Diagnosis(kind=Kind.TRANSIENT)
 COUNTS = {
     "requests": "downloader/request_count",
     "responses": "response_received_count",
@@ -243,7 +245,7 @@ class Journal:
 
     def is_repeatable(self, request: Request) -> bool:
         """Whether it may be sent again even if nothing is known of its last attempt."""
-        return self._repeats.is_safe(request, _NO_ANSWER)
+        return self._repeats.is_safe(request, UNKNOWN)
 
     async def _ended(self, spider: Spider, reason: str, gaps: Mapping[GapKind, Gap]) -> None:
         if not hasattr(self, "_writer"):  # A check must not take the run before for this one.

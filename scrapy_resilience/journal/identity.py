@@ -14,6 +14,7 @@ from urllib.parse import unquote
 from scrapy import Request
 from scrapy.utils.request import RequestFingerprinter, RequestFingerprinterProtocol
 
+from scrapy_resilience.crawl.neighbours import HANDLER
 from scrapy_resilience.journal.sources import Sources
 from scrapy_resilience.masking.fields import as_text
 from scrapy_resilience.masking.inference import has_password
@@ -31,7 +32,7 @@ def as_number(identity: bytes) -> int:
 
 def _handler(url: str, meta: dict[str, Any]) -> str:
     """A page that a browser fetches is another request, as in Scrapy's fingerprint."""
-    handler = meta.get("download_handler")
+    handler = meta.get(HANDLER)
     return f" {handler}" if handler and not url.startswith(f"{handler}:") else ""
 
 
@@ -58,7 +59,7 @@ class Identities:
     def of_url(self, url: str, meta: dict[str, Any]) -> bytes:
         """The identity of the GET that was redirected to a request with this ``meta``."""
         if self._custom:
-            return self.of(Request(url, meta={"download_handler": meta.get("download_handler")}))
+            return self.of(Request(url, meta={HANDLER: meta.get(HANDLER)}))
         head = f"GET{_handler(url, meta)} {self._url(url)} "
         return blake2b(head.encode(), digest_size=8).digest()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from scrapy import Request
 
 from scrapy_resilience.crawl import state
-from scrapy_resilience.journal.sources import origin_of
+from scrapy_resilience.journal.sources import written_origin
 
 _OF_REDIRECTS = ("redirect_urls", "redirect_reasons", "redirect_times", "redirect_ttl")
 
@@ -17,12 +17,12 @@ def is_detour(request: Request) -> bool:
 
 def wanted(request: Request) -> Request:
     """The request before its redirects, whose target may have been a stand-in."""
-    urls, first = request.meta.get("redirect_urls", ()), state.of(request).get("wanted")
-    if first is None or first >= len(urls):
+    url = state.wanted_url(request)
+    if url is None:
         return request
     meta = {key: value for key, value in request.meta.items() if key not in _OF_REDIRECTS}
-    original: Request = request.replace(url=urls[first], meta=meta)
-    if origin_of(original) != origin_of(request):
+    original: Request = request.replace(url=url, meta=meta)
+    if written_origin(original) != written_origin(request):
         for name in ("Cookie", "Authorization"):  # Those are for the other host.
             original.headers.pop(name, None)
     return original

@@ -15,8 +15,9 @@ from typing import Any
 
 from scrapy import Request
 
+from scrapy_resilience.crawl import state
 from scrapy_resilience.journal.encoder import MAX_SHOWN, MAX_SIZE, Encoder, EncodingContext
-from scrapy_resilience.journal.sources import origin_of
+from scrapy_resilience.journal.sources import written_origin
 from scrapy_resilience.masking import printable
 from scrapy_resilience.masking.echoes import echo_spans
 from scrapy_resilience.masking.fields import (
@@ -40,7 +41,7 @@ _SEARCHES: dict[str, Callable[[Request, Names], Iterable[Field]]] = {
     "cb_kwargs": lambda r, names: member_fields("cb_kwargs:", r.cb_kwargs, names),
 }
 #: The values in ``meta`` that bear on how the other parts are encoded.
-_DECISIVE_META = ("resilience_scope", "resilience_state", "dont_merge_cookies", "rule")
+_DECISIVE_META = (state.SCOPE, state.STATE, "dont_merge_cookies", "rule")
 #: A number that stands alone. A single digit may be a flag, and a long number may be a key.
 _NUMBER = re.compile(r"(?<![\w%])[0-9]{2,9}(?!\w)")
 
@@ -78,7 +79,13 @@ def _frame(request: Request) -> tuple[object, ...]:
         if type(request) is not Request
         else None,
     )
-    return type(request), request.callback, request.errback, origin_of(request), _snapshot(plain)
+    return (
+        type(request),
+        request.callback,
+        request.errback,
+        written_origin(request),
+        _snapshot(plain),
+    )
 
 
 class SiblingEncoder(Encoder):

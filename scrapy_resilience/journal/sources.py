@@ -32,7 +32,8 @@ VALUES = 200
 CONFIGURED = ""
 
 
-def origin_of(request: Request) -> str:
+def written_origin(request: Request) -> str:
+    """With a default port if the URL has one, since stored requests name their origin so."""
     parts = urlparse_cached(request)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}"
 
@@ -148,7 +149,7 @@ class Sources:
             for request in self._unread:
                 for field in request_fields(request, self._names):
                     if isinstance(field.value, str):
-                        fields = self._started[origin_of(request), field.name]
+                        fields = self._started[written_origin(request), field.name]
                         if field.level < Level.INFERRED or field.value not in fields:
                             fields[field.value] = field
             self._unread.clear()

@@ -76,7 +76,7 @@ class Store:
         arguments: str | None = None,
     ) -> None:
         """``target`` and ``arguments`` are as in ``RecordedRun``."""
-        self._path, self._replay, self._started = path, replay, started
+        self._replay, self._started = replay, started
         self._db = JOURNAL.open_for_writing(path)
         self._job = self._claim_job(jobdir) if jobdir else None
         with transaction(self._db):

@@ -7,8 +7,11 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-#: Finish reasons.
-GIVEN_UP = ("circuit_open", "quota_exhausted", "preflight_failed")
+from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED
+
+PREFLIGHT_FAILED = "preflight_failed"
+#: How the finish reasons begin of a crawl that was given up, and of one that was stopped.
+GIVEN_UP = (CIRCUIT_OPEN, QUOTA_EXHAUSTED, PREFLIGHT_FAILED)
 STOPPED = ("shutdown", "closespider_", "memusage_exceeded")
 REPLAY_FINISHED = "replay_finished"
 

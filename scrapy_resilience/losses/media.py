@@ -8,7 +8,7 @@ the item gives its page. A context variable carries the files from the one to th
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -24,6 +24,7 @@ from scrapy.utils.misc import arg_to_iter
 from scrapy_resilience import signals
 from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.diagnosis import Diagnosis
+from scrapy_resilience.diagnosis.exceptions import causes
 from scrapy_resilience.losses import events
 from scrapy_resilience.losses.ledger import Ledger, message_of, raised
 from scrapy_resilience.signals import Outcome
@@ -92,10 +93,10 @@ class MediaWatcher:
     def _file_failed(self, request: Request, error: BaseException) -> None:
         key = request.meta[FILE_KEY]
         if key not in self._lost:  # The download was no failure, but the file is empty, say.
-            causes = list(_chain(error))
-            if any(map(_is_deliberate, causes)):
+            chain = causes(error)
+            if any(map(_is_deliberate, chain)):
                 return
-            self._ledger.unscraped(request, raised("Storing the file", causes[-1]))
+            self._ledger.unscraped(request, raised("Storing the file", chain[-1]))
         if key in self._lost:
             _missing.set([*_missing.get([]), request])
             # Connected this late, it costs the items of a healthy crawl nothing.
@@ -120,13 +121,6 @@ class MediaWatcher:
                     outcome=file.outcome,
                     failure_id=failure_id,
                 )
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(10):  # A chain may be a circle.
-        if error is not None:
-            yield error
-            error = error.__cause__ or error.__context__
 
 
 def _is_deliberate(error: BaseException) -> bool:

@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from scrapy import Request
 from scrapy import signals as scrapy_signals
 
+from scrapy_resilience.crawl import state
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.losses.ledger import Ledger, message_of
 from scrapy_resilience.losses.logs import LogTap, argument
@@ -49,7 +50,7 @@ class RetryWatcher:
             return
         detail = f"get_retry_request() gave up: {message_of(argument(record, 'reason'))}"
         diagnosis = Diagnosis(kind=Kind.TRANSIENT, code="RetriesExhausted", detail=detail)
-        if "resilience_diagnosis" in request.meta:
+        if state.DIAGNOSIS in request.meta:
             self._ledger.unscraped(request, diagnosis)
         else:
             self._undecided[request] = diagnosis

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from scrapy import signals
 
-from scrapy_resilience.crawl import clock
+from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.losses import events
 from scrapy_resilience.losses.ending import judge_ending
 from scrapy_resilience.losses.feeds import FeedWatcher
@@ -21,19 +21,17 @@ if TYPE_CHECKING:
 
 
 def watch(crawler: Crawler) -> Ledger:
-    ledger = Ledger(crawler)
     # Signals hold their handlers weakly, and the component that calls this may not last.
-    crawler._resilience_losses = LossWatcher(crawler, ledger)  # type: ignore[attr-defined]
-    return ledger
+    return scrapy_api.shared(crawler, LossWatcher).ledger
 
 
 class LossWatcher:
-    def __init__(self, crawler: Crawler, ledger: Ledger) -> None:
-        self._crawler, self._ledger = crawler, ledger
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler, self.ledger = crawler, Ledger(crawler)
         self._watchers: list[ScrapingWatcher | RetryWatcher | FeedWatcher | MediaWatcher] = []
         self._engine_runs = False
         self._reason: str | None = None
-        self._ledger.reporter.summary_waits = True
+        self.ledger.reporter.summary_waits = True
         crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(self._started, signals.engine_started)
         crawler.signals.connect(self._closed, signals.spider_closed)
@@ -41,7 +39,7 @@ class LossWatcher:
 
     def _opened(self) -> None:
         for kind in (ScrapingWatcher, RetryWatcher, FeedWatcher, MediaWatcher):
-            self._watchers.append(kind(self._crawler, self._ledger))
+            self._watchers.append(kind(self._crawler, self.ledger))
 
     def _started(self) -> None:
         self._engine_runs = True
@@ -49,9 +47,9 @@ class LossWatcher:
     async def _closed(self, reason: str, error: bool = False) -> None:
         self._reason = reason = str(reason)
         if self._watchers:
-            judge_ending(self._crawler, self._ledger, reason, error=error)
+            judge_ending(self._crawler, self.ledger, reason, error=error)
         else:
-            self._ledger.gap(GapKind.START, "The spider could not be opened.")
+            self.ledger.gap(GapKind.START, "The spider could not be opened.")
         if not self._engine_runs:  # No later signal will come.
             await clock.sleep(0)  # The other handlers of this one may report losses.
             await self._end(reason)
@@ -63,7 +61,7 @@ class LossWatcher:
             await self._end(self._reason)
 
     async def _end(self, reason: str) -> None:
-        ledger = self._ledger
+        ledger = self.ledger
         ledger.unrecorded(ledger.stat("resilience/unrecorded"), "the crawl had to stop quickly")
         for watcher in self._watchers:
             watcher.close()

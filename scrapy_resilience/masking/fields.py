@@ -234,9 +234,13 @@ def cookies_of(request: Request) -> list[dict[str, Any]]:
     return [dict(cookie) for cookie in request.cookies]
 
 
+def given_cookie_pairs(request: Request) -> list[tuple[str, str]]:
+    return [(as_text(c.get("name")), as_text(c.get("value", ""))) for c in cookies_of(request)]
+
+
 def cookie_pairs(request: Request) -> list[tuple[str, str]]:
-    """Those, and the ones in its header."""
-    pairs = [(as_text(c.get("name")), as_text(c.get("value", ""))) for c in cookies_of(request)]
+    """The cookies that the spider gave, and those in the request's header."""
+    pairs = given_cookie_pairs(request)
     for line in request.headers.getlist("Cookie"):
         pairs += re.findall(r'(?:^|;)\s*([^=;\s]+)="?([^;"]*)', as_text(line))
     return pairs

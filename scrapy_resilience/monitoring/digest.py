@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from enum import Enum
+from xml.sax.saxutils import escape
 
 from scrapy_resilience.masking import printable
 
@@ -26,7 +27,7 @@ class Incident(Enum):
 def quoted(text: str, longest: int = 120) -> str:
     """Someone else's text as a code span that no chat service reads as a mention or a link."""
     text = printable(text)[:longest].replace("`", "'").replace("@", "@\N{ZERO WIDTH SPACE}")
-    return "`" + text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;") + "`"
+    return f"`{escape(text)}`"
 
 
 @dataclass(slots=True)

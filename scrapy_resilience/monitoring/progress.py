@@ -144,9 +144,8 @@ def _parts(status: ScopeStatus, now: float, whole_queue: bool, stopped: bool) ->
         yield status.conclusion
     if forecast.budget or not status.conclusion:
         yield _budget(forecast.budget, now) if forecast.budget else "no known limit"
-    state = ("given up" if forecast.breaker == GIVEN_UP else f"breaker {forecast.breaker}").replace(
-        "_", "-"
-    )
+    breaker = forecast.breaker.replace("_", "-")
+    state = "given up" if forecast.breaker == GIVEN_UP else f"breaker {breaker}"
     if status.cause and (forecast.breaker != "closed" or not forecast.budget):
         state += f" (last failure: {status.cause})"
     if forecast.probe_at:

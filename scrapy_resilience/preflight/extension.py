@@ -16,6 +16,7 @@ from scrapy_resilience.crawl.controller import Caution, Controller
 from scrapy_resilience.crawl.probes import Page
 from scrapy_resilience.crawl.wording import spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
+from scrapy_resilience.losses.gaps import PREFLIGHT_FAILED
 from scrapy_resilience.policy.backoff import Backoff
 from scrapy_resilience.policy.rules import GivenUp
 from scrapy_resilience.preflight import report
@@ -31,7 +32,6 @@ from scrapy_resilience.settings import BACKOFF_CAP, BACKOFF_START, MAX_WAIT, set
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
-PREFLIGHT_FAILED = "preflight_failed"
 HOLD = "preflight"
 CUT_OFF = Diagnosis(kind=Kind.TRANSIENT, code="no answer by the deadline", timed_out=True)
 
@@ -112,12 +112,11 @@ class Preflight:
         figures = report.document(probes, self._proxies, self._config, elapsed)
         level = logging.INFO if verdict.status is Status.HEALTHY else logging.WARNING
         self._log(level, "Preflight:\n%s", report.table(figures))
-        stats = self._crawler.stats
-        assert stats is not None
-        stats.inc_value("resilience/preflight/rounds")
-        stats.inc_value("resilience/preflight/probes", figures["probes"])
-        stats.set_value("resilience/preflight/status", figures["status"])
-        stats.set_value("resilience/preflight/success_rate", figures["success_rate"] or 0.0)
+        reporter = self._controller.reporter
+        reporter.count("preflight/rounds")
+        reporter.count("preflight/probes", figures["probes"])
+        reporter.put("preflight/status", figures["status"])
+        reporter.put("preflight/success_rate", figures["success_rate"] or 0.0)
 
     def _fail(self, probes: list[Probe], verdict: Verdict) -> None:
         failed = [p for p in probes if p.diagnosis and p.outcome is not ProbeOutcome.OK]

@@ -13,7 +13,8 @@ from twisted.internet import error as twisted
 
 from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.diagnosis import Diagnosis, Kind, diagnose_exception
-from scrapy_resilience.proxies.proxy import Proxy, causes
+from scrapy_resilience.diagnosis.exceptions import causes
+from scrapy_resilience.proxies.proxy import Proxy
 
 #: Proxies that name themselves in ``Server`` only on error pages of their own.
 _PROXY_SERVERS = re.compile(rb"tinyproxy|squid|mitmproxy|privoxy|3proxy", re.IGNORECASE)

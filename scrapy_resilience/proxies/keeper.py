@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import logging
 import random
-import weakref
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from scrapy import Request, signals
 
-from scrapy_resilience.crawl import clock, scrapy_api, state
+from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.neighbours import ALL_BILLED
 from scrapy_resilience.crawl.probes import MAX_PAGE_SIZE, TIMEOUT, Page, Sender
-from scrapy_resilience.diagnosis import Diagnosis, Kind
+from scrapy_resilience.diagnosis import Kind
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN, GivenUp
 from scrapy_resilience.proxies.blame import Finding, Involvement, judge_error, judge_response
 from scrapy_resilience.proxies.config import PoolConfig
+from scrapy_resilience.proxies.flight import Flight
 from scrapy_resilience.proxies.pool import Member, Pool
 from scrapy_resilience.proxies.proxy import Proxy, send_through
 
@@ -27,55 +27,10 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 HOLD = "proxies"
-HUNG = Diagnosis(kind=Kind.TRANSIENT, code="no answer", timed_out=True)
 #: Probes of benched proxies at a time.
 MAX_PROBES = 32
 #: Benchings and returns that are logged above DEBUG. The stats count them all.
 MAX_ANNOUNCED = 20
-
-
-class Flight:
-    """A request's pass through a proxy, from one of the pool's middlewares to the other."""
-
-    def __init__(self, keeper: Keeper, request: Request, member: Member) -> None:
-        self._keeper, self._request = keeper, weakref.ref(request)
-        self.member, self.sent = member, clock.now()
-        #: For a download that failed, judged before its error was rid of credentials.
-        self.finding: Finding | None = None
-        self._landed = False
-        member.flying += 1
-        self._put_on(request, member)
-
-    def _put_on(self, request: Request, member: Member) -> None:
-        self._keeper.proxies[member.name].attach(request)
-        request.meta[state.PROXY] = member.name
-
-    def land(self) -> bool:
-        """False if it has landed before."""
-        if self._landed or (request := self._request()) is None:
-            return False
-        self._landed = True
-        self.member.flying -= 1
-        scrapy_api.clear_proxy(request)
-        return True
-
-    def unsent(self) -> None:
-        self.land()
-
-    def reroute(self, copy: Request) -> None:
-        if other := self._keeper.pool.choose([self.member.name]):
-            scrapy_api.clear_proxy(copy)
-            self._put_on(copy, other)
-
-    def overtaken(self, copy: Request) -> None:
-        hung, other = self.member, self._keeper.pool.members[copy.meta[state.PROXY]]
-        if other is hung or (request := self._request()) is None:
-            return
-        hung.flying, other.flying, self.member = hung.flying - 1, other.flying + 1, other
-        request.meta[state.PROXY] = other.name
-        if hung.passed_at < self.sent:
-            self._keeper.failed(hung, Finding(Involvement.SUSPECT, HUNG), request)
-            self._keeper.bench(hung, "a request hung in it and got through another")
 
 
 class Keeper:
@@ -158,8 +113,7 @@ class Keeper:
         self.controller.reporter.log(level, "%s; %d of %d are up", text, up, size)
 
     def _count_up(self) -> None:
-        assert self._crawler.stats is not None
-        self._crawler.stats.set_value("resilience/proxies/up", len(self.pool.up))
+        self.controller.reporter.put("proxies/up", len(self.pool.up))
 
     def _rest(self, member: Member) -> None:
         if not self._closed:

@@ -18,7 +18,8 @@ from scrapy_resilience.crawl.places import place_of
 from scrapy_resilience.exceptions import NotSent
 from scrapy_resilience.proxies.blame import Finding, Involvement, judge_error, judge_response
 from scrapy_resilience.proxies.config import fit_handlers
-from scrapy_resilience.proxies.keeper import Flight, Keeper
+from scrapy_resilience.proxies.flight import Flight
+from scrapy_resilience.proxies.keeper import Keeper
 from scrapy_resilience.proxies.pool import Journey, Member
 from scrapy_resilience.signals import Outcome
 
@@ -89,7 +90,7 @@ class ProxyMiddleware:
             attempt.carrier = flight
 
     def _with_room(self, request: Request) -> list[Member]:
-        """The proxies whose budgets have room soonest. None at all if they share one."""
+        """The proxies whose budgets have room soonest. Empty if they share one."""
         controller, now = self._controller, clock.now()
         place = place_of(request) if controller.gated else None
         if place is None or not controller.tells_apart(place, now):

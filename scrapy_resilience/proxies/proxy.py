@@ -14,6 +14,7 @@ from scrapy.http import Headers, Response
 
 from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.crawl.probes import Sender
+from scrapy_resilience.diagnosis.exceptions import causes
 
 DEFAULT_PORTS = {"http": 80, "https": 443} | dict.fromkeys(
     ["socks4", "socks4a", "socks5", "socks5h"], 1080
@@ -74,14 +75,6 @@ class Proxy:
         )
         if any(shown.search(str(cause)) for cause in causes(error)[1:]):
             error.__cause__ = error.__context__ = None
-
-
-def causes(error: BaseException) -> list[BaseException]:
-    """The error, and those that led to it."""
-    chain = [error]
-    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
-        chain.append(cause)
-    return chain
 
 
 def parse_proxy(text: str, encoding: str = "latin-1") -> Proxy:

@@ -15,9 +15,9 @@ from scrapy_resilience.journal.reader import Entry
 from scrapy_resilience.journal.sources import (
     CONFIGURED,
     constants,
-    origin_of,
     setting_fields,
     spider_fields,
+    written_origin,
 )
 from scrapy_resilience.journal.values import Unreplayable
 from scrapy_resilience.masking import scrub
@@ -105,7 +105,7 @@ class FreshCredentials:
         self._scopes[_scope(request.meta)] = request.meta.get(SCOPE)
         for scope in {None, _scope(request.meta)}:
             if fields:
-                _merge(self._by_origin[origin_of(request), scope], fields)
+                _merge(self._by_origin[written_origin(request), scope], fields)
         if identity is not None and fields:
             _merge(fields, self._by_identity.get(identity, {}))
             # Most start requests have the same credentials, and can share one dict.

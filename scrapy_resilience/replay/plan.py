@@ -5,13 +5,13 @@ Both lists are in a temporary database on disk, so that memory does not grow wit
 
 from __future__ import annotations
 
-import sqlite3
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterator
 
 from scrapy_resilience.journal.reader import IN_JOBDIR, RUNNING, Entry, Filters, Reader
 from scrapy_resilience.journal.schema import JOURNAL
+from scrapy_resilience.sqlite import temporary
 
 #: Later than any run, so that no link to the request is followed.
 _ALWAYS = 2**62
@@ -28,7 +28,7 @@ class Plan:
         self.wants_credentials = False
         self.has_files = False
         self.partly_scraped = 0
-        self._db = sqlite3.connect("")
+        self._db = temporary()
         self._db.executescript(
             """
             PRAGMA journal_mode = OFF;
@@ -36,6 +36,7 @@ class Plan:
             CREATE TABLE wanted (identity INTEGER PRIMARY KEY);
             CREATE TABLE files (page INTEGER, id TEXT, url TEXT, PRIMARY KEY (page, id));
             CREATE TABLE done (identity INTEGER, run INTEGER);
+            BEGIN;  -- Never committed, since nothing else reads it.
             """
         )
 

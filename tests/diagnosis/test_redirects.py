@@ -1,6 +1,6 @@
 import pytest
 
-from scrapy_resilience.diagnosis import purpose_of
+from scrapy_resilience.diagnosis.redirects import purpose_of
 
 TARGETS = {
     "login": """

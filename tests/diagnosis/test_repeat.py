@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scrapy import Request
 from twisted.internet.error import DNSLookupError
 
-from scrapy_resilience.diagnosis import Repeats, Rules, diagnose_exception, is_harmless, is_lasting
-from scrapy_resilience.diagnosis.repeat import MAX_REMEMBERED
+from scrapy_resilience.diagnosis import Rules, diagnose_exception
+from scrapy_resilience.diagnosis.repeat import MAX_REMEMBERED, Repeats, is_harmless, is_lasting
 from scrapy_resilience.diagnosis.submissions import MAX_REQUEST_BYTES
 from tests.diagnosis.build import URL, read
 from tests.diagnosis.writes import ANONYMOUS, KEY, LOGIN, WITH_A_CREDENTIAL

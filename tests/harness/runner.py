@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 
 import scrapy
@@ -37,11 +36,6 @@ REACTORS = {
     "twisted": {"TWISTED_REACTOR": None},
     "none": {"TWISTED_REACTOR_ENABLED": False},
 }
-#: That handler sends a dropped GET again by itself, and caps each host's connections.
-ON_AIOHTTP = os.environ.get("TEST_REACTOR") == "none" and bool(
-    find_spec("scrapy.core.downloader.handlers._aiohttp")
-)
-SENDS_FOR_A_DROP = 2 if ON_AIOHTTP else 1
 #: The exit code of a crawl whose components cannot be built. Scrapy 2.14 does not notice.
 FAILED_START = 1 if scrapy.version_info >= (2, 15) else 0
 RUNNING = []

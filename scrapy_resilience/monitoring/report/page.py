@@ -66,8 +66,7 @@ def _moment(seconds: float, zone: str = "") -> str:
 
 
 def _header(findings: Findings, spiders: str) -> Markup:
-    runs = findings.tally.runs
-    tally = findings.tally
+    tally, runs = findings.tally, findings.tally.runs
     badge = "badge bad" if tally.incomplete else "badge good" if tally.passes else "badge mixed"
     which = f"Run {runs[0].id} ({runs[0].command})" if len(runs) == 1 else f"{len(runs):,} runs"
     seconds = max(run.ended or run.updated for run in runs) - runs[0].started

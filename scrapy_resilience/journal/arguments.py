@@ -1,0 +1,65 @@
+"""A spider's arguments as a short hash, which tells whether two runs crawled the same data."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import traceback
+from collections.abc import Mapping
+from datetime import date
+from enum import Enum
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from scrapy_resilience.masking.fields import member_fields
+from scrapy_resilience.masking.names import Names
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+#: The crawler's methods that take the spider's arguments.
+_CRAWLS = ("crawl", "crawl_async")
+#: Levels of lists and dicts within an argument that are compared.
+MAX_DEPTH = 6
+
+
+def spider_arguments(crawler: Crawler) -> dict[str, object]:
+    """Scrapy does not keep them, but builds the components within the call that has them."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name in _CRAWLS and (given := frame.f_locals).get("self") is crawler:
+            by_place = {str(n): value for n, value in enumerate(given.get("args", ()))}
+            return {**by_place, **given.get("kwargs", {})}
+    return {}
+
+
+def arguments_digest(arguments: Mapping[str, object], names: Names) -> str:
+    """The same for arguments that ask for the same data.
+
+    Keys may change between runs, and so does Scrapyd's ``_job``, so those are left out. Only its
+    name shows a key: a value that looks like one may as well be the ID of what is crawled.
+    """
+    kept = sorted(
+        (name, _comparable(value, names, MAX_DEPTH))
+        for name, value in arguments.items()
+        if not name.startswith("_") and not _is_credential(name, value, names)
+    )
+    # Short, so that it says little of a password that was not recognised.
+    return hashlib.sha256(json.dumps(kept).encode()).hexdigest()[:5]
+
+
+def _is_credential(name: str, value: object, names: Names) -> bool:
+    return bool(names.level(name)) and any(
+        field.secret for field in member_fields("", {name: value}, names)
+    )
+
+
+def _comparable(value: object, names: Names, depth: int) -> str:
+    """An object such as a connection differs in every run, so only its class counts."""
+    if value is None or isinstance(value, str | int | float | date | PurePath | Enum | range):
+        return str(value)
+    if not depth or not isinstance(value, dict | list | tuple | set | frozenset):
+        return type(value).__name__
+    if isinstance(value, dict):
+        value = [pair for pair in value.items() if not _is_credential(str(pair[0]), pair[1], names)]
+    parts = [_comparable(each, names, depth - 1) for each in value]
+    return json.dumps(sorted(parts) if isinstance(value, set | frozenset) else parts)
