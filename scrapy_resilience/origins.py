@@ -30,6 +30,7 @@ def origin_of(scheme: str, netloc: str) -> str | None:
     return f"{scheme}://{host}"
 
 
+@lru_cache(maxsize=512)
 def parse_host(text: str) -> Pattern | None:
     """Read a host, ``host:port`` or an origin, in any case. None if it is none of these."""
     with suppress(ValueError):

@@ -20,6 +20,8 @@ from scrapy.settings import Settings
 from scrapy.utils.conf import feed_process_params_from_cli
 
 from scrapy_resilience.diagnosis import Kind
+from scrapy_resilience.masking import printable
+from scrapy_resilience.origins import parse_host
 
 if TYPE_CHECKING:
     from scrapy.settings import BaseSettings
@@ -33,6 +35,13 @@ UNUSABLE = 2
 def _run(value: str) -> str:
     if value not in ("last", "job", "all") and not value.isdecimal():
         raise argparse.ArgumentTypeError("use a run's number, last, job or all")
+    return value
+
+
+def _host(value: str) -> str:
+    """What is no host would match nothing, and so pass a ``--check``."""
+    if parse_host(value) is None:
+        raise argparse.ArgumentTypeError("use a host, host:port or an origin, without a path")
     return value
 
 
@@ -60,18 +69,20 @@ def add_spider_option(parser: argparse.ArgumentParser) -> None:
 def reject_options(args: list[str], prefix: str = "-") -> None:
     """Scrapy passes unknown options on as arguments. A mistyped --dry-run must start no replay."""
     if unknown := [arg for arg in args if arg.startswith(prefix)]:
-        raise UsageError(f"unrecognized option: {unknown[0]}")
+        # Its value may be a proxy's password.
+        raise UsageError(f"unrecognized option: {printable(unknown[0].partition('=')[0])}")
 
 
 def add_filter_options(parser: argparse.ArgumentParser) -> None:
     kinds = [kind.value for kind in Kind if kind is not Kind.OK]
-    for option, meaning, choices in (
-        ("--code", "error code or HTTP status", None),
-        ("--kind", "kind of failure", kinds),
-        ("--host", "host and its subdomains", None),
-    ):
+    options: tuple[tuple[str, str, dict[str, Any]], ...] = (
+        ("--code", "error code or HTTP status", {}),
+        ("--kind", "kind of failure", {"choices": kinds}),
+        ("--host", "host and its subdomains", {"type": _host}),
+    )
+    for option, meaning, more in options:
         text = f"only this {meaning} (may be repeated)"
-        parser.add_argument(option, action="append", default=[], choices=choices, help=text)
+        parser.add_argument(option, action="append", default=[], help=text, **more)
 
 
 def filters_from(options: argparse.Namespace) -> Filters:
@@ -116,7 +127,6 @@ def names_journals(options: argparse.Namespace) -> bool:
 
 def exit_status(command: Callable[[], int]) -> int:
     """Run a command, with a message in place of a traceback for what the user can put right."""
-    from scrapy_resilience.masking import printable
     from scrapy_resilience.sqlite import StorageError
 
     if isinstance(sys.stdout, io.TextIOWrapper):

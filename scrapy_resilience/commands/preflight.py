@@ -12,6 +12,15 @@ from typing import TYPE_CHECKING, TypeVar
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
 
+from scrapy_resilience.commands.journals import reject_options
+from scrapy_resilience.masking import printable
+from scrapy_resilience.settings import (
+    PREFLIGHT_DEADLINE,
+    PREFLIGHT_PROBES,
+    PREFLIGHT_TIMEOUT,
+    check,
+)
+
 if TYPE_CHECKING:
     from scrapy.settings import Settings
 
@@ -20,9 +29,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 OPTIONS = {
-    "probes": ("N", "probes of each target (default: 3)"),
-    "timeout": ("SECONDS", "time for one probe (default: 5)"),
-    "deadline": ("SECONDS", "time for the whole command (default: 10)"),
+    "probes": (PREFLIGHT_PROBES, "N", "probes of each target"),
+    "timeout": (PREFLIGHT_TIMEOUT, "SECONDS", "time for one probe"),
+    "deadline": (PREFLIGHT_DEADLINE, "SECONDS", "time for the whole command"),
 }
 
 
@@ -51,31 +60,29 @@ class Command(ScrapyCommand):
         ):
             text = f"{text} (may be repeated)"
             parser.add_argument(option, metavar=metavar, action="append", default=[], help=text)
-        for name, (metavar, text) in OPTIONS.items():
+        for name, (setting, metavar, text) in OPTIONS.items():
+            text = f"{text} (default: {setting.default})"
             parser.add_argument(f"--{name}", metavar=metavar, help=text)
         parser.add_argument("--spider", metavar="NAME", help="use this spider's custom settings")
 
     def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
         super().process_options(args, opts)
         assert self.settings is not None
-        for name in OPTIONS:
+        for name, (setting, _, _) in OPTIONS.items():
             if (value := getattr(opts, name)) is not None:
-                self.settings.set(f"RESILIENCE_PREFLIGHT_{name.upper()}", value, priority="cmdline")
+                self.settings.set(setting.name, value, priority="cmdline")
         # Whatever the project prints must not end up in the JSON.
         self._out, sys.stdout = sys.stdout, sys.stderr
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        from scrapy_resilience.masking import printable
         from scrapy_resilience.preflight.config import PreflightConfig
         from scrapy_resilience.preflight.standalone import Standalone, process_began
         from scrapy_resilience.proxies.config import PoolConfig
         from scrapy_resilience.proxies.proxy import numbered
-        from scrapy_resilience.settings import check
 
         began, process = process_began(), self.crawler_process
         assert process is not None
-        if unknown := [arg for arg in args if arg.startswith("-")]:
-            raise UsageError(f"unrecognized option: {printable(unknown[0].partition('=')[0])}")
+        reject_options(args)
         settings = process.settings
         if opts.spider:
             if opts.spider not in process.spider_loader.list():

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
+from scrapy_resilience.diagnosis.values import in_domain
 from scrapy_resilience.journal.config import SUFFIX, journal_file, lock_file
 from scrapy_resilience.journal.records import PENDING, Cause
 from scrapy_resilience.journal.schema import JOURNAL
 from scrapy_resilience.journal.spiders import crawls_on_import, split_target
 from scrapy_resilience.journal.store import job_id
 from scrapy_resilience.losses.gaps import GIVEN_UP
+from scrapy_resilience.origins import parse_host
 from scrapy_resilience.signals import Outcome
 
 #: The states of a pending request: its run goes on, its job will, or nothing will.
@@ -131,7 +133,7 @@ class Filters:
     #: Error codes or HTTP statuses.
     codes: Sequence[str] = ()
     kinds: Sequence[str] = ()
-    #: A host stands for its subdomains too.
+    #: Hosts, ``host:port`` or origins. A host alone stands for its subdomains too.
     hosts: Sequence[str] = ()
 
     def match(self, entry: Entry) -> bool:
@@ -139,13 +141,18 @@ class Filters:
         return (
             (not self.codes or any(code.lower() in codes for code in self.codes))
             and (not self.kinds or entry.kind in self.kinds)
-            and (not self.hosts or any(_is_on(entry, host.lower()) for host in self.hosts))
+            and (not self.hosts or any(_is_on(entry, host) for host in self.hosts))
         )
 
 
 def _is_on(entry: Entry, host: str) -> bool:
-    netloc = entry.url.partition("://")[2].partition("/")[0].partition("?")[0].rpartition("@")[2]
-    return f".{entry.host}".endswith(f".{host}") or netloc == host
+    scheme, name, port = parse_host(host) or (None, "", None)
+    if not name or not in_domain(entry.host.rstrip("."), name.removeprefix("*.")):
+        return False
+    if scheme is None and port is None:
+        return True
+    own = parse_host("/".join(entry.url.partition("?")[0].split("/")[:3]))
+    return own is not None and own[1:] == (name, port) and scheme in (None, own[0])
 
 
 def find_journals(places: Iterable[Path], spider: str | None = None) -> list[Path]:

@@ -14,10 +14,10 @@ from scrapy_resilience.journal.config import masked_names
 from scrapy_resilience.journal.sources import setting_fields
 from scrapy_resilience.lists import read_list
 from scrapy_resilience.masking.fields import Field
+from scrapy_resilience.origins import parse_host
 from scrapy_resilience.settings import SettingError
 
 MAX_TARGETS = 1000
-_HOST = re.compile(r"[\w-]+(?:\.[\w-]+)*\.?|[\da-f:.]+")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -84,7 +84,8 @@ def parse_target(text: str) -> str:
     url = text if re.match(r"[A-Za-z][\w+.-]*:/", text) else f"http://{text.removeprefix('//')}"
     try:
         parts = urlsplit(url)
-        readable = _HOST.fullmatch(parts.hostname or "") and parts.port != 0
+        host = parse_host(parts.netloc)
+        readable = host and "*" not in host[1] and parts.port != 0
         # Without a scheme, a single word is a column's heading sooner than a host.
         is_word = url != text and not re.search(r"[.:]|^localhost$", parts.netloc)
         if parts.scheme in ("http", "https") and readable and not is_word:

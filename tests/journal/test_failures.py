@@ -41,7 +41,11 @@ def test_causes_filters_and_check(project, serve):
     assert len(project.lost("--code", "no_page")) == 2
     assert [row["status"] for row in project.lost("--kind", "transient")] == [500]
     assert len(project.lost("--host", site.url.removeprefix("http://"))) == 3
+    assert len(project.lost("--host", f"{site.url.upper()}/")) == 3
     assert project.lost("--host", "elsewhere.example") == []
+    assert project.lost("--host", site.url.replace("http:", "https:")) == []
+    with pytest.raises(SystemExit, match="2"):
+        project.failures("--check", "--host", f"{site.url}/gone1")
 
     project.crawl("links", base=site.url, paths="/ok")
     clean = project.failures("--check")
