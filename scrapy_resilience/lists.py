@@ -18,7 +18,10 @@ from scrapy_resilience.masking.shapes import is_opaque
 T = TypeVar("T", bound=Hashable)
 
 MAX_FILE_BYTES = 5_000_000
-_COMMENT = re.compile(r"(?:^|\s)#.*|^(?://\s|;).*")
+#: The lines among which a table's headings are looked for.
+MAX_TITLE_LINES = 10
+#: The last is Excel's note of a table's delimiter.
+_COMMENT = re.compile(r"(?:^|\s)#.*|^(?://\s|;).*|^sep=$")
 #: What is left around an entry that was copied from code, a spreadsheet or a web page.
 _WRAPPING = " \t\"',;\ufeff\u200b\xa0\x1a"
 _FILE_NAME = re.compile(
@@ -88,10 +91,14 @@ def read_file(path: Path, parse: Callable[[str], T], noun: str) -> list[T]:
 
 def _column(lines: list[str], noun: str) -> list[str]:
     """If the lines are a table with a heading for ``noun``, the cell of each that is under it."""
-    top = next((number for number, line in enumerate(lines) if _bare(line)), 0)
-    delimiter = max(",;\t", key=lines[top].count)
-    headings = [bool(_HEADINGS[noun].fullmatch(_bare(h))) for h in lines[top].split(delimiter)]
-    if not any(headings):
+    for top, line in enumerate(lines[:MAX_TITLE_LINES]):
+        delimiter = max(",;\t", key=line.count)
+        headings = [bool(_HEADINGS[noun].fullmatch(_bare(h))) for h in line.split(delimiter)]
+        if any(headings) and _bare(line):
+            if any(map(_bare, lines[:top])):  # They may be a title, or entries.
+                raise csv.Error(f"begin the lines above the heading in line {top + 1} with #")
+            break
+    else:
         return lines
     cells = [line if n > top and _bare(line) else "" for n, line in enumerate(lines)]
     if len(headings) == 1:

@@ -44,7 +44,7 @@ def saved(text):
         '[\n  "{0}",\n  "{1}"\n]\n',
         '{heading}\n"{0}"\n{1}\n',
         '# ours\n\nname,{heading},note\nmain,{0},paid\n,,\n# old,x\n,"{1}"\n',
-        "{heading};note\n{0};paid\n{1};\n",
+        "sep=;\n{heading};note\n{0};paid\n{1};\n",
         "note\t{heading}\npaid\t{0}\n\t{1}\n",
     ],
 )
@@ -61,6 +61,7 @@ def test_json_and_tables_give_the_same_as_plain_lines(read, heading, entries, la
         (keys, "main\tzk_one", "line 1: a key has a tab"),
         (keys, "API_KEY=zk_one", "line 1: expected a key without NAME="),
         (keys, "\nkey\n1.23457E+15", "line 3: a spreadsheet has rounded"),
+        (keys, "Our keys\n\nkey\nzk_one", "lines above the heading in line 3"),
         (keys, '["zk_one",]', "not valid JSON"),
         (keys, 'key,note\n"zk_one\nzk_two', "not valid CSV"),
         (targets, "url,note\nhttps://a.test/?zk_=1,2,shop", "line 2 has more cells"),
