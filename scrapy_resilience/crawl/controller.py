@@ -24,6 +24,7 @@ from scrapy_resilience.crawl.denials import Denials
 from scrapy_resilience.crawl.directory import Directory, identity_in
 from scrapy_resilience.crawl.examiner import Examiner
 from scrapy_resilience.crawl.grouping import Grouping
+from scrapy_resilience.crawl.heirs import Heirs
 from scrapy_resilience.crawl.keys import Key, KeyPool
 from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.memory import Memory
@@ -79,6 +80,7 @@ class Controller:
         self.scopes.on_new = self._introduce
         self.keys = KeyPool(settings.KEYS.read(values), self.reporter)
         self.denials = Denials(crawler, self._renewed)
+        self.heirs = Heirs()
         self.attempts: dict[Request, Attempt] = {}
         self.shutdown = clock.Shutdown(partial(scrapy_api.is_closing, crawler))
         self.caution = Caution()
@@ -388,6 +390,11 @@ class Controller:
                 if why := other.policy.barred(now, route, identity):
                     self.vitals.health.update(other.name, other.hosts, failing=True, given_up=why)
         self.vitals.turned_away(scope, given_up)
+
+    def scheduled_again(self, request: Request) -> None:
+        """The spider may be retrying by itself, after a site's notice or from an errback."""
+        self.controls.settle(request.url)
+        self.heirs.scheduled(request)
 
     def asked_again(self, scope: LiveScope) -> None:
         """A new request has come for a scope that was given up."""

@@ -27,6 +27,8 @@ from scrapy_resilience.policy.stalls import EARLIEST, FIRST_LATE
 MAX_STALLS = 2
 #: How soon a late download is looked at again, if nothing can be done for it yet.
 AGAIN = 0.5
+#: The least time between looks, each of which goes through all downloads.
+SOON = 0.02
 
 
 @dataclass(slots=True, eq=False)
@@ -92,7 +94,7 @@ class Hedger:
         for transfer in list(self._transfers.values()):
             if transfer.due <= now:
                 transfer.due = self._tend(transfer, now)
-            self._alarm.set(transfer.due)
+            self._alarm.set(max(transfer.due, now + SOON))
         if self._watches_bytes and not any(t.grew_at for t in self._transfers.values()):
             self._controller.crawler.signals.disconnect(self._grew, signals.bytes_received)
             self._watches_bytes = False
@@ -105,7 +107,9 @@ class Hedger:
         """Do what can be done for a download, and say when to look at it again."""
         attempt, policy = transfer.attempt, transfer.scope.policy
         stalls = state.of(attempt.request).get("stalls", 0)
-        late = policy.stalls.late * (1 if policy.is_shut else 4**stalls)
+        busy = transfer.scope.backlog or policy.is_shut or policy.knows_limit or policy.is_capped
+        late = policy.stalls.late if busy else policy.stalls.late_for_the_last
+        late *= 1 if policy.is_shut else 4**stalls
         if "download_latency" in transfer.request.meta and not transfer.grew_at:
             transfer.grew_at, self._watches_bytes = now, True
             self._controller.crawler.signals.connect(self._grew, signals.bytes_received)
@@ -114,7 +118,7 @@ class Hedger:
             transfer.grew_at + max(late, FIRST_LATE) if transfer.grew_at else transfer.since + late
         )
         if now < due:
-            return min(due, now + EARLIEST)  # quick answers may bring that forward
+            return min(due, now + AGAIN)  # quick answers, or an empty queue, may bring that forward
         if not transfer.is_late and not self._controller.examiner.may_double(attempt):
             return math.inf
         transfer.is_late, age = True, now - transfer.since
@@ -171,7 +175,7 @@ class Hedger:
             return now + AGAIN
         if slots.is_full:
             slots.wanted = True
-            return now + 0.02
+            return now + SOON
         if wait := slots.downloader.take_turn(slot):
             return now + wait
         scope.policy.stalls.copied(now - transfer.since)

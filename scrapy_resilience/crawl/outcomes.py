@@ -148,6 +148,7 @@ class Outcomes:
             self._reporter.lost(
                 request, attempt.scope_name, diagnosis, attempt.outcome or Outcome.FAILED
             )
+            self._controller.heirs.lost(request)
         if diagnosis:
             request.meta[state.DIAGNOSIS] = diagnosis
         state.mark_finished(request)

@@ -94,7 +94,7 @@ class Passage:
     def _scheduled_elsewhere(self, request: Request) -> None:
         state.drop_inherited(request)
         state.note(request, scheduled=True)
-        self.controller.controls.settle(request.url)
+        self.controller.scheduled_again(request)
         self._gate.overflow.scheduled(request)
 
     async def _closed(self, reason: str) -> None:

@@ -104,8 +104,8 @@ class PriorityQueue:
     def push(self, request: Request) -> None:
         if state.DIAGNOSIS in request.meta:
             state.drop_inherited(request)
-        if request.dont_filter:  # a spider that knows a site's notice asks again by itself
-            self._controller.controls.settle(request.url)
+        if request.dont_filter:
+            self._controller.scheduled_again(request)
         if self._controller.keys.keys:
             request = self._controller.keys.taken_off(request)
         noted = request.meta.get(state.STATE)

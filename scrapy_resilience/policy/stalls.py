@@ -37,6 +37,12 @@ class Stalls:
         # One slow page among few is no percentile.
         return max(EARLIEST, LATE * times[min(len(times) * 95 // 100, len(times) - 2)])
 
+    @property
+    def late_for_the_last(self) -> float:
+        """With nothing else to send, the crawl waits for the slowest, so spare copies go sooner."""
+        spare = len(self.latencies) >= RECENT and self.copies > FIRST_COPIES / 2
+        return max(EARLIEST, self.late / LATE) if spare else self.late
+
     def is_unheard_of(self, age: float) -> bool:
         """There have been pages, and none was that slow."""
         return age > 1.2 * self.slowest > 0

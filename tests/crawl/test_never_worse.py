@@ -302,3 +302,22 @@ def test_slow_pages_behind_quick_first_ones_get_the_users_concurrency(serve):
     result = crawl(StartsAtHome, urls=site.urls(400), home=f"{site.url}/home")
     assert len(result.urls) == 400
     assert site.hits[-1].time - site.hits[-161].time < 1.15 * 160 / 8 * 5
+
+
+class BuildsAnew(Pages):
+    async def start(self):
+        for url in self.urls:
+            yield scrapy.Request(url, self.parse, errback=self.again)
+
+    def again(self, failure):
+        yield scrapy.Request(failure.request.url, self.parse, dont_filter=True)
+
+
+def test_a_page_that_an_errback_gets_with_a_new_request_is_not_lost(serve):
+    def respond(hit):
+        return 400 if hit.number == 7 or (hit.number == 5 and hit.attempt == 1) else page(hit)
+
+    site = serve(respond)
+    result = crawl(BuildsAnew, urls=site.urls(20))
+    assert len(result.urls) == 19
+    assert (result.stats["resilience/lost"], result.stats["resilience/recovered"]) == (1, 1)

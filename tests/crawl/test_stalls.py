@@ -105,3 +105,10 @@ def test_a_copy_that_is_turned_down_does_not_replace_the_slow_page(serve, status
     site = serve(answer)
     assert_complete(crawl(Reader, urls=site.urls(40)), site.urls(40))
     assert site.counts["/page/20"] > 1
+
+
+def test_the_last_pages_get_their_second_copies_sooner(serve):
+    site = serve(lambda hit: page(hit, 30 if (hit.number, hit.attempt) == (99, 1) else 2))
+    assert_complete(crawl(Reader, urls=site.urls(100)), site.urls(100))
+    assert gaps([hit for hit in site.hits if hit.number == 99])[0] < 3
+    assert len(site.hits) <= 100 + 3

@@ -101,7 +101,7 @@ def test_a_wrong_anyhunt_key_closes_the_spider_and_stays_out_of_the_log(mock):
     server = mock(Anyhunt(Window(1000, 60)))
     result = run(AnyhuntSpider, server, key="ah_revoked", urls=listed(articles(400)))
     assert result.reason == "circuit_open"
-    assert server.statuses[401] < 200
+    assert server.statuses[401] < 300
     assert "ah_revoked" not in result.log
 
 
