@@ -116,7 +116,11 @@ class Examiner:
             return
         own = attempt.control.page.digest if attempt.control else None
         if answer.digest != own and (symptom := scope.looks_odd(permit.route, size, answer.digest)):
-            answer.symptom = symptom if attempt.control or self.may_doubt(attempt) else ""
+            request = attempt.request
+            # A redirect to a login or block page has been judged, and it leads to no other.
+            expected = "redirect_urls" in request.meta and purpose_of(request.url)
+            doubted = attempt.control or (self.may_doubt(attempt) and not expected)
+            answer.symptom = symptom if doubted else ""
 
     def _look_at_redirect(self, attempt: Attempt, answer: Answer, target: str) -> None:
         request, url = attempt.request, urlsplit(target)
@@ -141,7 +145,7 @@ class Examiner:
         if attempt.aside or (attempt.direct and not neighbours.is_media(request)):
             return False
         if request.method == "POST":
-            return self.is_free(request) and self.repeats.is_safe(request, UNKNOWN)
+            return self.is_free(request) and self.repeats.only_reads(request)
         if request.url in self.revisits:
             return False
         return self.is_free(request) and is_harmless(request) and is_lasting(request.url)

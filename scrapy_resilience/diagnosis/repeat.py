@@ -73,6 +73,14 @@ class Repeats:
             or (request.method == "POST" and self._is_safe_post(request))
         )
 
+    def only_reads(self, request: Request) -> bool:
+        """Whether a POST may be sent again even if it has been carried out."""
+        declared = request.meta.get("resilience_idempotent")
+        if declared is not None or request.method in self._methods:
+            return declared is None or bool(declared)
+        reads = intent_of(Submission(request)) in (Intent.SEARCH, Intent.READ)
+        return reads and self._is_safe_post(request)
+
     def is_logged_in(self, request: Request) -> bool:
         """It has the cookies of a host that has taken a password."""
         return b"Cookie" in request.headers and host_of(request.url) in self._logged_in_hosts

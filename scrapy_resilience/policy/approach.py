@@ -54,8 +54,8 @@ class Approach:
             rate, confidence = rate * (2 if burst == 1 else 1), 0
         else:
             rate = max(rate, 0.5 / max(paused, 1.0))  # room for one came back during the pause
-        self.falls = 0 if rate > self.peak else self.falls + (rate < self.measured)
-        self.peak = max(self.peak, rate)
+        self.falls = 0 if rate > self.peak else self.falls + (rate < 0.95 * self.measured)
+        self.peak = max(self.peak, rate if confidence else 0.0)  # a guess is no measurement
         self.current = self.measured = rate
         self.confidence = max(2, min(confidence, MAX_CONFIDENCE))
         # This uses up the margin of error, and meets the next refusal, in about four times as

@@ -23,7 +23,7 @@ from scrapy_resilience.policy.effects import (
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
 from scrapy_resilience.policy.inferred import FIRST_PAUSE, Inferred
 from scrapy_resilience.policy.inquiries import Inquiry
-from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MARGIN
+from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MARGIN, MINUTE
 from scrapy_resilience.policy.looks import is_outage
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp, ScopeRules
 from scrapy_resilience.policy.stated import spent_windows, told_wait
@@ -36,6 +36,19 @@ FIRST_REST, LONGEST_REST = 2.0, 600.0
 SHORT_RUN, CHANCE_KNOCKS = 4, 15
 #: Failures that call for a rate this many times below what passed between them are no limit.
 FAR = 3
+#: The failures after which it is judged whether giving up a steady rate has paid.
+RELEASE_TRIAL = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """The moment at which a steady rate was given up as no limit, and the counts by then."""
+
+    rate: float
+    symptom: Symptom
+    time: float
+    failures: int
+    successes: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +77,7 @@ class Guard:
     inquiry: Inquiry | None = None
     closure: Closure | None = None
     past: list[PastClosure] = field(default_factory=list)
+    release: Release | None = None
     given_up: GivenUp | None = None
     #: A page has got through, in this run or an earlier one.
     worked: bool = False
@@ -142,7 +156,9 @@ class Guard:
 
     def _chance_knocks(self, closure: Closure) -> list[float]:
         """Where failures come and go, pauses don't grow until chance can't explain their run."""
-        flaps = self.past and self.inferred.run <= SHORT_RUN and not self.inferred.brackets
+        lately = sum(past.until > closure.since - MINUTE for past in self.past)
+        often = self.inferred.run <= SHORT_RUN or (closure.outage and lately > 2)
+        flaps = self.past and often and not self.inferred.brackets
         if not (flaps or self.blame.chance_before > COMMON_REFUSAL):
             return []
         gap = self.inferred.rate.gap or FIRST_PAUSE
@@ -319,10 +335,25 @@ class Guard:
             symptom.strays += 1
         self._close(now)
 
-    def no_limit(self, symptom: Symptom) -> None:
+    def no_limit(self, symptom: Symptom, now: float) -> None:
+        if rate := self.inferred.approach.measured:
+            self.release = Release(rate, symptom, now, symptom.seen, self.blame.successes)
         symptom.refusal, symptom.slow_at = False, max(symptom.slow_at, symptom.next_slowing)
         self.inferred.forget()
         self.concurrency.widen(math.inf)
+
+    def relapses(self, symptom: Symptom, now: float) -> bool:
+        """Go back to a rate that was given up, if hardly more pages have got through since."""
+        release = self.release
+        if not release or symptom is not release.symptom:
+            return False
+        if symptom.seen < release.failures + RELEASE_TRIAL:
+            return False
+        self.release = None
+        if self.blame.successes - release.successes > 2 + 2 * release.rate * (now - release.time):
+            return False
+        self.inferred.resume(release.rate)
+        return True
 
     def cap(self, most: int, now: float) -> None:
         self.concurrency.cap(most, now)
@@ -353,12 +384,14 @@ class Guard:
         # Limiters hardly ever answer as a broken server does, so there a rate need not be tried.
         if closure.outage and closure.cause.status not in (None, 503):
             paced_at = paced_at or inferred.approach.current
-        if symptom and (inferred.is_futile or 0 < paced_at < symptom.flow / FAR):
-            self.no_limit(symptom)
+        futile = symptom and (inferred.is_futile or 0 < paced_at < symptom.flow / FAR)
+        if symptom and futile and not inferred.is_proven:
+            self.no_limit(symptom, now)
             symptom.healed, symptom.retried = symptom.healed + 1, symptom.retried + 1
         elif not cap and inferred.knows_limit:
             if symptom and symptom.closes and symptom.slow_at <= FIRST_SLOWING:
                 symptom.refusal = True  # however much it looks like a fault
+            inferred.at_least(symptom.flow / FAR / 2 if symptom else 0.0)
             self.concurrency.lift()
             self.effects.append(inferred.conclusion)
 

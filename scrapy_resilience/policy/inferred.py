@@ -25,6 +25,10 @@ LARGE_BURST = 20
 MAX_HISTORY, MAX_DOUBTFUL = 5000, 256
 #: A steady rate is put to the test if it leaves this many round trips between requests.
 DEAR = 5
+#: A limit that has surprised us is dared again, with so many knocks in a third of its gap.
+DARING_KNOCKS = 6
+#: The share of a proven rate down to which refusals are still taken for that limit.
+PROOF_HOLDS = 0.3
 #: Bans in one run after which no other is risked.
 MAX_BANS = 3
 #: A queue that has never been longer than this may be fed as the crawl goes.
@@ -60,6 +64,10 @@ class Inferred:
     #: The next request ignores a steady rate. Just after a pause, a real bucket must refuse it.
     dares: bool = False
     dared: bool = False
+    #: Such requests that have got through.
+    dares_won: int = 0
+    #: A steady rate that was given up once, to no gain.
+    proven: float = 0.0
     crawl_delay: float = 0.0
     backlog: int = 0
     longest_backlog: int = 0
@@ -108,10 +116,15 @@ class Inferred:
         if self.doubtful:
             self.settle(permit.sent)
         if permit.bet and self.approach.current and not self.brackets:
-            self.approach.stop()
+            self._win_dare()
         if not permit.tallied:
             self._count(permit)
         return bool(self.brackets) and sum(self._advance(b, permit) for b in self.brackets[:]) > 0
+
+    def _win_dare(self) -> None:
+        self.dares_won += 1
+        self.approach.stop()
+        self._set_rate()
 
     def failed(self, permit: Permit) -> None:
         """It was no refusal, for all we know, so the limiter has counted it."""
@@ -175,6 +188,12 @@ class Inferred:
         growing = len(bans) > 1 and bans[-1] > 1.5 * bans[-2]
         return not growing and len(bans) < (1 if self.has_account else MAX_BANS)
 
+    def at_least(self, rate: float) -> None:
+        """More than this has been seen to get through between refusals."""
+        if 0 < self.approach.current < rate:
+            self.approach.current = self.approach.measured = rate
+            self._set_rate()
+
     def _set_rate(self) -> None:
         if self.approach.current:
             self.rate.gap = 1 / self.approach.current
@@ -196,6 +215,9 @@ class Inferred:
 
     def hints(self, closure: Closure) -> list[float]:
         """When a closure would end if it is the window, or the ban, that we know."""
+        if closure.bet and self.dared and not self.brackets:
+            step = self.rate.gap / 3 / DARING_KNOCKS
+            return [closure.since + step * n for n in range(1, DARING_KNOCKS)]
         bracket = self._betting if closure.bet else self._overrated(closure)
         if bracket is None:
             return []
@@ -230,6 +252,8 @@ class Inferred:
         opened = probe.sent
         if closure.bet and not self.brackets:
             self.dared = True
+            if opened < closure.since + self.rate.gap / 3:
+                self._win_dare()
             return
         bracket, closed_for = self._betting if closure.bet else None, opened - closure.noticed
         if bracket:
@@ -266,10 +290,14 @@ class Inferred:
             self.burst = self.burst or count
             self.approach.mark(closure.since, self.total)
         elif count:
+            surprised = self.approach.current and (closure.probes or self.approach.surprises)
+            surprised = surprised and not self.is_proven
             self._learn(closure, opened, count, failures)
             self._set_rate()
             dear = self.rate.gap > max(FIRST_PAUSE, DEAR * (probe.answered - opened))
-            self.dares = dear and not (self.dared or self.brackets or closure.told)
+            self.dares = dear and not (
+                self.brackets or closure.told or (self.dared and not surprised)
+            )
 
     def _learn(self, closure: Closure, opened: float, count: int, failures: int) -> None:
         approach, began = self.approach, self.history.back(count) or opened
@@ -310,8 +338,17 @@ class Inferred:
         return [b for b in self.brackets if b.is_ban and (b.lost or b.penalty > MINUTE)]
 
     @property
+    def is_proven(self) -> bool:
+        return self.approach.measured > PROOF_HOLDS * self.proven > 0
+
+    def resume(self, rate: float) -> None:
+        """Going faster than this has brought only more refusals."""
+        self.approach.current = self.approach.measured = self.proven = rate
+        self._set_rate()
+
+    @property
     def is_futile(self) -> bool:
-        return self.approach.futile
+        return self.approach.futile or self.dares_won > 1
 
     @property
     def conclusion(self) -> Concluded:
@@ -345,5 +382,6 @@ class Inferred:
     def forget(self) -> None:
         """The refusals were not a limit. A window that has shown twice stays."""
         self.brackets = [b for b in self.brackets if b.lost or b.named or b.is_ban]
+        self.dares_won, self.proven = 0, 0.0
         self.approach.stop()
         self._set_rate()

@@ -57,7 +57,7 @@ def control_passed(guard: Guard, permit: Permit, answer: Answer) -> None:
         guard.reopen(closure, permit)
     elif closure:
         guard.dismiss(closure, now)
-        guard.no_limit(symptom)
+        guard.no_limit(symptom, now)
     elif inquiry.first_failed:
         # It failed in company and passed alone, or failed by chance.
         blame.passed(permit, inquiry.answer.symptom, first=False)

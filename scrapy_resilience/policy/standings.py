@@ -33,6 +33,8 @@ def standing(scope: Scope, permit: Permit, answer: Answer, now: float, *, capped
             outage=bool(met and met.outage),
             earlier_closure=earlier.since if earlier else None,
         )
+    if symptom.conceded and is_soft(answer.symptom):
+        return Standing()  # waiting has not helped, so neither will retries
     known = symptom.plain or symptom.own or symptom.healed or symptom.conceded
     untested = not known and blame.successes > 0 and _is_worth_testing(scope, permit, answer)
     checking = guard.breaker.state is State.CHECKING

@@ -67,7 +67,7 @@ def failed(guard: Guard, permit: Permit, answer: Answer, chance: float) -> None:
         if answer.earlier == answer.symptom and not guard.closure:
             guard.blame.failed_again(symptom)
             if symptom.own and symptom.refusal and not symptom.closes:
-                guard.no_limit(symptom)
+                guard.no_limit(symptom, permit.answered)
 
 
 def _got_in(guard: Guard, closure: Closure, permit: Permit, answer: Answer) -> bool:
@@ -90,7 +90,9 @@ def _weigh(guard: Guard, permit: Permit, answer: Answer, symptom: Symptom, chanc
     else:
         guard.concurrency.answered(permit)
     # A limit that is taken for chance would be hammered for the rest of the crawl.
-    slowing = not guard.inferred.knows_limit and blame.wants_slowing(symptom, outage=outage)
+    slowing = not guard.inferred.knows_limit and (
+        guard.relapses(symptom, now) or blame.wants_slowing(symptom, outage=outage)
+    )
     symptom.refusal |= slowing
     run, told = blame.run_of(permit.route), told_wait(answer.diagnosis)
     if slowing or _is_believed(guard, answer, symptom, len(run)):

@@ -79,6 +79,17 @@ def test_a_write_gets_no_extra_tries_where_reads_heal(serve):
     assert site.counts["/orders"] == 1
 
 
+@pytest.mark.parametrize("rate", [0.5, 1, 2])
+@pytest.mark.parametrize("latency", [0.02, 0.1])
+def test_a_rate_that_allows_no_burst_is_not_taken_for_chance(serve, rate, latency):
+    bucket = Bucket(1, rate)
+    site = serve(lambda hit: page(hit, latency) if bucket.admit(hit.time, "").allowed else 503)
+    result = crawl(Reader, urls=site.urls(80))
+    assert_complete(result, site.urls(80))
+    assert len(site.hits) < 80 + 25
+    assert result.seconds < 80 / rate / 0.75
+
+
 @pytest.mark.parametrize("refusal", [FORBIDDEN, 500, 503], ids=["403", "500", "503"])
 def test_a_steady_rate_is_not_taken_for_chance(serve, refusal):
     bucket = Bucket(10, 2)

@@ -276,13 +276,14 @@ def test_a_spider_that_logs_in_by_itself_loses_nothing_and_waits_only_once(serve
         since = float(hit.headers.get("Cookie", "since=0").removeprefix("since="))
         if hit.route == "page" and hit.time > since + 20:
             return Reply(302, "", {"Location": f"/login/?next={hit.path}"})
-        return page(hit, 1 if hit.route == "page" else 0)
+        return page(hit, 1) if hit.route == "page" else Reply(200, "<form>Log in</form>")
 
     site = serve(answer)
     result = crawl(LogsInAtTheForm, urls=site.urls(500))
     assert result.urls == sorted(site.urls(500))
     assert not result.stats.get("resilience/lost")
     assert result.log.count(" resumes after ") <= 1
+    assert result.stats["resilience/retries"] < 100
 
 
 class StartsAtHome(Pages):
@@ -321,3 +322,12 @@ def test_a_page_that_an_errback_gets_with_a_new_request_is_not_lost(serve):
     result = crawl(BuildsAnew, urls=site.urls(20))
     assert len(result.urls) == 19
     assert (result.stats["resilience/lost"], result.stats["resilience/recovered"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "odd", [Reply(200, "ok"), Reply(200, "x" * 5000, delay=8)], ids=["short", "slow"]
+)
+def test_a_post_that_may_write_is_not_sent_again_once_it_has_worked(serve, odd):
+    site = serve(lambda hit: odd if hit.body.endswith(b"=30") else Reply(200, hit.body * 500))
+    posts = [{"url": f"{site.url}/form", "method": "POST", "body": f"n={n}"} for n in range(40)]
+    assert len(crawl(urls=posts).urls) == len(site.hits) == 40
