@@ -65,7 +65,7 @@ class Attempt:
     key: Key | None = None
     carrier: Carrier | None = None
     permit: Permit | None = None
-    #: The fleet's number for that.
+    #: The number under which the fleet has claimed the permit.
     claim: int | None = None
     #: What the download gave.
     result: Response | Exception | None = None

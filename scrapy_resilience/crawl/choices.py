@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from scrapy_resilience.bounded import trim
+
 MAX_CHOICES = 256
 #: Requests that are let out during a wait, just to see if a new choice turns up.
 LOOKS = 3
@@ -30,15 +32,14 @@ class Choices:
     pins: int = 0
     #: A middleware may switch keys once it sees a refusal, and has not yet been shown one.
     may_provoke: bool = False
-    #: That middleware switches only the request that was refused.
+    #: A middleware that switches keys does so only for the request that was refused.
     is_switched_singly: bool = False
 
     def arrived(self, choice: Choice, *, switchable: bool) -> None:
         self.arrivals += 1
         if self.seen.pop(choice, None) is None:
             self.looks, self.may_provoke = LOOKS, switchable
-            if len(self.seen) >= MAX_CHOICES:
-                del self.seen[next(iter(self.seen))]
+            trim(self.seen, MAX_CHOICES - 1)
         self.seen[choice] = self.arrivals
 
     def offer(self, choices: list[Choice], withdrawn: list[Choice]) -> None:

@@ -29,7 +29,6 @@ from scrapy_resilience.crawl.keys import Key, KeyPool
 from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.memory import Memory
 from scrapy_resilience.crawl.places import Place, place_of
-from scrapy_resilience.crawl.probes import ROBOTS_TXT
 from scrapy_resilience.crawl.reporting import Reporter
 from scrapy_resilience.crawl.slots import Slots
 from scrapy_resilience.crawl.vitals import Vitals
@@ -40,6 +39,7 @@ from scrapy_resilience.policy.bracket import Lesson
 from scrapy_resilience.policy.breaker import State
 from scrapy_resilience.policy.effects import AskControl, Concluded, Effect, Shut
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
+from scrapy_resilience.policy.routes import ROBOTS_TXT
 from scrapy_resilience.policy.rules import GivenUp
 
 if TYPE_CHECKING:

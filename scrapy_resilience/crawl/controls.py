@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from scrapy import Request
 from scrapy.http import Response
 
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock, neighbours, scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.live import LiveScope
@@ -54,8 +55,7 @@ class Recallable:
 
     def add(self, digest: int, request: Request) -> None:
         self._by_url[request.url] = digest, request
-        if len(self._by_url) > self._most:
-            del self._by_url[next(iter(self._by_url))]
+        trim(self._by_url, self._most)
 
     def forget(self, url: str) -> None:
         self._by_url.pop(url, None)
@@ -110,8 +110,7 @@ class Controls:
         if not (cached or self._billed) and may_be_good_page(request, response):
             pages.add(Page.of(request, permit.route, answer.digest, attempt.latency), now)
             self._witnesses[scope.name] = self._witnesses.pop(scope.name, scope)
-            if len(self._witnesses) > WITNESSES:
-                del self._witnesses[next(iter(self._witnesses))]
+            trim(self._witnesses, WITNESSES)
 
     def failed(self, attempt: Attempt, scope: LiveScope) -> None:
         pages = scope.pages = scope.pages or Pages()

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from scrapy import Request, signals
 from scrapy.utils.httpobj import urlparse_cached
 
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.examiner import is_denial
@@ -64,9 +65,8 @@ class Denials:
         unseen = request.errback is None and (diagnosis.status or 0) >= 300
         if unseen and (vague or scope.policy.has_served(place.identity)):
             return False
-        if len(self._first) >= MAX_REMEMBERED:
-            del self._first[next(iter(self._first))]
         self._first[place.origin, credential] = urlparse_cached(request).path, look
+        trim(self._first, MAX_REMEMBERED)
         self._signals.connect(self._scheduled, signals.request_scheduled)
         return True
 

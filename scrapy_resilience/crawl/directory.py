@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock
 from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.places import Place
@@ -38,8 +39,8 @@ class Directory:
         #: By a scope's name and an identity or route, the name of the part.
         self._parts: dict[tuple[str, str], str] = {}
         self._joined: set[str] = set()
-        #: The user's limits for many hosts, by the identity of their entry.
-        self._shared: dict[int, Ration] = {}
+        #: The user's limits, whose counts outlast idle scopes: by origin, or by a wildcard's entry.
+        self._rations: dict[str | int, Ration] = {}
         #: By origin: its Crawl-delay, and that as a limit if it is kept to.
         self._delays: dict[str, tuple[float, Ration | None]] = {}
 
@@ -57,7 +58,7 @@ class Directory:
     def home(self, name: str, origin: str) -> LiveScope:
         """The scope of a request's origin or chosen name, whatever key or route it has."""
         if self._joined and (domain := domain_of(name)) in self._joined:
-            name = f"*.{domain}"
+            name = name if self.has_own_limits(origin) else f"*.{domain}"
         scope = self._all.get(name)
         if scope is None:
             scope = self._add(name, Scope(self.rules))
@@ -97,15 +98,18 @@ class Directory:
             return
         share, rations = 1 - self.rules.reserve, [kept] if kept else []
         if own := self._limits.exact(origin, scope.name):
-            rations.append(Ration(tuple(window.share(share) for window in own)))
+            ration = Ration(tuple(window.share(share) for window in own))
+            is_named = scope.name != origin  # there may be no end of names
+            rations.append(ration if is_named else self._rations.setdefault(origin, ration))
         for entry in self._limits.wildcards(origin):
             ration = Ration(tuple(window.share(share) for window in entry))
-            rations.append(self._shared.setdefault(id(entry), ration))
+            rations.append(self._rations.setdefault(id(entry), ration))
         scope.policy.keep_to(tuple(rations), delay)
 
     def set_crawl_delay(self, origin: str, seconds: float, *, obey: bool) -> None:
         self._delays[origin] = seconds, Ration((Window(1, seconds),)) if obey else None
-        for scope in filter(None, [self.find(origin)]):
+        self.version += obey and domain_of(origin) in self._joined
+        if scope := self.find(origin):
             self._set_limits(scope, origin)
 
     def has_own_limits(self, origin: str) -> bool:
@@ -128,8 +132,7 @@ class Directory:
         self.version += 1
         if name:
             self._parts[whole.name, member] = name
-            if len(self._parts) > MAX_PARTS:
-                del self._parts[next(iter(self._parts))]
+            trim(self._parts, MAX_PARTS)
 
     def parts_of(self, whole: LiveScope, most: int) -> list[LiveScope]:
         """The latest ones."""
@@ -148,6 +151,7 @@ class Directory:
     def join(self, domain: str) -> tuple[LiveScope, list[LiveScope]]:
         """The domain's scope, and those of the hosts that it takes over."""
         hosts = [s for s in self._all.values() if domain in s.name and domain_of(s.name) == domain]
+        hosts = [host for host in hosts if not self.has_own_limits(host.name)]
         self._joined.add(domain)
         self.version += 1
         self._all.pop(f"*.{domain}", None)
@@ -170,7 +174,7 @@ class Directory:
 
     def release(self, scope: LiveScope) -> None:
         """Note that the scope may have become idle."""
-        if scope.watchers or scope.reserved or scope.busy:
+        if not scope.is_idle:
             return
         if self._all.get(scope.name) is scope:
             self._idle[scope.name] = None

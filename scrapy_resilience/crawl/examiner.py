@@ -16,7 +16,6 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy_resilience import settings
 from scrapy_resilience.crawl import neighbours, state
 from scrapy_resilience.crawl.attempt import Attempt
-from scrapy_resilience.crawl.probes import ROBOTS_TXT
 from scrapy_resilience.crawl.revisits import Revisits
 from scrapy_resilience.diagnosis import Diagnosis, Kind, diagnose, diagnose_exception
 from scrapy_resilience.diagnosis.model import REFUSALS
@@ -25,7 +24,7 @@ from scrapy_resilience.diagnosis.repeat import is_harmless, is_lasting
 from scrapy_resilience.masking import scrub
 from scrapy_resilience.policy import looks
 from scrapy_resilience.policy.exchange import Answer
-from scrapy_resilience.policy.routes import route_of
+from scrapy_resilience.policy.routes import ROBOTS_TXT, route_of
 from scrapy_resilience.policy.scope import Scope
 
 if TYPE_CHECKING:
@@ -173,7 +172,7 @@ class Examiner:
     def _ask_spider(
         self, ask: Any, attempt: Attempt, response: Response, diagnosis: Diagnosis
     ) -> Diagnosis:
-        if attempt.aside and attempt.request.url.endswith("/robots.txt"):
+        if attempt.aside and attempt.request.url.endswith(ROBOTS_TXT):
             return diagnosis
         try:
             answer = ask(response, diagnosis)

@@ -82,8 +82,7 @@ class Gate:
             return self._enter_unqueued(attempt, scope, carried, now)
         if place != expected or home.choices or (self._switchable and place.identity):
             self._note_choice(attempt, home, carried, now)
-        if scope is not home:
-            scope.feeders = {home.name, *(scope.feeders or ())}
+        scope.fed_by(home)
         identity = identity_in(scope, place)
         given_up = controller.barred(scope, now, place.route, identity)
         if scope.was_held and scrapy_api.is_closing(controller.crawler):

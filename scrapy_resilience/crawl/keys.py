@@ -21,12 +21,14 @@ from scrapy_resilience.crawl import clock, state
 from scrapy_resilience.crawl.places import Place, place_of
 from scrapy_resilience.crawl.reporting import Reporter
 from scrapy_resilience.crawl.scrapy_api import Download
+from scrapy_resilience.diagnosis.exceptions import causes
 from scrapy_resilience.masking import hide
 from scrapy_resilience.masking.echoes import echo_spans
 from scrapy_resilience.masking.spans import disjoint
 from scrapy_resilience.origins import ByHost, parse_host
 from scrapy_resilience.parsers import KeySet
 from scrapy_resilience.policy.members import credential_in, identity_of
+from scrapy_resilience.policy.routes import ROBOTS_TXT
 
 #: Different pages in a row that are denied with a key, before it is benched without other proof.
 STRIKES = 3
@@ -87,16 +89,13 @@ class Key:
         forms = {self.value, quote(self.value, safe=""), quote_plus(self.value)}
         return "|".join(map(re.escape, forms))
 
-    def _take_out_of(self, error: BaseException | None) -> None:
+    def _take_out_of(self, error: BaseException) -> None:
         """Timeouts quote the URL, and Scrapy logs their causes too."""
-        for _ in range(8):
-            if error is None:
-                return
-            error.args = tuple(map(self._masked, error.args))
+        for cause in causes(error):
+            cause.args = tuple(map(self._masked, cause.args))
             # Twisted's errors keep their text in attributes.
-            texts = [name for name, value in vars(error).items() if isinstance(value, str)]
-            vars(error).update({name: self._masked(vars(error)[name]) for name in texts})
-            error = error.__cause__ or error.__context__
+            texts = [name for name, value in vars(cause).items() if isinstance(value, str)]
+            vars(cause).update({name: self._masked(vars(cause)[name]) for name in texts})
 
     def _masked(self, value: object) -> object:
         text, found = re.subn(self._forms, "***", str(value))
@@ -147,7 +146,7 @@ class KeyPool:
     def offered(self, request: Request, place: Place, now: float) -> list[Key]:
         """The keys that the request may take, the least recently used first."""
         keys = self._by_host.exact(place.origin) if self.keys else None
-        if not keys or credential_in(place.identity) or place.route == "/robots.txt":
+        if not keys or credential_in(place.identity) or place.route == ROBOTS_TXT:
             return []
         entry = keys[0].entry
         if self._has_own(request, entry) or self._is_downgraded(request, entry):
@@ -172,8 +171,8 @@ class KeyPool:
         """The next key in turn, for a request that goes around the gate."""
         place = place_of(request) if self.keys else None
         keys = self.offered(request, place, clock.now()) if place else []
-        for key in keys[:1]:
-            self.sent(key)
+        if keys:
+            self.sent(keys[0])
         return keys[0] if keys else None
 
     @staticmethod

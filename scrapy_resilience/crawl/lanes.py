@@ -124,8 +124,7 @@ def _best_choice(
         found = _outlook(controller, scope, place, now, home.reserved)
         if found.ready <= now:
             return found
-        if scope is not home:
-            scope.feeders = {home.name, *(scope.feeders or ())}
+        scope.fed_by(home)
         if not scope.policy.sorts_identities(now):
             alike.add(scope)
         if best is None or (bool(found.given_up), found.ready) < (bool(best.given_up), best.ready):

@@ -155,8 +155,7 @@ class Line:
                 decided.append((file.popleft(), False))
             elif ready > now:
                 self._parked += len(file)
-                if scope is not self._home:
-                    scope.feeders = {self._home.name, *(scope.feeders or ())}
+                scope.fed_by(self._home)
                 if ready < math.inf and not attempt.control:
                     controller.reporter.held(scope, place.route, now, ready)
                 return ready

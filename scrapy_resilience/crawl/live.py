@@ -60,8 +60,9 @@ class LiveScope:
     feeders: set[str] | None = None
     pages: Pages | None = None
 
-    # What has been said of it.
+    # The rest is what has been reported of it, and what that needs.
     waiting: Waiting | None = None
+    #: It starts high, so that the first wait is announced.
     sent_since_wait: int = 1000
     #: The latest failure, and what has been concluded, in words that are fit for the log.
     cause: str = ""
@@ -77,6 +78,11 @@ class LiveScope:
     reported: set[str | None] | None = None
     #: Fingerprints of requests that were turned away because it was given up.
     rejected: set[bytes] | None = None
+
+    def fed_by(self, home: LiveScope) -> None:
+        """Requests that are queued in ``home`` come here."""
+        if home is not self:
+            self.feeders = {home.name, *(self.feeders or ())}
 
     @property
     def is_idle(self) -> bool:

@@ -43,6 +43,7 @@ class Memory:
         self._known: dict[str, tuple[float, Lesson]] = {}
         self._changed: set[str] = set()
         self._tasks = clock.Tasks()
+        self._saving = False
         self._saved = clock.Event()
 
     async def load(self) -> None:
@@ -69,21 +70,24 @@ class Memory:
             met = before is None or (lesson.limit, lesson.lost) != (before.limit, before.lost)
             self._known[scope] = clock.now() if met else met_at, lesson
         self._changed.add(scope)
-        if not self._tasks:
+        if not self._saving:
+            self._saving = True
             self._tasks.start(self._save())
 
     async def _save(self) -> None:
-        while self._changed and self.path:
-            changes = {scope: self._known.get(scope) for scope in self._changed}
-            self._changed = set()
-            try:
+        try:
+            while self._changed and self.path:
+                changes = {scope: self._known.get(scope) for scope in self._changed}
+                self._changed = set()
                 await scrapy_api.in_thread(_write, self.path, changes, clock.now() - LIFETIME)
-            except StorageError as error:
-                self._give_up(error)
-        self._saved.fire()
+        except StorageError as error:
+            self._give_up(error)
+        finally:
+            self._saving = False
+            self._saved.fire()
 
     async def close(self) -> None:
-        if self._tasks:
+        if self._saving:
             await self._saved.wait()
 
     def _give_up(self, error: StorageError) -> None:

@@ -30,7 +30,7 @@ class _Middleware:
     def __init__(self, crawler: Crawler) -> None:
         self._passage = Passage.of(crawler)
         self._controller = self._passage.controller
-        #: The preflight's probes pass the middlewares too, and have none.
+        #: The preflight's probes pass the middlewares too, but are not among these.
         self._attempts = self._controller.attempts
 
 

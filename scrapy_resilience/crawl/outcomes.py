@@ -14,6 +14,7 @@ from scrapy import Request, signals
 from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controller import Controller
@@ -127,8 +128,7 @@ class Outcomes:
         scope = attempt.scope
         if scope and not scope.policy.is_shut and not answer.earlier:
             self._odd_pages[attempt.request.url] = answer.digest, response.copy()
-            if len(self._odd_pages) > MAX_SET_ASIDE:
-                del self._odd_pages[next(iter(self._odd_pages))]
+            trim(self._odd_pages, MAX_SET_ASIDE)
 
     def _only_answer(self, attempt: Attempt, response: Response) -> Response | None:
         """The odd page that we set aside, if its link has turned out to work only once."""
@@ -223,8 +223,7 @@ class Outcomes:
     def _note_detour(self, attempt: Attempt) -> None:
         if self._reporter.is_lost(attempt.request):
             self._detoured[attempt.request.url] = attempt.request, attempt.scope
-            if len(self._detoured) > MAX_DETOURED:
-                del self._detoured[next(iter(self._detoured))]
+            trim(self._detoured, MAX_DETOURED)
 
     def _regain(self, url: str) -> None:
         """A page that was lost to a login form has been reached after all."""

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class Queue(Protocol):
-    #: Its requests, and how many of them are in a backoff.
+    #: How many requests it holds, and how many of them are in a backoff.
     size: int
     backoffs: int
 

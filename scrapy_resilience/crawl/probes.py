@@ -12,6 +12,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_resilience.crawl import neighbours, scrapy_api, state
 from scrapy_resilience.diagnosis.repeat import is_harmless, is_lasting
+from scrapy_resilience.policy.routes import ROBOTS_TXT
 
 if TYPE_CHECKING:
     from scrapy.core.downloader.handlers import DownloadHandlers
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
     from scrapy_resilience.crawl.keys import KeyPool
 
-ROBOTS_TXT = "/robots.txt"
 KEPT_META = frozenset({*scrapy_api.CONNECTION_META, state.SCOPE})
 MAX_PAGE_SIZE = 2_000_000
 #: The least that a probe's timeout is.

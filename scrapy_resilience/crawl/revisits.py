@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from scrapy import Request
 
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import state
 
 #: The latest URLs among which a repeat is noticed.
@@ -25,8 +26,7 @@ class Revisits:
         if request.dont_filter and request.method == "GET" and not noted.get("symptom"):
             key = hash(request.url)
             self._urls[key] = self._urls.pop(key, None) is not None
-            if len(self._urls) > RECENT:
-                del self._urls[next(iter(self._urls))]
+            trim(self._urls, RECENT)
 
     def __contains__(self, url: str) -> bool:
         return self._urls.get(hash(url), False)

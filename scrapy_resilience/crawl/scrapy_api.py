@@ -11,6 +11,7 @@ import asyncio
 import copy
 import json
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Set
 from functools import partial
 from logging import LogRecord
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler, CrawlerProcessBase
     from scrapy.spiders import Rule
 
-__all__ = ["queue_folder"]
+__all__ = ["queue_folder"]  # For mypy, which would not let others import it from here.
 
 T = TypeVar("T")
 Download = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -123,6 +124,19 @@ def is_interactive(crawler: Crawler) -> bool:
     return min(priorities) == SETTINGS_PRIORITIES["command"]
 
 
+def spider_arguments(crawler: Crawler) -> dict[str, object]:
+    """Scrapy does not keep them, but builds the components within the call that has them."""
+    for frame, _ in traceback.walk_stack(None):
+        if (
+            frame.f_code.co_name in ("crawl", "crawl_async")
+            and frame.f_locals.get("self") is crawler
+        ):
+            given = frame.f_locals
+            by_place = {str(n): value for n, value in enumerate(given.get("args", ()))}
+            return {**by_place, **given.get("kwargs", {})}
+    return {}
+
+
 def shared(crawler: Crawler, make: Callable[[Crawler], T]) -> T:
     """The crawler's one object of this kind, which several components use."""
     made: dict[object, Any] = vars(crawler).setdefault("_resilience", {})
@@ -154,11 +168,6 @@ def is_closing(crawler: Crawler) -> bool:
     return slot is None or slot.closing is not None
 
 
-def drops_downloads(crawler: Crawler) -> bool:
-    """A second Ctrl-C cancels them, which no middleware is told."""
-    return getattr(engine_of(crawler), "_stop_mode", None) == "fast"
-
-
 def failed_to_start(process: CrawlerProcessBase, crawler: Crawler) -> bool:
     """Scrapy 2.14 notices only a spider that could not be made."""
     return process.bootstrap_failed or not (crawler.stats and crawler.stats.get_value("start_time"))
@@ -170,8 +179,8 @@ def has_unread_start(crawler: Crawler) -> bool:
 
 def was_caught_by_engine(crawler: Crawler, record: LogRecord) -> bool:
     """Older Scrapy names no spider when it logs what ``start()`` raised."""
-    traceback = record.exc_info and record.exc_info[2]
-    return bool(traceback and traceback.tb_frame.f_locals.get("self") is crawler.engine)
+    trace = record.exc_info and record.exc_info[2]
+    return bool(trace and trace.tb_frame.f_locals.get("self") is crawler.engine)
 
 
 def pipelines(crawler: Crawler) -> Collection[object]:

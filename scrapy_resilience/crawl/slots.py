@@ -13,13 +13,13 @@ from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.live import LiveScope, Watcher
 from scrapy_resilience.crawl.scrapy_api import DownloaderView
 
-#: A place is kept for once or twice this long.
+#: A reserved place lapses after this many seconds, or at most twice as many.
 RESERVATION = 0.02
 
 
 class Slots:
     def __init__(self, on_lapse: Callable[[Attempt], None]) -> None:
-        #: It is built after the extensions are.
+        #: Set later, since Scrapy builds its downloader after the extensions.
         self.downloader: DownloaderView
         #: A lower ceiling, for as long as a crawl is in doubt.
         self.caution: int | None = None
@@ -59,9 +59,6 @@ class Slots:
     def is_full(self) -> bool:
         """CONCURRENT_REQUESTS allows no more, given those that are about to leave."""
         return not self.downloader.has_room(self.downloads + len(self._reservations))
-
-    def used_in(self, slot: str) -> int:
-        return self._used.get(slot, 0)
 
     def await_room(self, slot: str, watcher: Watcher) -> None:
         self._waiting.setdefault(slot, {})[watcher] = None

@@ -10,6 +10,7 @@ from typing import Any
 from scrapy import Request
 
 from scrapy_resilience.policy.retry import Attempts
+from scrapy_resilience.policy.routes import ROBOTS_TXT
 
 DIAGNOSIS = "resilience_diagnosis"
 SCOPE = "resilience_scope"
@@ -69,7 +70,7 @@ def for_rescheduling(request: Request) -> Request:
     if not request.dont_filter:
         note(copy, filter_again=True)
     # Scrapy 2.20 would have a spider's own request for robots.txt wait for itself.
-    if request.url.endswith("/robots.txt") and not request.meta.get("dont_obey_robotstxt"):
+    if request.url.endswith(ROBOTS_TXT) and not request.meta.get("dont_obey_robotstxt"):
         copy.meta["dont_obey_robotstxt"] = True
         note(copy, obey_again=True)
     return copy

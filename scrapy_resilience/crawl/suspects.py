@@ -85,7 +85,10 @@ class Dock:
                 decided.append((suspect, None if isinstance(decision, Check) else decision))
                 continue
             self._held.append(suspect)
-            self._alarm.set(decision.until) if decision.until else doubted.append(suspect)
+            if decision.until:
+                self._alarm.set(decision.until)
+            else:
+                doubted.append(suspect)
         if doubted:
             self._wonder(doubted, now)
         if not self._held:

@@ -112,7 +112,7 @@ class Vitals:
 
     def _review_crawl(self) -> None:
         down, was_stopped = self.network.is_down, self.stopped
-        if down != (was_stopped and not self._holds) and not self._holds:
+        if down != was_stopped and not self._holds:
             self._reporter.offline(self.network.breaker.until if down else None)
         self.stopped = down or bool(self._holds)
         failing = down or any(self._holds.values()) or self.health.all_failing

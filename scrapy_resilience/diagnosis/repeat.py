@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.diagnosis.intent import Intent, intent_of, operations_of, shows_action
 from scrapy_resilience.diagnosis.model import Diagnosis, is_unprocessed
 from scrapy_resilience.diagnosis.submissions import Submission
@@ -136,8 +137,7 @@ def _has_password(submission: Submission) -> bool:
 
 def _remember(known: dict[Hashable, None], key: Hashable) -> None:
     known[key] = known.pop(key, None)
-    if len(known) > MAX_REMEMBERED:
-        del known[next(iter(known))]
+    trim(known, MAX_REMEMBERED)
 
 
 def _route(request: Request, submission: Submission) -> int:

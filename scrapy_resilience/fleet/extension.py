@@ -23,6 +23,7 @@ from scrapy.exceptions import NotConfigured
 from scrapy.utils.asyncio import call_later
 
 from scrapy_resilience import settings, signals
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controller import Controller
@@ -268,7 +269,6 @@ class Fleet:
 
 def _entry(entries: dict[str, T], scope: str, make: Callable[[], T]) -> T:
     if scope not in entries:
-        if len(entries) >= MAX_SCOPES:
-            del entries[next(iter(entries))]
         entries[scope] = make()
+        trim(entries, MAX_SCOPES)
     return entries[scope]

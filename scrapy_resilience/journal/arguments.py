@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import traceback
 from collections.abc import Mapping
 from datetime import date
 from enum import Enum
@@ -15,21 +14,10 @@ from scrapy_resilience.masking.fields import member_fields
 from scrapy_resilience.masking.names import Names
 
 if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
+    pass
 
-#: The crawler's methods that take the spider's arguments.
-_CRAWLS = ("crawl", "crawl_async")
 #: Levels of lists and dicts within an argument that are compared.
 MAX_DEPTH = 6
-
-
-def spider_arguments(crawler: Crawler) -> dict[str, object]:
-    """Scrapy does not keep them, but builds the components within the call that has them."""
-    for frame, _ in traceback.walk_stack(None):
-        if frame.f_code.co_name in _CRAWLS and (given := frame.f_locals).get("self") is crawler:
-            by_place = {str(n): value for n, value in enumerate(given.get("args", ()))}
-            return {**by_place, **given.get("kwargs", {})}
-    return {}
 
 
 def arguments_digest(arguments: Mapping[str, object], names: Names) -> str:

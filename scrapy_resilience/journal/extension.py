@@ -22,9 +22,9 @@ from scrapy_resilience.crawl import state
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.examiner import UNKNOWN
 from scrapy_resilience.crawl.outcomes import REDIRECT_LOOP
-from scrapy_resilience.crawl.scrapy_api import in_thread, is_interactive
+from scrapy_resilience.crawl.scrapy_api import in_thread, is_interactive, spider_arguments
 from scrapy_resilience.diagnosis import Diagnosis
-from scrapy_resilience.journal.arguments import arguments_digest, spider_arguments
+from scrapy_resilience.journal.arguments import arguments_digest
 from scrapy_resilience.journal.config import journal_file, masked_names
 from scrapy_resilience.journal.encoder import Encoder, EncodingContext
 from scrapy_resilience.journal.identity import Identities, as_number

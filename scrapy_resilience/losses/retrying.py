@@ -17,6 +17,7 @@ from scrapy_resilience.crawl import state
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.losses.ledger import Ledger, message_of
 from scrapy_resilience.losses.logs import LogTap, argument
+from scrapy_resilience.policy.routes import ROBOTS_TXT
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -46,7 +47,7 @@ class RetryWatcher:
         self._lines += 1
         request = argument(record, "request")
         # The add-on logs such a line too, and a crawl can do without robots.txt.
-        if record.funcName != "get_retry_request" or request.url.endswith("/robots.txt"):
+        if record.funcName != "get_retry_request" or request.url.endswith(ROBOTS_TXT):
             return
         detail = f"get_retry_request() gave up: {message_of(argument(record, 'reason'))}"
         diagnosis = Diagnosis(kind=Kind.TRANSIENT, code="RetriesExhausted", detail=detail)

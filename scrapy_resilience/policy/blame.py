@@ -175,8 +175,8 @@ class Blame:
 
     def void(self) -> None:
         """The runs were a closure, so they say nothing of pages or of chance."""
-        for permit_and_first in self.runs.get("", ()):
-            self.recent >>= permit_and_first[1] and self.recent & 1
+        for _, first in self.runs.get("", ()):
+            self.recent >>= first and self.recent & 1
         self.runs.clear()
 
     def family(self, route: str) -> str:

@@ -62,6 +62,7 @@ class Closure:
     bet: bool = False
     #: A probe that fails is lost, so control requests knock instead.
     costly: bool = False
+    #: Failed probes, all the requests that it has turned away, and the different pages among them.
     probes: int = 0
     refusals: int = 0
     pages: int = 0

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+
+from scrapy_resilience.bounded import trim
 
 #: Hosts that must fail alike, and failures among them unless each is a plain refusal.
 HOSTS, FAILURES = 3, 6
+#: Two signs against a shared limit count together if they are this many seconds apart at most.
 TWICE_WITHIN = 10.0
 MAX_DOMAINS = 256
 
@@ -36,7 +38,7 @@ class Domains:
         streak = self.streaks.get(domain)
         if streak is None or streak.symptom != symptom:
             streak = self.streaks[domain] = Streak(symptom, now)
-            _bound(self.streaks)
+            trim(self.streaks, MAX_DOMAINS)
         streak.failures += 1
         if len(streak.hosts) < HOSTS:
             streak.hosts.add(host)
@@ -49,14 +51,9 @@ class Domains:
     def doubted(self, domain: str, now: float) -> bool:
         """One host has passed while another was shut out. True if that has just happened before."""
         before, self.doubted_at[domain] = self.doubted_at.get(domain, 0.0), now
-        _bound(self.doubted_at)
+        trim(self.doubted_at, MAX_DOMAINS)
         return now < before + TWICE_WITHIN
 
     def parted(self, domain: str) -> None:
         self.doubts[domain] = 8 * self.doubts.get(domain, 1)
-        _bound(self.doubts)
-
-
-def _bound(by_domain: dict[str, Any]) -> None:
-    if len(by_domain) > MAX_DOMAINS:
-        del by_domain[next(iter(by_domain))]
+        trim(self.doubts, MAX_DOMAINS)

@@ -13,13 +13,7 @@ from scrapy_resilience.policy.blame import COMMON_REFUSAL, FIRST_SLOWING, Blame,
 from scrapy_resilience.policy.breaker import Breaker, State, Trigger
 from scrapy_resilience.policy.closure import Closure
 from scrapy_resilience.policy.concurrency import Concurrency
-from scrapy_resilience.policy.effects import (
-    AskControl,
-    Concluded,
-    Effect,
-    Insight,
-    Shut,
-)
+from scrapy_resilience.policy.effects import AskControl, Concluded, Effect, Insight, Shut
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
 from scrapy_resilience.policy.inferred import FIRST_PAUSE, Inferred
 from scrapy_resilience.policy.inquiries import Inquiry
@@ -239,7 +233,7 @@ class Guard:
         if answer.symptom == closure.symptom or answer.diagnosis.kind in REFUSALS:
             closure.cause = answer.diagnosis
         self._note_refusal(closure, permit, answer)
-        self.pause(closure, permit.answered, answer.diagnosis, chance, counted=True)
+        self.pause(closure, permit.answered, answer.diagnosis, chance)
 
     def pause(
         self,
@@ -249,12 +243,9 @@ class Guard:
         chance: float,
         *,
         first: bool = False,
-        counted: bool = False,
     ) -> None:
         """Set the time of the next probe, or give up."""
         rules, told = self.rules, told_wait(latest)
-        if not first and not counted:
-            closure.probes += 1
         if rules.guarded and told > rules.max_wait and closure.fatal:
             self._give_up(
                 GivenUp(QUOTA_EXHAUSTED, closure.cause, until=now + told),

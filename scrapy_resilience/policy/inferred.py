@@ -366,8 +366,8 @@ class Inferred:
 
     def inherit(self, whole: Inferred, count: int) -> None:
         """Take ``count`` of the requests in another's run for our own."""
-        times = whole.history.times[-whole.run :] if whole.run else []
-        self.count_in(count, times[0], times[-1]) if times else None
+        if whole.run and (times := whole.history.times[-whole.run :]):
+            self.count_in(count, times[0], times[-1])
 
     def count_in(self, count: int, first: float, last: float) -> None:
         """So many more requests got through between these moments."""

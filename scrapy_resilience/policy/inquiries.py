@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING
 from scrapy_resilience.diagnosis.model import REFUSALS, Kind
 from scrapy_resilience.policy.blame import FIRST_SLOWING
 from scrapy_resilience.policy.breaker import Trigger
-from scrapy_resilience.policy.effects import (
-    Innocent,
-)
+from scrapy_resilience.policy.effects import Innocent
 from scrapy_resilience.policy.exchange import Answer, Permit
 from scrapy_resilience.policy.looks import is_outage
 from scrapy_resilience.policy.retry import LONG_WAIT
@@ -64,7 +62,7 @@ def control_passed(guard: Guard, permit: Permit, answer: Answer) -> None:
         if cap := guard.concurrency.cap_behind([inquiry.first_failed]):
             guard.cap(cap, now)
     blame.cleared(symptom, now, proven=not (inquiry.first_failed or closure))
-    blame.vouch(guard.blame.family(inquiry.suspect.route), permit.sent)
+    blame.vouch(blame.family(inquiry.suspect.route), permit.sent)
     blame.released_at = permit.sent if inquiry.for_held else blame.released_at
     guard.effects.append(Innocent())
     guard.end_inquiry(now)
@@ -134,7 +132,7 @@ def without_control(guard: Guard, now: float, chance: float, *, host_is_up: bool
         return
     guard.inquiry = None
     if closure:
-        closure.costly = False
+        closure.costly, closure.probes = False, closure.probes + 1
         guard.pause(closure, now, closure.cause, chance)
         return
     suspect, answer = inquiry.suspect, inquiry.answer

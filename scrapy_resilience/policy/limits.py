@@ -23,7 +23,10 @@ class History:
 
     def add(self, counted: float, keep: float) -> None:
         times = self.times
-        insort(times, counted) if times and counted < times[-1] else times.append(counted)
+        if times and counted < times[-1]:
+            insort(times, counted)
+        else:
+            times.append(counted)
         if len(times) > 1.25 * keep + 8:
             del times[: -math.ceil(keep)]
 

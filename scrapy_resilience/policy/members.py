@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.diagnosis.model import Diagnosis, RateLimit
 from scrapy_resilience.policy.blame import UNLIKELY, streak
 from scrapy_resilience.policy.budgets import Budgets
@@ -70,10 +71,9 @@ class Members:
 
     def strike(self, permit: Permit, passed_at: float) -> bool:
         """Note a page's first failure. True if its identity fails where others get through."""
-        if permit.identity not in self.strikes and len(self.strikes) >= MAX_MEMBERS:
-            del self.strikes[next(iter(self.strikes))]
         count, since = self.strikes.get(permit.identity, (0, permit.sent))
         self.strikes[permit.identity] = count + 1, since
+        trim(self.strikes, MAX_MEMBERS)
         # Where those that work fail now and then too, a few in a row may be chance.
         chance = self.spared / (self.spared + self.successes + 1)
         return count + 1 >= max(STRIKES, streak(chance, UNLIKELY)) and passed_at > since

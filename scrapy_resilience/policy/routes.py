@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 #: A path segment that is long or has a digit is an ID or a key, unless it is a version.
 ID_SEGMENT = re.compile(r"/(?!v\d+(?:/|$))(?:[^/\d]*\d|[^/]{20})[^/]*")
 MAX_ROUTES = 48
+ROBOTS_TXT = "/robots.txt"
 #: What tells one counter from another: its owning route, the server's bucket, its name and size.
 Key = tuple[str, str | None, str, float | None]
 

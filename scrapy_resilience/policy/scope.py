@@ -50,7 +50,7 @@ class Scope:
         "served_at",
         "stalls",
         "stated",
-    )  # fmt: skip
+    )
 
     def __init__(self, rules: ScopeRules, given: tuple[Ration, ...] = ()) -> None:
         self.rules = rules
@@ -456,6 +456,7 @@ class Scope:
         self.guard.worked = True
 
     def widen(self) -> None:
+        """End the slow start, for a scope whose answers are not seen."""
         self.concurrency.widen(math.inf)
 
     def hurry(self, deadline: float) -> bool:

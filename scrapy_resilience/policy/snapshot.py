@@ -14,6 +14,7 @@ from scrapy_resilience.policy.counter import Counter
 from scrapy_resilience.policy.inferred import Inferred
 from scrapy_resilience.policy.limits import History, Window
 from scrapy_resilience.policy.refill import SAFE_SHARE
+from scrapy_resilience.policy.routes import ROBOTS_TXT
 from scrapy_resilience.policy.stated import Stated
 
 #: A window this long, whose reset is not stated, is too uncertain to name a time for.
@@ -108,7 +109,7 @@ def _by_route(stated: Stated, backlog: Mapping[str | None, int]) -> dict[str, fl
     if not stated.budgets.split or not any(backlog.values()):
         return {routes.any_name(): sum(backlog.values())}
     seen = {name: route.answered + 1 for name, route in routes.known.items()}
-    seen.pop("/robots.txt", None)
+    seen.pop(ROBOTS_TXT, None)
     total = sum(seen.values())
     demand = {name: backlog.get(None, 0) * count / total for name, count in seen.items()}
     for route, count in backlog.items():

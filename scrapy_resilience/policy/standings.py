@@ -21,7 +21,7 @@ def standing(scope: Scope, permit: Permit, answer: Answer, now: float, *, capped
         return Standing(closure=permit.answered)
     met = guard.closure_at(permit.sent) or guard.closure_at(permit.answered)
     earlier = guard.closure_at(answer.earlier_at) if answer.earlier else None
-    current = guard.closure and guard.closure_at(guard.closure.since)
+    current = guard.closure_at(guard.closure.since) if guard.closure else None
     if capped:
         met, earlier, current = (None if c and c.unproven else c for c in (met, earlier, current))
     symptom = blame.symptoms.get(answer.symptom)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from scrapy_resilience.diagnosis.model import Diagnosis, Kind, RateLimit
+from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind, RateLimit
 from scrapy_resilience.policy.budgets import Budgets
 from scrapy_resilience.policy.exchange import Permit
 from scrapy_resilience.policy.limits import CHEAP_WAIT, Pause, Rate, Ration, Window
@@ -233,7 +233,7 @@ def spent_windows(diagnosis: Diagnosis) -> list[RateLimit]:
 def stated_wait(diagnosis: Diagnosis) -> float | None:
     """How long a failure says to wait."""
     told = diagnosis.retry_after
-    if diagnosis.kind not in (Kind.RATE_LIMITED, Kind.QUOTA):
+    if diagnosis.kind not in REFUSALS:
         return told
     resets = (w.reset_in for w in diagnosis.windows if not w.remaining and w.reset_in is not None)
     reset = max(resets, default=None)

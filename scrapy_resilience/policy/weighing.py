@@ -8,10 +8,7 @@ from scrapy_resilience.diagnosis.model import REFUSALS, Kind
 from scrapy_resilience.policy import inquiries
 from scrapy_resilience.policy.blame import Symptom
 from scrapy_resilience.policy.closure import Closure
-from scrapy_resilience.policy.effects import (
-    Concluded,
-    Insight,
-)
+from scrapy_resilience.policy.effects import Concluded, Insight
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
 from scrapy_resilience.policy.inquiries import Inquiry
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MINUTE

@@ -70,3 +70,13 @@ def test_a_host_with_a_limit_of_its_own_keeps_to_the_wildcard_too(serve):
     assert api.hits[2].at > 59.9
     times = sorted(hit.time for hit in shop.hits + api.hits)
     assert times[10] - times[0] > 59.9
+
+
+def test_a_host_keeps_the_users_limit_when_the_others_of_its_domain_are_joined(serve):
+    ban = Banning(50, 30, 60, 429)
+    shops = in_turn([serve(ban, host=f"shop{n}.example.com") for n in range(30)], 3)
+    api = serve(host="api.example.com")
+    limits = {"RESILIENCE_LIMITS": {"api.example.com": "2/minute"}}
+    result = crawl(Reader, urls=api.urls(8) + shops, settings=limits)
+    assert lines(result, "INFO", "The hosts of example.com fail together")
+    assert [hit.at // 59.9 for hit in api.hits] == [0, 0, 1, 1, 2, 2, 3, 3]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.crawl.spiders import Chain
 from tests.crawl.websites import gaps
 from tests.harness import crawl
 
@@ -34,3 +35,12 @@ def test_any_spelling_of_a_host_limits_the_preflight(serve, key):
     assert site.hits[0].route == "up"
     times = [hit.time for hit in site.hits]
     assert min(later - earlier for earlier, later in zip(times, times[2:], strict=False)) > 59.9
+
+
+def test_a_limit_keeps_its_count_while_its_idle_host_is_forgotten(serve):
+    api = serve(host="api.example.com")
+    others = [serve(host=f"site{n}.test").urls(1)[0] for n in range(300)]
+    urls = api.urls(8)
+    limits = {"RESILIENCE_LIMITS": {"api.example.com": "5/hour"}}
+    crawl(Chain, urls=urls[:4] + others + urls[4:], settings=limits)
+    assert [hit.at // 3599 for hit in api.hits] == [0] * 5 + [1] * 3
