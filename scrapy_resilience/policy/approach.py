@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 #: The most requests that an estimate is credited with, so that it is still re-tested.
@@ -23,6 +24,8 @@ class Approach:
     passed: int = 0
     #: Recent refusals, as the time and the number of successes before it.
     marks: list[tuple[float, int]] = field(default_factory=list)
+    #: When the last requests before the first refusal left.
+    first_run: list[float] = field(default_factory=list)
     #: Refusals that came long before the measurement said they could, less those that didn't.
     surprises: int = 0
     #: The highest measurement, and how many have fallen short of the one before since then.
@@ -45,6 +48,8 @@ class Approach:
             if early and self.surprises > 1:
                 del self.marks[:-2]  # the limit has dropped, so older refusals mislead
         rate, confidence = max(self._lower_bounds(run, burst))
+        while (smaller := self._bucket(burst, rate)) < burst:
+            burst, (rate, confidence) = smaller, max(self._lower_bounds(run, smaller))
         if self.current:
             rate = min(rate, 0.95 * self.current)
             if abs(rate - self.measured) < 0.1 * rate:
@@ -62,6 +67,17 @@ class Approach:
         # many requests as the measurement took.
         self.growth = 0.6 / self.confidence**2 if confidence else SEARCH_GROWTH / burst**0.5
         self.passed = 0
+
+    def _bucket(self, most: int, rate: float) -> int:
+        """What the bucket can hold, given that ``rate`` flowed in while it was first emptied."""
+        run = self.first_run
+        drawn = [count - rate * (run[-1] - sent) for count, sent in enumerate(reversed(run), 1)]
+        whole = len(run) >= most or (drawn and drawn[-1] < max(drawn) / 2)
+        return min(most, math.ceil(max(drawn, default=most) - 0.2)) if whole else most
+
+    def search(self, rate: float) -> None:
+        self.current = self.measured = rate
+        self.confidence, self.growth, self.passed = 2, SEARCH_GROWTH / 2, 0
 
     def _lower_bounds(self, run: list[float], burst: int) -> list[tuple[float, int]]:
         # The bucket was empty at each refusal, so what passed between two is what flowed in.

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from scrapy_resilience.policy.exchange import Permit
 
@@ -129,6 +130,10 @@ class Concurrency:
         if self.spell.has(permit):
             self.spell.until = max(self.spell.until, now)
 
+    @property
+    def latency(self) -> float:
+        return fmean(max(p.answered - p.sent, QUICK) for p in self.recent[-SPELL:])
+
     def widen(self, width: float) -> None:
         """Something other than latency has shown that this many may go."""
         self.width = max(self.width, width)
@@ -201,11 +206,11 @@ class Concurrency:
         good = self.recent[-RECENT:]
 
         def company(of: Permit) -> int:
-            # What is answered in the first tenth of a request's time has left the server before.
-            return sum(
-                p is not of and p.sent <= of.sent < p.answered - (p.answered - p.sent) / 10
-                for p in good
-            )
+            """Those in flight as it left, less the refused and those all but answered."""
+            gone = [p for p in good if p.answered - (p.answered - p.sent) / 10 <= of.sent]
+            order = of.sent, of.crowd
+            out = ((p.sent, p.crowd) < order and of.sent < p.answered for p in (*refused, *gone))
+            return max(0, of.crowd - 1 - sum(out))
 
         # A cap refuses only in company, whereas an empty bucket goes on refusing.
         cap = sorted(map(company, refused))[len(refused) // 8]

@@ -13,6 +13,7 @@ from scrapy_resilience.policy.blame import COMMON_REFUSAL, FIRST_SLOWING, Blame,
 from scrapy_resilience.policy.breaker import Breaker, State, Trigger
 from scrapy_resilience.policy.closure import Closure
 from scrapy_resilience.policy.concurrency import Concurrency
+from scrapy_resilience.policy.crowding import Crowding
 from scrapy_resilience.policy.effects import AskControl, Concluded, Effect, Insight, Shut
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
 from scrapy_resilience.policy.inferred import FIRST_PAUSE, Inferred
@@ -72,6 +73,7 @@ class Guard:
     closure: Closure | None = None
     past: list[PastClosure] = field(default_factory=list)
     release: Release | None = None
+    crowding: Crowding = field(init=False)
     given_up: GivenUp | None = None
     #: A page has got through, in this run or an earlier one.
     worked: bool = False
@@ -80,6 +82,9 @@ class Guard:
     robots_status: int | None = None
     #: The server states a count.
     is_counted: bool = False
+
+    def __post_init__(self) -> None:
+        self.crowding = Crowding(self.concurrency, self.inferred)
 
     def inquire(self, inquiry: Inquiry, now: float, *, pausing: bool) -> None:
         if pausing:
@@ -346,9 +351,10 @@ class Guard:
         self.inferred.resume(release.rate)
         return True
 
-    def cap(self, most: int, now: float) -> None:
-        self.concurrency.cap(most, now)
-        self.effects.append(Concluded(Insight.CAP, most))
+    def judge_crowd(self, refused: list[Permit], now: float) -> int | None:
+        if cap := self.crowding.judge(refused, now):
+            self.effects.append(Concluded(Insight.CAP, cap))
+        return cap
 
     def reopen(self, closure: Closure, permit: Permit) -> None:
         now, inferred = permit.answered, self.inferred
@@ -367,10 +373,12 @@ class Guard:
             return
         if closure.revivals:
             inferred.run = 0
-        inferred.reopened(closure, permit, capped=bool(cap), counted=self.is_counted)
-        if cap:
-            self.cap(cap, now)
-        self.concurrency.reopen(4 if inferred.brackets and not inferred.rate.gap else 1)
+        cap = self.judge_crowd(closure.refused, now) if brief else None
+        searching = inferred.approach.current != paced_at
+        inferred.reopened(closure, permit, capped=bool(cap or searching), counted=self.is_counted)
+        # What is spaced out or capped cannot all be refused at once.
+        width = math.inf if inferred.approach.current else cap or 1
+        self.concurrency.reopen(4 if inferred.brackets and not inferred.rate.gap else width)
         symptom = self.blame.symptoms.get(closure.symptom)
         # Limiters hardly ever answer as a broken server does, so there a rate need not be tried.
         if closure.outage and closure.cause.status not in (None, 503):
@@ -379,7 +387,7 @@ class Guard:
         if symptom and futile and not inferred.is_proven:
             self.no_limit(symptom, now)
             symptom.healed, symptom.retried = symptom.healed + 1, symptom.retried + 1
-        elif not cap and inferred.knows_limit:
+        elif not (cap or searching) and inferred.knows_limit:
             if symptom and symptom.closes and symptom.slow_at <= FIRST_SLOWING:
                 symptom.refusal = True  # however much it looks like a fault
             inferred.at_least(symptom.flow / FAR / 2 if symptom else 0.0)

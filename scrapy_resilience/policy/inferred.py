@@ -23,6 +23,8 @@ FIRST_PAUSE = 0.35
 #: After a burst of this many, the first try waits for the end of a one-second window instead.
 LARGE_BURST = 20
 MAX_HISTORY, MAX_DOUBTFUL = 5000, 256
+#: The last requests before the first closure, which show how small a bucket is.
+FIRST_SENDS = 32
 #: A steady rate is put to the test if it leaves this many round trips between requests.
 DEAR = 5
 #: A limit that has surprised us is dared again, with so many knocks in a third of its gap.
@@ -123,8 +125,7 @@ class Inferred:
 
     def _win_dare(self) -> None:
         self.dares_won += 1
-        self.approach.stop()
-        self._set_rate()
+        self.drop_rate()
 
     def failed(self, permit: Permit) -> None:
         """It was no refusal, for all we know, so the limiter has counted it."""
@@ -140,8 +141,8 @@ class Inferred:
         permit.tallied = True
         self.history.add(permit.counted, MAX_HISTORY)
         self.total, self.run = self.total + 1, self.run + 1
-        if self.burst:
-            self.sends.add(permit.sent, MAX_HISTORY)
+        self.sends.add(permit.sent, MAX_HISTORY if self.burst else FIRST_SENDS)
+        if self.burst or self.approach.current:
             if self.approach.current:
                 self.approach.succeeded()
             self._set_rate()
@@ -187,6 +188,15 @@ class Inferred:
         bans = self.bans
         growing = len(bans) > 1 and bans[-1] > 1.5 * bans[-2]
         return not growing and len(bans) < (1 if self.has_account else MAX_BANS)
+
+    def search(self, rate: float) -> None:
+        """Space requests out at this rate, and raise it until one is refused."""
+        self.approach.search(rate)
+        self._set_rate()
+
+    def drop_rate(self) -> None:
+        self.approach.stop()
+        self._set_rate()
 
     def at_least(self, rate: float) -> None:
         """More than this has been seen to get through between refusals."""
@@ -287,8 +297,7 @@ class Inferred:
             count, failures = min(count, before), failures + closure.cause.timed_out
             self.bans += [closed_for] * (not self.bans)
         if capped:
-            self.burst = self.burst or count
-            self.approach.mark(closure.since, self.total)
+            self._mark(closure, count)
         elif count:
             surprised = self.approach.current and (closure.probes or self.approach.surprises)
             surprised = surprised and not self.is_proven
@@ -299,10 +308,15 @@ class Inferred:
                 self.brackets or closure.told or (self.dared and not surprised)
             )
 
+    def _mark(self, closure: Closure, count: int) -> None:
+        if not self.burst:
+            sends = [sent for sent in self.sends.times[-FIRST_SENDS:] if sent <= closure.since]
+            self.burst, self.approach.first_run = count, sends
+        self.approach.mark(closure.since, self.total)
+
     def _learn(self, closure: Closure, opened: float, count: int, failures: int) -> None:
         approach, began = self.approach, self.history.back(count) or opened
-        self.burst = self.burst or count
-        approach.mark(closure.since, self.total)
+        self._mark(closure, count)
         span, shut = opened - began, closure.length
         # The length of a paced run is of our own making, unless the pause is a good part of it.
         shut_long = shut >= 1.5 * span / count and (not approach.current or shut >= span / 10)
@@ -383,5 +397,4 @@ class Inferred:
         """The refusals were not a limit. A window that has shown twice stays."""
         self.brackets = [b for b in self.brackets if b.lost or b.named or b.is_ban]
         self.dares_won, self.proven = 0, 0.0
-        self.approach.stop()
-        self._set_rate()
+        self.drop_rate()

@@ -90,6 +90,16 @@ def test_a_rate_that_allows_no_burst_is_not_taken_for_chance(serve, rate, latenc
     assert result.seconds < 80 / rate / 0.75
 
 
+@pytest.mark.parametrize(("burst", "rate", "latency"), [(1, 10, 0.5), (3, 10, 0.5), (1, 5, 2)])
+def test_a_small_bucket_behind_slow_pages_is_not_taken_for_a_cap(serve, burst, rate, latency):
+    bucket = Bucket(burst, rate)
+    site = serve(lambda hit: page(hit, latency) if bucket.admit(hit.time, "").allowed else 503)
+    result = crawl(Reader, urls=site.urls(300))
+    assert_complete(result, site.urls(300))
+    assert len(site.hits) < 300 + 40
+    assert result.seconds < max(300 / rate, 300 * latency / 8) / 0.65
+
+
 @pytest.mark.parametrize("refusal", [FORBIDDEN, 500, 503], ids=["403", "500", "503"])
 def test_a_steady_rate_is_not_taken_for_chance(serve, refusal):
     bucket = Bucket(10, 2)
