@@ -331,3 +331,17 @@ def test_a_post_that_may_write_is_not_sent_again_once_it_has_worked(serve, odd):
     site = serve(lambda hit: odd if hit.body.endswith(b"=30") else Reply(200, hit.body * 500))
     posts = [{"url": f"{site.url}/form", "method": "POST", "body": f"n={n}"} for n in range(40)]
     assert len(crawl(urls=posts).urls) == len(site.hits) == 40
+
+class DownloadsInStart(Pages):
+    async def start(self):
+        for url in self.urls:
+            response = await self.crawler.engine.download_async(scrapy.Request(url))
+            yield {"url" if response.status == 200 else "failed": url}
+
+
+def test_a_challenge_is_returned_to_the_code_that_downloads_it(serve):
+    challenge = Reply(403, "Just a moment...", {"cf-mitigated": "challenge"})
+    site = serve(lambda hit: challenge if hit.number == 3 else page(hit))
+    result = crawl(DownloadsInStart, urls=site.urls(20))
+    assert (len(result.urls), result.failed) == (19, [f"{site.url}/page/3"])
+    assert result.stats["resilience/lost"] == 1
