@@ -11,14 +11,13 @@ from scrapy import signals
 
 from scrapy_resilience.crawl import clock, scrapy_api, state
 from scrapy_resilience.crawl.passage import Passage
+from scrapy_resilience.policy.retry import STRAGGLERS_WAIT
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN
 from scrapy_resilience.settings import GIVE_UP_AFTER
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
-#: How long the stragglers of a crawl are waited for, from its last success.
-STRAGGLERS_WAIT = 20.0
 #: Scopes in trouble are stragglers if they have a small share of the crawl's requests. They may
 #: have more if each is one of many hosts, and are then worth a part of the crawl's time besides.
 SMALL_SHARE, LARGEST_SHARE, MANY_HOSTS, WORTH_WAITING = 0.15, 0.5, 3, 0.1

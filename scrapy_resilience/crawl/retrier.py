@@ -24,7 +24,16 @@ from scrapy_resilience.crawl.wording import clean
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.exceptions import RetriesExhausted
 from scrapy_resilience.masking import mask_url
-from scrapy_resilience.policy.retry import Attempts, Check, Fail, Retry, Standing, Terms, decide
+from scrapy_resilience.policy.retry import (
+    STRAGGLERS_WAIT,
+    Attempts,
+    Check,
+    Fail,
+    Retry,
+    Standing,
+    Terms,
+    decide,
+)
 from scrapy_resilience.signals import Outcome
 
 # Projects filter and count these lines by the stock middleware's logger.
@@ -174,10 +183,21 @@ class Retrier:
         kept = self._controller.scheduler_persists and not attempt.direct
         if standing.closure is not None and self._is_barred(attempt) and not kept:
             return Fail()
+        if self._holds_up_caller(attempt, terms, standing):
+            attempts.hurried = True
         decision = decide(attempts, terms, standing, random.random())
         if isinstance(decision, Retry) and decision.test and scope and attempt.answer:
             scope.policy.testing(attempt.answer, clock.now() + decision.delay)
         return decision
+
+    @staticmethod
+    def _holds_up_caller(attempt: Attempt, terms: Terms, standing: Standing) -> bool:
+        """Its long wait is the page's own, and an item or a callback would have to sit it out."""
+        scope, permit = attempt.scope, attempt.permit
+        if not (attempt.direct and scope and permit) or terms.told <= STRAGGLERS_WAIT:
+            return False
+        is_open = standing.closure is None and not standing.in_doubt
+        return is_open and scope.policy.has_passed_since(permit.sent)
 
     def _is_barred(self, attempt: Attempt) -> bool:
         """Sending it again is pointless, unless it may get another key or proxy."""

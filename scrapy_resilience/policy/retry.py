@@ -19,6 +19,8 @@ MAX_REFUSALS = 100
 MAX_OUTAGES = 5
 #: Before a page waits this long, it must be known whether the whole site asks for that.
 LONG_WAIT = 10.0
+#: How long the stragglers of a crawl are waited for, from its last success.
+STRAGGLERS_WAIT = 20.0
 
 
 @dataclass(slots=True)
@@ -46,7 +48,7 @@ class Attempts:
     renewals: int = 0
     #: Attempts that we broke off because they hung.
     stalls: int = 0
-    #: A wait of its own was cut short, because the crawl was otherwise done.
+    #: A wait of its own was cut short, because the crawl was otherwise done, or was waiting for it.
     hurried: bool = False
 
 

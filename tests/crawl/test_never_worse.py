@@ -345,3 +345,23 @@ def test_a_challenge_is_returned_to_the_code_that_downloads_it(serve):
     result = crawl(DownloadsInStart, urls=site.urls(20))
     assert (len(result.urls), result.failed) == (19, [f"{site.url}/page/3"])
     assert result.stats["resilience/lost"] == 1
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_one_files_own_wait_of_an_hour_does_not_hold_its_item(serve, status):
+    later = Reply(status, "Later", {"Retry-After": 3600})
+    pages = serve()
+    media = serve(lambda hit: later if hit.number == 7 else page(hit), host="127.0.0.2")
+    result = crawl(Files, urls=pages.urls(1), files=media.urls(20))
+    assert (len(result.items[0]["files"]), result.stats["resilience/lost"]) == (19, 1)
+    assert result.seconds < 35
+
+
+def test_a_wait_that_all_files_are_told_is_kept(serve):
+    def answer(hit):
+        closed = hit.index >= 7 and hit.at < 600
+        return Reply(503, "Later", {"Retry-After": 600}) if closed else page(hit)
+
+    pages, media = serve(), serve(answer, host="127.0.0.2")
+    result = crawl(Files, urls=pages.urls(1), files=media.urls(20))
+    assert len(result.items[0]["files"]) == 20
