@@ -28,6 +28,8 @@ class Route:
     #: Successes in a row that left out one of its counters.
     misses: int = 0
     refused: bool = False
+    #: Each of its pages so far has come with ``Retry-After``.
+    always_hints: bool = False
 
 
 @dataclass(slots=True)

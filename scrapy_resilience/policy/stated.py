@@ -147,13 +147,17 @@ class Stated:
             self._land(permit, permit.counted)
             self.budgets.unreported(permit, sure=True)
             return
+        is_new = permit.route not in self.budgets.routes.known
         if diagnosis.windows or self.budgets.counters:
             self._read(permit, diagnosis)
         else:
             self._land(permit, permit.counted)
             self.budgets.routes.add(permit.route)
+        route = self.budgets.routes.known.get(permit.route)
+        if route and diagnosis.status == 200:
+            route.always_hints = bool(diagnosis.retry_after) and (is_new or route.always_hints)
         if diagnosis.retry_after or self.hints:
-            self._take_hint(permit.answered, diagnosis)
+            self._take_hint(permit.answered, diagnosis, constant=bool(route and route.always_hints))
         self.headroom = self._headroom(permit)
 
     def failed(self, permit: Permit, diagnosis: Diagnosis) -> None:
@@ -193,8 +197,8 @@ class Stated:
             self.declared = Ration(windows, flying=len(self.flying) + 1)
             self.declared.landed(permit.counted)
 
-    def _take_hint(self, now: float, diagnosis: Diagnosis) -> None:
-        """``Retry-After`` on a success is kept, unless every success has it."""
+    def _take_hint(self, now: float, diagnosis: Diagnosis, *, constant: bool) -> None:
+        """``Retry-After`` on a success is kept, unless every success of its route has it."""
         hint = diagnosis.retry_after
         if not hint:
             self.hints = 0
@@ -203,8 +207,8 @@ class Stated:
         is_reset = any(abs((w.reset_in or math.inf) - hint) <= 2 for w in diagnosis.windows)
         if hint > self.max_wait or diagnosis.status != 200 or is_reset:
             return
-        if self.answers == 1 and hint > CHEAP_WAIT:
-            self.hints = STANDING_HINT  # the next answer shows if it is a constant
+        if constant and hint > CHEAP_WAIT:
+            return
         self.hints += now >= self.pause.until
         if self.hints <= STANDING_HINT:
             self.pause.extend(now + hint)

@@ -163,3 +163,19 @@ def test_an_action_is_not_sent_again_to_see_if_the_site_works(serve, action):
     site = serve(lambda hit: page(hit) if hit.path == action else 500)
     crawl(Reader, urls=[site.url + action, *site.urls(20)])
     assert site.counts[action] == 1
+
+
+@pytest.mark.parametrize("other", ["robots.txt", "gone", "plain"])
+def test_a_constant_retry_after_is_not_waited_for_beside_answers_without_it(serve, other):
+    def answer(hit):
+        if hit.route in ("robots.txt", "gone"):
+            return Reply(404)
+        return page(hit, headers={"Retry-After": 300} if hit.route == "page" else {})
+
+    site = serve(answer)
+    urls = site.urls(60)
+    if other != "robots.txt":
+        urls[::20] = site.urls(3, other)
+    result = crawl(Reader, {"ROBOTSTXT_OBEY": other == "robots.txt"}, urls=urls)
+    assert result.urls == sorted(url for url in urls if "gone" not in url)
+    assert result.seconds < 15
