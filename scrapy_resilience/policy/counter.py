@@ -24,6 +24,8 @@ ROUNDING = 1.0
 SHORT_WINDOW = 10
 #: The longest pause between tries at a budget whose reset is not stated.
 LONGEST_GUESS = 300.0
+#: Tries in a row that pass at such a budget, after which it is taken not to be enforced.
+LUCKY_GUESSES = 3
 MAX_HISTORY = 10_000
 #: Seconds over which a burst may be spread when we would only wait after it.
 SPREAD_OVER = 0.75
@@ -54,6 +56,8 @@ class Counter:
     spent_at: float | None = None
     #: It has been seen to move, so it is no constant.
     moves: bool = False
+    #: It has been seen to refill gradually while some of it was left.
+    refills: bool = False
     #: Requests in a row, each sent after the last was answered, that left it as it was.
     repeats: int = 0
     #: Requests pass whatever it says, so it is not heeded until it moves or the server refuses.
@@ -97,6 +101,7 @@ class Counter:
             self.contradicted |= self._belies_length()
 
     def _check_belief(self, before: Reading, reading: Reading, cost: float) -> None:
+        self.refills |= self.refill.gradual and reading.remaining >= cost
         if reading.remaining != before.remaining:
             self.moves, self.repeats = True, 0
             self.idle = self.idle and reading.remaining < cost
@@ -105,6 +110,9 @@ class Counter:
             self.idle |= self.repeats >= 2 and not self.moves and self.limit != 1
         if before.remaining < cost and reading.remaining < cost and not self.refusals:
             self.idle |= before.answered <= reading.sent < self._due(cost) - CHEAP_WAIT
+            # With no reset to go by, each guess that passes looks like a refill of one.
+            guessed = reading.reset_at is None and not (self.refused_at or self.refills)
+            self.idle |= guessed and self.repeats >= LUCKY_GUESSES and self.limit != 1
 
     def _keep(self, reading: Reading, permit: Permit, window: RateLimit) -> None:
         self.stated_length = window.window

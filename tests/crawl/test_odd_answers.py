@@ -179,3 +179,15 @@ def test_a_constant_retry_after_is_not_waited_for_beside_answers_without_it(serv
     result = crawl(Reader, {"ROBOTSTXT_OBEY": other == "robots.txt"}, urls=urls)
     assert result.urls == sorted(url for url in urls if "gone" not in url)
     assert result.seconds < 15
+
+
+@pytest.mark.parametrize("window", ["", "-Day"])
+def test_a_service_that_goes_on_serving_past_a_count_without_a_reset_is_crawled(serve, window):
+    def answer(hit):
+        values = {"Limit": 1000, "Remaining": max(0, 37 - hit.index)}
+        return page(hit, headers={f"X-RateLimit-{n}{window}": v for n, v in values.items()})
+
+    site = serve(answer)
+    result = crawl(Reader, urls=site.urls(140))
+    assert_complete(result, site.urls(140))
+    assert result.seconds < 15
