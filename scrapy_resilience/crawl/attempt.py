@@ -90,11 +90,14 @@ class Attempt:
     outcome: Outcome | None = None
 
     def copy_for_queue(self, template: Request | None = None) -> Request:
-        """A copy that is queued as the request was, whatever middlewares have put on it since."""
-        copy, place = state.for_rescheduling(template or self.request), self.queued_as
-        if place and place != self.place:
-            state.note(copy, queued_as=[place.home, place.identity])
+        copy = state.for_rescheduling(template or self.request)
+        self.queue_alike(copy)
         return copy
+
+    def queue_alike(self, copy: Request) -> None:
+        """Have it queued as the request was, whatever middlewares have put on it since."""
+        if (place := self.queued_as) and place != self.place:
+            state.note(copy, queued_as=[place.home, place.identity])
 
     @property
     def scope_name(self) -> str | None:

@@ -116,6 +116,7 @@ def _best_choice(
 ) -> Outlook:
     best: Outlook | None = None
     alike: set[LiveScope] = set()
+    busy = False
     for name, identity in reversed(choices.seen):
         place = Place(name, choices.origin, identity, route)
         scope = controller.scopes.resolve(place)
@@ -125,6 +126,10 @@ def _best_choice(
         if found.ready <= now:
             return found
         scope.fed_by(home)
+
+        busy |= scope.busy > 0
+        if scope is not home:
+            scope.feeders = {home.name, *(scope.feeders or ())}
         if not scope.policy.sorts_identities(now):
             alike.add(scope)
         if best is None or (bool(found.given_up), found.ready) < (bool(best.given_up), best.ready):
@@ -132,7 +137,7 @@ def _best_choice(
     if best is None:
         return Outlook(now, home)
     waits = best.given_up or now + CHEAP_WAIT < best.ready < math.inf
-    idle = not (home.reserved or best.scope.busy or controller.vitals.given_up)
+    idle = not (home.reserved or busy or controller.vitals.given_up)
     return Outlook(now, home, exploring=True) if waits and idle and choices.looks else best
 
 

@@ -245,6 +245,8 @@ class Outcomes:
         choices = attempt.queued_in.choices if attempt.queued_in else None
         if attempt.provoking and choices:
             place = place_of(successor)
+            if place == attempt.place:  # it still has the spent key, until the middleware sees it
+                attempt.queue_alike(successor)
             choices.provoked(switched=bool(place and attempt.place and place != attempt.place))
 
     def cancelled(self, attempt: Attempt) -> None:

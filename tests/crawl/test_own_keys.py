@@ -226,3 +226,25 @@ def test_a_proxy_that_never_worked_is_not_waited_for_like_one_that_did(serve, fa
     result = crawl(urls=spread(site.urls(60), proxies=PROXIES[:3]))
     assert (len(result.urls), len(result.failed)) == (40, 20)
     assert result.seconds < 120
+
+
+class TakesTheNext:
+    used = 0
+
+    def process_request(self, request):
+        request.headers["X-Api-Key"] = KEYS[self.used]
+
+    def process_response(self, request, response):
+        if response.status != 403:
+            return response
+        self.used += request.headers["X-Api-Key"].decode() == KEYS[self.used]
+        return request.replace(dont_filter=True)
+
+
+@pytest.mark.parametrize(("spider", "at_once"), [(Chain, 8), (Pages, 1), (Pages, 8), (Pages, 64)])
+def test_a_middleware_turns_to_one_spare_key_after_another(serve, spider, at_once):
+    site = serve(counting(lambda key: Fixed(30, 1800), refusal=403))
+    settings = through(TakesTheNext, CONCURRENT_REQUESTS=64, CONCURRENT_REQUESTS_PER_DOMAIN=at_once)
+    result = crawl(spider, settings, urls=site.urls(110))
+    assert result.urls == sorted(site.urls(110))
+    assert result.seconds < 30
