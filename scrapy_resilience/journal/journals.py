@@ -42,12 +42,13 @@ class Journals:
 
 
 def select_runs(readers: list[Reader], spider: str | None, run: str) -> list[RecordedRun]:
-    """For "last" and "job", each journal of the spider that ran last has its say."""
+    """For "last" and "job", each journal has its say, of the last spider and those beside it."""
     runs = [r for reader in readers for r in reader.runs.values() if spider in (None, r.spider)]
     if run == ALL or not runs:
         return runs
     if run not in (LAST, JOB):
         return [r for r in runs if str(r.id) == run]
-    spider = max(runs, key=lambda r: r.started).spider
+    latest = max(runs, key=lambda r: r.started)
+    spiders = {r.spider for r in runs if r is latest or r.outlasts(latest.started)}
     choose = Reader.last_runs if run == LAST else Reader.last_job
-    return [r for reader in readers for r in choose(reader) if r.spider == spider]
+    return [r for reader in readers for r in choose(reader) if r.spider in spiders]

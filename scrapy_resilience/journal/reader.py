@@ -63,6 +63,9 @@ class RecordedRun:
         """Its process was killed, or could no longer write."""
         return self.ended is None and not self.alive
 
+    def outlasts(self, moment: float) -> bool:
+        return self.alive or (self.ended or self.updated) > moment
+
 
 class Entry(NamedTuple):
     """A request that failed."""
@@ -228,11 +231,7 @@ class Reader:
     def last_runs(self) -> list[RecordedRun]:
         """The last run, and any that ran beside it."""
         runs = list(self.runs.values())
-        return [
-            run
-            for run in runs
-            if run is runs[-1] or run.alive or (run.ended or run.updated) > runs[-1].started
-        ]
+        return [run for run in runs if run is runs[-1] or run.outlasts(runs[-1].started)]
 
     def last_job(self) -> list[RecordedRun]:
         """The runs from the start of the last crawl's job on, its replays included."""

@@ -264,3 +264,18 @@ def test_a_forbidden_file_is_no_loss(project, flaky):
     site = flaky({"/robots.txt": robots}, lambda hit: Reply(body="/1.pdf"))
     assert len(project.crawl("gazettes", "-sROBOTSTXT_OBEY=1", base=site.url).items) == 1
     assert project.passes()
+
+
+def run_side_by_side(files, urls):
+    process = AsyncCrawlerProcess(QUIET | ADDON)
+    for name, url in zip("ab", urls, strict=True):
+        process.crawl(Pages, name=name, urls=[url])
+    process.start()
+
+
+@pytest.mark.parametrize("broken", [0, 1])
+def test_the_check_covers_every_spider_that_ran_at_the_time(project, serve, broken):
+    site = serve(lambda hit: 404 if hit.number == broken else None)
+    start(run_side_by_side, site.urls(2)).wait()
+    assert not project.passes()
+    assert [lost["url"] for lost in project.lost()] == [site.urls(2)[broken]]
