@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from scrapy import Request
 from scrapy.http import Response
 
-from scrapy_resilience.crawl import state
+from scrapy_resilience.crawl import neighbours, state
 from scrapy_resilience.crawl.places import Place
 from scrapy_resilience.diagnosis import Diagnosis
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
@@ -107,6 +107,11 @@ class Attempt:
     def aside(self) -> bool:
         """It is not one of the spider's own requests, but a control request or robots.txt."""
         return self.purpose is not Purpose.PAGE
+
+    @property
+    def is_awaited(self) -> bool:
+        """The spider's own code waits for it, and has no errback."""
+        return self.direct and not neighbours.is_media(self.request)
 
     @property
     def latency(self) -> float:

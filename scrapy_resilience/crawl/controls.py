@@ -6,7 +6,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from scrapy import Request
@@ -93,8 +93,8 @@ class Controls:
 
     def passed(self, attempt: Attempt, scope: LiveScope, answer: Answer, now: float) -> None:
         request, response, permit = attempt.request, attempt.diagnosed, attempt.permit
-        if attempt.aside or (attempt.direct and not neighbours.is_media(request)):
-            return  # it may be a login, which must not be repeated
+        if attempt.aside:
+            return
         odd = state.of(request).get("digest")
         if answer.earlier and odd not in (0, answer.digest, *self._lasting):
             self.resend(scope, odd or 0)
@@ -108,7 +108,8 @@ class Controls:
             return
         cached = answer.diagnosis.cached and pages.by_route
         if not (cached or self._billed) and may_be_good_page(request, response):
-            pages.add(Page.of(request, permit.route, answer.digest, attempt.latency), now)
+            page = Page.of(request, permit.route, answer.digest, attempt.latency)
+            pages.add(replace(page, awaited=True) if attempt.is_awaited else page, now)
             self._witnesses[scope.name] = self._witnesses.pop(scope.name, scope)
             trim(self._witnesses, WITNESSES)
 

@@ -141,7 +141,7 @@ class Examiner:
     def may_doubt(self, attempt: Attempt) -> bool:
         """Whether an answer that plain Scrapy would accept may be set aside and fetched again."""
         request = attempt.request
-        if attempt.aside or (attempt.direct and not neighbours.is_media(request)):
+        if attempt.aside or attempt.is_awaited:
             return False
         if request.method == "POST":
             return self.is_free(request) and self.repeats.only_reads(request)

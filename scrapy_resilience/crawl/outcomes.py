@@ -15,8 +15,7 @@ from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 
 from scrapy_resilience.bounded import trim
-
-from scrapy_resilience.crawl import neighbours, scrapy_api, state
+from scrapy_resilience.crawl import scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.examiner import UNKNOWN
@@ -111,8 +110,7 @@ class Outcomes:
             return response
         self._lose(attempt, diagnosis)
         # Code that awaits a download gets every status, and has no errback for an exception.
-        awaited = attempt.direct and not neighbours.is_media(request)
-        if attempt.aside or awaited or self._controller.interactive:
+        if attempt.aside or attempt.is_awaited or self._controller.interactive:
             return response
         # Exceptions get a copy: until collected, the original counts toward Scrapy's size limit.
         if kind is Kind.BLOCKED:

@@ -41,6 +41,8 @@ class Page:
     #: Of the body that it had, and how long that took.
     digest: int = 0
     latency: float = 0.0
+    #: The spider's code awaited it, so it may be a login, and speaks only for its own route.
+    awaited: bool = False
 
     @classmethod
     def of(cls, request: Request, route: str, digest: int = 0, latency: float = 0.0) -> Page:
@@ -125,10 +127,9 @@ class Pages:
     def choose(self, route: str = "", *, any_route: bool = True) -> Page | None:
         others = reversed(self.by_route.values()) if any_route else ()
         groups = (self.by_route.get(route, []), *others)
-        return next(
-            (page for pages in groups for page in sorted(pages, key=_is_slow) if page.is_harmless),
-            None,
-        )
+        ranked = (page for pages in groups for page in sorted(pages, key=_is_slow))
+        fitting = (page for page in ranked if page.route == route or not page.awaited)
+        return next((page for page in fitting if page.is_harmless), None)
 
     def forget(self, url: str) -> None:
         for pages in self.by_route.values():

@@ -24,6 +24,7 @@ from scrapy_resilience.crawl.wording import clean
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.exceptions import RetriesExhausted
 from scrapy_resilience.masking import mask_url
+from scrapy_resilience.policy.limits import MINUTE
 from scrapy_resilience.policy.retry import (
     STRAGGLERS_WAIT,
     Attempts,
@@ -196,6 +197,8 @@ class Retrier:
         scope, permit = attempt.scope, attempt.permit
         if not (attempt.direct and scope and permit) or terms.told <= STRAGGLERS_WAIT:
             return False
+        if terms.told <= MINUTE and not state.of(attempt.request).get("failures"):
+            return False  # a common window, which is worth one wait
         is_open = standing.closure is None and not standing.in_doubt
         return is_open and scope.policy.has_passed_since(permit.sent)
 

@@ -332,6 +332,7 @@ def test_a_post_that_may_write_is_not_sent_again_once_it_has_worked(serve, odd):
     posts = [{"url": f"{site.url}/form", "method": "POST", "body": f"n={n}"} for n in range(40)]
     assert len(crawl(urls=posts).urls) == len(site.hits) == 40
 
+
 class DownloadsInStart(Pages):
     async def start(self):
         for url in self.urls:
@@ -365,3 +366,17 @@ def test_a_wait_that_all_files_are_told_is_kept(serve):
     pages, media = serve(), serve(answer, host="127.0.0.2")
     result = crawl(Files, urls=pages.urls(1), files=media.urls(20))
     assert len(result.items[0]["files"]) == 20
+
+
+class AwaitsEach(Pages):
+    async def start(self):
+        for url in self.urls:
+            response = await self.crawler.engine.download_async(scrapy.Request(url))
+            if response.status == 200:
+                yield {"url": url}
+
+
+def test_one_urls_wait_does_not_hold_a_spider_that_only_awaits(serve):
+    later = Reply(503, "Later", {"Retry-After": 3600})
+    site = serve(lambda hit: later if hit.number == 3 else page(hit))
+    assert len(start_crawl(AwaitsEach, urls=site.urls(20)).wait(60).urls) == 19
