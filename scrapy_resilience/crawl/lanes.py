@@ -126,10 +126,7 @@ def _best_choice(
         if found.ready <= now:
             return found
         scope.fed_by(home)
-
         busy |= scope.busy > 0
-        if scope is not home:
-            scope.feeders = {home.name, *(scope.feeders or ())}
         if not scope.policy.sorts_identities(now):
             alike.add(scope)
         if best is None or (bool(found.given_up), found.ready) < (bool(best.given_up), best.ready):

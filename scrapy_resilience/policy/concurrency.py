@@ -132,7 +132,7 @@ class Concurrency:
 
     @property
     def latency(self) -> float:
-        return fmean(max(p.answered - p.sent, QUICK) for p in self.recent[-SPELL:])
+        return max(QUICK, fmean([p.answered - p.sent for p in self.recent[-SPELL:]] or [0]))
 
     def widen(self, width: float) -> None:
         """Something other than latency has shown that this many may go."""

@@ -26,8 +26,8 @@ class Crowding:
     belied: int = 0
     fits: int = 0
 
-    def judge(self, refused: list[Permit], now: float) -> int | None:
-        """Act on a brief spell of refusals. Returns the cap, if one has been set for it."""
+    def judge(self, refused: list[Permit]) -> int | None:
+        """Act on a brief spell of refusals. Returns the cap to keep to, if that is the cure."""
         fitting, spaced = self.concurrency.cap_behind(refused), self.inferred.approach.current
         company = min(permit.crowd for permit in refused) - 1
         self.fits = self.fits + 1 if fitting else 0
@@ -39,14 +39,16 @@ class Crowding:
                 self._space_out(fitting + 0.5)
                 return None
         elif APART * company < self.cap or (spaced and company > APART * self.cap + 0.5):
-            if not spaced:
+            if company and not spaced:
                 self._space_out(self.cap / APART)
             self.cap, self.belied, self.fits = 0, self.belied + 1, 0
             return None
-        self.cap = fitting or min(self.cap, company)
+        return fitting or min(self.cap, company)
+
+    def keep(self, cap: int, now: float) -> None:
+        self.cap = cap
         self.inferred.drop_rate()
-        self.concurrency.cap(self.cap, now)
-        return self.cap
+        self.concurrency.cap(cap, now)
 
     def _space_out(self, lanes: float) -> None:
         self.inferred.search(lanes / self.concurrency.latency)

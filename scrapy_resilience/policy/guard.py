@@ -351,10 +351,9 @@ class Guard:
         self.inferred.resume(release.rate)
         return True
 
-    def judge_crowd(self, refused: list[Permit], now: float) -> int | None:
-        if cap := self.crowding.judge(refused, now):
-            self.effects.append(Concluded(Insight.CAP, cap))
-        return cap
+    def cap(self, most: int, now: float) -> None:
+        self.crowding.keep(most, now)
+        self.effects.append(Concluded(Insight.CAP, most))
 
     def reopen(self, closure: Closure, permit: Permit) -> None:
         now, inferred = permit.answered, self.inferred
@@ -373,11 +372,12 @@ class Guard:
             return
         if closure.revivals:
             inferred.run = 0
-        cap = self.judge_crowd(closure.refused, now) if brief else None
-        searching = inferred.approach.current != paced_at
+        if cap := self.crowding.judge(closure.refused) if brief else None:
+            self.cap(cap, now)
+        searching = not cap and inferred.approach.current != paced_at
         inferred.reopened(closure, permit, capped=bool(cap or searching), counted=self.is_counted)
-        # What is spaced out or capped cannot all be refused at once.
-        width = math.inf if inferred.approach.current else cap or 1
+        # What is spaced out or capped is not all refused at once.
+        width = cap or 1 + 1.5 * inferred.approach.current * self.concurrency.latency
         self.concurrency.reopen(4 if inferred.brackets and not inferred.rate.gap else width)
         symptom = self.blame.symptoms.get(closure.symptom)
         # Limiters hardly ever answer as a broken server does, so there a rate need not be tried.
@@ -387,12 +387,12 @@ class Guard:
         if symptom and futile and not inferred.is_proven:
             self.no_limit(symptom, now)
             symptom.healed, symptom.retried = symptom.healed + 1, symptom.retried + 1
-        elif not (cap or searching) and inferred.knows_limit:
+        elif not cap and inferred.knows_limit:
             if symptom and symptom.closes and symptom.slow_at <= FIRST_SLOWING:
                 symptom.refusal = True  # however much it looks like a fault
             inferred.at_least(symptom.flow / FAR / 2 if symptom else 0.0)
             self.concurrency.lift()
-            self.effects.append(inferred.conclusion)
+            self.effects += [] if searching else [inferred.conclusion]
 
     def closure_at(self, moment: float) -> PastClosure | None:
         if (closure := self.closure) and moment >= closure.since:

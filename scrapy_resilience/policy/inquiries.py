@@ -59,7 +59,8 @@ def control_passed(guard: Guard, permit: Permit, answer: Answer) -> None:
     elif inquiry.first_failed:
         # It failed in company and passed alone, or failed by chance.
         blame.passed(permit, inquiry.answer.symptom, first=False)
-        guard.judge_crowd([inquiry.first_failed], now)
+        if cap := guard.concurrency.cap_behind([inquiry.first_failed]):
+            guard.cap(cap, now)
     blame.cleared(symptom, now, proven=not (inquiry.first_failed or closure))
     blame.vouch(blame.family(inquiry.suspect.route), permit.sent)
     blame.released_at = permit.sent if inquiry.for_held else blame.released_at
