@@ -8,6 +8,7 @@ good pages per second. Now and then a spell with more checks that the limit is s
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -84,6 +85,8 @@ class Spell:
 
 @dataclass(slots=True)
 class Concurrency:
+    #: The scope's requests in flight.
+    flying: Collection[Permit] = ()
     #: What experiments have settled on.
     limit: float = math.inf
     #: What a start or a reopening has widened to so far, and whether it was a reopening.
@@ -205,17 +208,19 @@ class Concurrency:
         """The cap on connections that explains refusals, if few good answers belie it."""
         good = self.recent[-RECENT:]
 
-        def company(of: Permit) -> int:
-            """Those in flight as it left, less the refused and those all but answered."""
-            gone = [p for p in good if p.answered - (p.answered - p.sent) / 10 <= of.sent]
-            order = of.sent, of.crowd
-            out = ((p.sent, p.crowd) < order and of.sent < p.answered for p in (*refused, *gone))
-            return max(0, of.crowd - 1 - sum(out))
+        def company(of: Permit, gone: float) -> int:
+            served = (p for p in good if of.sent < p.answered - gone * (p.answered - p.sent))
+            out = (p for p in self.flying if not p.answered)
+            return sum((p.sent, p.crowd) < (of.sent, of.crowd) for p in (*served, *out))
 
-        # A cap refuses only in company, whereas an empty bucket goes on refusing.
-        cap = sorted(map(company, refused))[len(refused) // 8]
-        beyond = sum(company(permit) >= cap for permit in good)
-        return cap if cap and beyond <= 0.15 * len(good) else None
+        # What is answered in the last tenth of its time may or may not have left the server.
+        crowds = [company(permit, 0.1) for permit in good]
+        for gone in (0.1, 0.0):
+            # A cap refuses only in company, whereas an empty bucket goes on refusing.
+            cap = sorted(company(permit, gone) for permit in refused)[len(refused) // 8]
+            if cap and sum(crowd >= cap for crowd in crowds) <= 0.15 * len(good):
+                return cap
+        return None
 
     def cap(self, most: int, now: float) -> None:
         self.width, self.went_down, self.stride = math.inf, True, 0.5

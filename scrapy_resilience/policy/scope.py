@@ -57,7 +57,7 @@ class Scope:
         self.effects: list[Effect] = []
         self.stated = Stated(rules.max_wait, rules.reserve, rules.even, given)
         self.inferred = Inferred()
-        self.concurrency = Concurrency()
+        self.concurrency = Concurrency(self.stated.flying)
         self.guard = Guard(rules, self.inferred, self.concurrency, self.effects)
         self.members = Members()
         self.looks = Looks()
