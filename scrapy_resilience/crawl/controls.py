@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 #: The latest pages that are fetched again if their body turns out to be a site's notice.
-RECALLABLE = 16
+RECALLABLE = 128
 #: Hosts that have answered lately, to ask whether the network, or a proxy, is still there.
 WITNESSES = 3
 
@@ -80,7 +80,7 @@ class Controls:
         self._open: dict[int, Control] = {}
         self._numbers = itertools.count(1)
         self._tasks = clock.Tasks()
-        self._delivered, self._let_through = Recallable(RECALLABLE), Recallable(16 * RECALLABLE)
+        self._delivered, self._let_through = Recallable(RECALLABLE), Recallable(2 * RECALLABLE)
         #: Odd bodies that came again on a retry. If one page loses its own, that page has changed.
         self._lasting: deque[int] = deque(maxlen=RECALLABLE)
         #: The latest last.

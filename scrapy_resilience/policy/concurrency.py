@@ -251,7 +251,8 @@ class Concurrency:
                 if self.went_down and spell.latency > earlier.latency / 1.2:
                     # The crowd is not the cause, so the first pages were of a quicker kind.
                     self.accepted = max(cost, earlier.latency * earlier.failing)
-                    if limit == self.ramped_to and earlier.failing < 1.2:
+                    telling = earlier.crowd > DEARER * spell.crowd and earlier.failing < 1.2
+                    if limit == self.ramped_to and telling:
                         self.base, self.width, limit = spell.latency, limit, math.inf
                 self._settle(limit, now)
                 return
@@ -266,14 +267,15 @@ class Concurrency:
                 cost > spell.dearer * max(self.base, self.accepted)
                 or spell.failing > 1.2 > self.wait > -1
             )
-            dear |= self.thrashes and cost > 1.15 * self.base
+            dear |= self.thrashes  # then even the first pages may have been slowed
             self.went_down = dear and (not self.went_down or self.limit == math.inf)
         self._try(spell, now)
 
     def _try(self, spell: Spell, now: float) -> None:
         crowd = round(spell.crowd)
         if self.went_down:
-            if crowd <= 1 or spell.latency * spell.failing < 1.15 * self.base:
+            at_ease = not self.thrashes and spell.latency * spell.failing < 1.15 * self.base
+            if crowd <= 1 or at_ease:
                 return
             limit = float(min(crowd - 1, round(crowd / (1 + self.stride))))
         elif spell.crowd < self.limit - 0.9:

@@ -26,7 +26,7 @@ MAX_HISTORY, MAX_DOUBTFUL = 5000, 256
 #: The last requests before the first closure, which show how small a bucket is.
 FIRST_SENDS = 32
 #: A steady rate is put to the test if it leaves this many round trips between requests.
-DEAR = 5
+DEAR = 2.5
 #: A limit that has surprised us is dared again, with so many knocks in a third of its gap.
 DARING_KNOCKS = 6
 #: The share of a proven rate down to which refusals are still taken for that limit.

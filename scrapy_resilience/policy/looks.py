@@ -36,7 +36,9 @@ class Looks:
     #: Bodies that different URLs have shared.
     shared: list[int] = field(default_factory=list)
 
-    def of_page(self, route: str, size: int, digest: int) -> str:
+    def of_page(self, route: str, size: int, digest: int, *, overtaking: bool) -> str:
+        if overtaking and digest in self.digests:
+            return f"{PAGE}{_rough(size)}"
         usual = self.sizes.get(route) or self.sizes.get("", 0.0)
         if usual <= SMALL and abs(size - usual) < usual * ALIKE:
             return ""  # a count or a flag has few values, so they repeat

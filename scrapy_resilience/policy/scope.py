@@ -32,6 +32,7 @@ from scrapy_resilience.policy.stated import Stated
 
 #: How long a control request may wait for a learnt limit, if no page is waiting too.
 CONTROL_WAIT = 20.0
+FIRST_ANSWERS = 64
 _SHARED_OF_CLOSURE = [f.name for f in fields(ClosureSnapshot) if f.name not in ("until", "worked")]
 NO_EFFECTS: Sequence[Effect] = ()
 
@@ -165,7 +166,11 @@ class Scope:
         return identity in members.identities or bool(refused)
 
     def looks_odd(self, route: str, size: int, digest: int) -> str:
-        return self.looks.of_page(route, size, digest)
+        flying = self.stated.flying
+        # Notices come at once, so they may overtake the very first pages and pass for the usual.
+        early = self.stated.answers < FIRST_ANSWERS and not self.looks.varied > 1
+        overtaking = early and len(flying) > 1 and flying[0].sent < self.served_at
+        return self.looks.of_page(route, size, digest, overtaking=overtaking)
 
     def has_passed_since(self, moment: float) -> bool:
         return self.served_at > moment

@@ -137,7 +137,7 @@ def test_a_spell_of_refusals_does_not_slow_the_rest(style, after):
 
 @pytest.mark.parametrize(("style", "share"), [("503", 0.02), ("503", 0.1), ("bare", 0.05)])
 def test_stray_refusals_cost_only_seconds(style, share):
-    runs = [simulate(Stray(share, random.Random(n)), 1000, style, seed=n) for n in range(5)]
+    runs = [simulate(Stray(share, random.Random(n)), 1000, style, seed=n) for n in range(15)]
     assert median(run.seconds for run in runs) < 12  # 4.5 with none
 
 
