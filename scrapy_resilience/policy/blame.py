@@ -41,6 +41,8 @@ class Symptom:
     refusal: bool
     #: Retrying cannot tell anything, unless the whole site turns out to give this answer.
     plain: bool
+    #: When the first request left that met it.
+    first_at: float = 0.0
     seen: int = 0
     seen_after: int = 0
     #: The odds that its failed retries and passed controls would have come by chance.
@@ -76,6 +78,7 @@ class Symptom:
         return 4 * self.seen + 100
 
     def mark(self, permit: Permit, successes: int) -> None:
+        self.first_at = self.first_at or permit.sent
         self.marks = [*self.marks[-FLOW_MARKS:], (permit, successes)]
         # Requests that are out together overtake each other.
         crowd = max(marked.crowd for marked, _ in self.marks)

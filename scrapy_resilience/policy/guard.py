@@ -21,6 +21,7 @@ from scrapy_resilience.policy.inquiries import Inquiry
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MARGIN, MINUTE
 from scrapy_resilience.policy.looks import is_outage
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp, ScopeRules
+from scrapy_resilience.policy.slowing import Slowing
 from scrapy_resilience.policy.stated import spent_windows, told_wait
 
 #: Untried requests that may be spent, beyond the probes, on getting past a run of bad pages.
@@ -72,6 +73,7 @@ class Guard:
     inquiry: Inquiry | None = None
     closure: Closure | None = None
     past: list[PastClosure] = field(default_factory=list)
+    slowing: Slowing | None = None
     release: Release | None = None
     crowding: Crowding = field(init=False)
     given_up: GivenUp | None = None
@@ -108,6 +110,11 @@ class Guard:
         self.inquiry = None
         self.breaker.fire(Trigger.PASSED, now)
 
+    def stop_slowing(self) -> None:
+        if self.slowing:
+            self.slowing = None
+            self.inferred.drop_rate()
+
     # Closures
 
     def open(
@@ -119,6 +126,7 @@ class Guard:
         verified: bool = False,
         sweep: bool = False,
     ) -> None:
+        self.stop_slowing()
         suspect = self.inquiry.suspect if self.inquiry else permit
         run = self.blame.run_of(suspect.route) or [(suspect, True)]
         first, cause, now = (
@@ -172,6 +180,7 @@ class Guard:
 
     def adopt(self, closure: Closure, until: float, now: float) -> None:
         """Take on a closure that was found elsewhere."""
+        self.stop_slowing()
         self.closure, self.inquiry = closure, None
         self.inferred.shut(closure.since)
         self.blame.void()

@@ -194,6 +194,10 @@ class Inferred:
         self.approach.search(rate)
         self._set_rate()
 
+    def hold(self, rate: float) -> None:
+        self.search(rate)
+        self.approach.growth = 0.0
+
     def drop_rate(self) -> None:
         self.approach.stop()
         self._set_rate()

@@ -13,6 +13,7 @@ from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
 from scrapy_resilience.policy.inquiries import Inquiry
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MINUTE
 from scrapy_resilience.policy.looks import is_outage, is_soft
+from scrapy_resilience.policy.slowing import Slowing
 from scrapy_resilience.policy.stated import told_wait
 
 if TYPE_CHECKING:
@@ -30,6 +31,9 @@ def passed(guard: Guard, permit: Permit, answer: Answer) -> None:
         return
     guard.worked = True
     blame.passed(permit, answer.earlier if healed_of else "", first=not answer.earlier)
+    if (slowing := guard.slowing) and slowing.shows_limit(permit):
+        guard.slowing, slowing.symptom.refusal = None, True
+        guard.inferred.search(slowing.rate)
     if closure and permit.sent >= closure.step_at:
         guard.reopen(closure, permit)
     elif closure and closure.cause.timed_out and permit.answered > closure.step_at:
@@ -86,10 +90,7 @@ def _weigh(guard: Guard, permit: Permit, answer: Answer, symptom: Symptom, chanc
             return
     else:
         guard.concurrency.answered(permit)
-    # A limit that is taken for chance would be hammered for the rest of the crawl.
-    slowing = not guard.inferred.knows_limit and (
-        guard.relapses(symptom, now) or blame.wants_slowing(symptom, outage=outage)
-    )
+    slowing = _calls_for_pause(guard, permit, symptom, outage=outage)
     symptom.refusal |= slowing
     run, told = blame.run_of(permit.route), told_wait(answer.diagnosis)
     if slowing or _is_believed(guard, answer, symptom, len(run)):
@@ -107,6 +108,23 @@ def _weigh(guard: Guard, permit: Permit, answer: Answer, symptom: Symptom, chanc
         whole = len(blame.runs.get("", ())) >= len(run)
         pausing = whole and not symptom.own and symptom.tolerance == 1
         guard.inquire(Inquiry(permit, answer), now, pausing=pausing)
+
+
+def _calls_for_pause(guard: Guard, permit: Permit, symptom: Symptom, *, outage: bool) -> bool:
+    """A limit that is taken for chance would be hammered, so slowing down is tried on it."""
+    now, blame = permit.answered, guard.blame
+    if guard.slowing and guard.slowing.shows_chance(permit, symptom):
+        guard.stop_slowing()
+    if guard.inferred.knows_limit:
+        return False
+    if guard.relapses(symptom, now):
+        return True
+    if not blame.wants_slowing(symptom, outage=outage):
+        return False
+    guard.slowing = Slowing.of(symptom, guard.concurrency.recent, blame.share, now)
+    if guard.slowing:
+        guard.inferred.hold(guard.slowing.rate)
+    return guard.slowing is None
 
 
 def _is_believed(guard: Guard, answer: Answer, symptom: Symptom, run: int) -> bool:
