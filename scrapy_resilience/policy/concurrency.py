@@ -293,4 +293,5 @@ class Concurrency:
         gain = more * earlier.latency / spell.latency * healthier
         if self.went_down:
             return gain > (0.9 if healthier > 1 else 1.05)
-        return gain > math.pow(more, 0.4) > 1
+        at_ease = healthier >= 1 and spell.latency < self.base and not self.thrashes
+        return more > 1 and (at_ease or gain > math.pow(more, 0.4))

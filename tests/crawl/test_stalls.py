@@ -1,5 +1,7 @@
 """Downloads that hang, and those that only take long."""
 
+import random
+
 import pytest
 
 from tests.crawl.websites import Reader, assert_complete, gaps, page
@@ -112,3 +114,12 @@ def test_the_last_pages_get_their_second_copies_sooner(serve):
     assert_complete(crawl(Reader, urls=site.urls(100)), site.urls(100))
     assert gaps([hit for hit in site.hits if hit.number == 99])[0] < 3
     assert len(site.hits) <= 100 + 3
+
+
+def test_the_end_of_an_outage_that_hangs_many_requests_is_noticed(serve):
+    dice = random.Random(1)
+    site = serve(lambda hit: HANG if 5 < hit.at < 50 else page(hit, dice.lognormvariate(-1, 0.3)))
+    wide = {"CONCURRENT_REQUESTS": 32, "CONCURRENT_REQUESTS_PER_DOMAIN": 32}
+    result = crawl(Reader, wide, urls=site.urls(500))
+    assert_complete(result, site.urls(500))
+    assert result.seconds < 120
