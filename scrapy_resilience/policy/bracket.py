@@ -22,6 +22,8 @@ CLOSE = 1.08
 WORTH = 0.01
 #: How many times shorter a bet may be than the safe length: above a minute, and below.
 LONG_STEP, STEP = 6.0, 2.1
+#: A ban is seldom more than this many times as long as its window.
+LONGEST_BAN = 200
 #: Batches at a length, after which a closure is no longer put down to that length.
 PROOFS = 3
 #: A job's second run shows that it recurs, and bets for this many runs' work.
@@ -132,7 +134,8 @@ class Bracket:
         return 0.0 if not self.lost or self.batches >= 4 ** min(self.lost, 2) else self.safe
 
     def _best_bet(self, batches: float) -> float:
-        safe, unsafe = self.safe, self.unsafe
+        safe = self.safe
+        unsafe = max(self.unsafe, min(self.penalty / LONGEST_BAN, safe / STEP))
         # The true length is taken to be log-uniform in the bracket.
         left_open = math.log(safe / unsafe) / math.log(max(self.breadth, CLOSE))
         no_limit = 0.0 if self.lost else NO_LIMIT / (NO_LIMIT + (1 - NO_LIMIT) * left_open)

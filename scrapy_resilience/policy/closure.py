@@ -64,6 +64,8 @@ class Closure:
     costly: bool = False
     #: Failed probes, all the requests that it has turned away, and the different pages among them.
     probes: int = 0
+    #: Probes since the last pause that failed in another way, as pages do by chance.
+    flukes: int = 0
     refusals: int = 0
     pages: int = 0
     #: Requests that left after the first refused one, and passed.

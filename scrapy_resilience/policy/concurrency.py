@@ -49,6 +49,7 @@ class Spell:
     later: int = 0
     pages: int = 0
     failures: int = 0
+    symptoms: set[str] = field(default_factory=set)
     log_latency: float = 0.0
     log_squares: float = 0.0
     crowds: int = 0
@@ -107,6 +108,8 @@ class Concurrency:
     went_down: bool = False
     #: Fewer at once have been seen to get more done.
     thrashes: bool = False
+    #: Requests have failed after waiting in the server's queue, which no rate explains.
+    queues: bool = False
     #: The cost of a page when fewer at once were last tried in vain.
     accepted: float = 0.0
     recent: list[Permit] = field(default_factory=list)
@@ -182,19 +185,21 @@ class Concurrency:
         if self.width < math.inf:
             self._grow(permit, 0.0)
 
-    def failed(self, permit: Permit, *, overload: bool) -> bool:
+    def failed(self, permit: Permit, symptom: str, *, overload: bool) -> bool:
         """``overload``: it is how a server fails that has too much to do. True if we back off."""
         spell = self.spell
         if permit.sent < spell.since:
             return False
         if spell.has(permit):
             spell.back, spell.failures = spell.back + 1, spell.failures + 1
+            spell.symptoms.add(symptom)
         if self.before and self.before[0] < min(self.limit, permit.crowd):
-            if not self.before[1].failures:
+            if symptom not in self.before[1].symptoms:
                 self._settle(self.before[0], permit.answered)
                 return True
         elif overload and permit.crowd > 1 and self._is_congested(permit):
             self.cap(math.ceil(permit.crowd / 2), permit.answered)
+            self.queues = True
             return True
         return False
 
@@ -228,7 +233,8 @@ class Concurrency:
 
     def lift(self) -> None:
         """Something else explains the failures."""
-        self.limit, self.before = math.inf, None
+        if not (self.queues or self.thrashes):
+            self.limit, self.before = math.inf, None
 
     def _settle(self, limit: float, now: float) -> None:
         """Stay at ``limit``, for longer than the last time."""

@@ -30,6 +30,8 @@ LONGEST_SWEEP = 200
 FIRST_REST, LONGEST_REST = 2.0, 600.0
 #: Closures with so few successes between them may be chance, which gets so many quick probes.
 SHORT_RUN, CHANCE_KNOCKS = 4, 15
+#: Probes in a row that are repeated at once, because they failed as pages do by chance.
+MAX_FLUKES = 3
 #: Failures that call for a rate this many times below what passed between them are no limit.
 FAR = 3
 #: The failures after which it is judged whether giving up a steady rate has paid.
@@ -214,6 +216,10 @@ class Guard:
             if self.breaker.state is State.OPEN and not closure.probes:
                 self.pause(closure, now, answer.diagnosis, chance, first=True)
             return
+        if self._is_fluke(closure, answer):
+            closure.flukes += 1
+            self.breaker.fire(Trigger.INCONCLUSIVE, now)
+            return
         closure.costly |= answer.final
         closure.shut_until = permit.sent
         if closure.burst and not answer.earlier:
@@ -225,6 +231,13 @@ class Guard:
             self.inquire(Inquiry(permit, answer), now, pausing=True)
         else:
             self.knock_failed(closure, permit, answer, chance)
+
+    def _is_fluke(self, closure: Closure, answer: Answer) -> bool:
+        symptom = self.blame.symptoms.get(answer.symptom)
+        if not symptom or answer.diagnosis.status == closure.cause.status or answer.final:
+            return False
+        comes_and_goes = (symptom.healed or symptom.flow) and not symptom.refusal
+        return bool(comes_and_goes) and closure.flukes < MAX_FLUKES
 
     def _doubts_probe(self, closure: Closure, answer: Answer, now: float) -> bool:
         """A probe is one of the spider's requests, and may fail for reasons of its own."""
@@ -285,6 +298,7 @@ class Guard:
                         now + rules.pauses.start,
                     ),
                 )
+        closure.flukes = 0
         closure.burst, closure.sweeping = min(4**closure.probes - 1, closure.sweep), False
         self.breaker.fire(Trigger.SHUT, now, until)
         if closure.costly and closure.verified:

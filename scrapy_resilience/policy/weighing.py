@@ -86,7 +86,7 @@ def _weigh(guard: Guard, permit: Permit, answer: Answer, symptom: Symptom, chanc
         return
     if symptom.refusal or symptom.healed or answer.diagnosis.kind is Kind.TRANSIENT:
         # Where every request hangs, fewer at once would only leave no room to find out why.
-        if guard.concurrency.failed(permit, overload=outage) and not answer.stalled:
+        if guard.concurrency.failed(permit, answer.symptom, overload=outage) and not answer.stalled:
             guard.effects.append(Concluded(Insight.CAP, guard.concurrency.limit))
             return
     else:
