@@ -145,7 +145,11 @@ class Hedger:
         return self._break_off(transfer, now)
 
     def _all_hang(self, transfer: Transfer) -> bool:
-        slots = [other.attempt.slot for other in self._transfers.values() if other.is_late]
+        late = [other for other in self._transfers.values() if other.is_late]
+        own = [other.since for other in late if other.scope is transfer.scope]
+        if transfer.scope.policy.may_have_stopped(len(own), max(own)):
+            return True
+        slots = [other.attempt.slot for other in late]
         full = slots.count(transfer.attempt.slot) >= self._slots.ceiling(transfer.attempt.slot)
         return full or not self._slots.downloader.has_room(len(slots))
 

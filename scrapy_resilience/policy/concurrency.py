@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, median_high
 
 from scrapy_resilience.policy.exchange import Permit
 
@@ -33,6 +33,8 @@ USUAL_SPREAD = 0.35
 FIRST_REST, LONGEST_REST = 2, 162
 #: The latest answers among which a cap on connections is looked for.
 RECENT = 48
+#: A request that takes this many times longer than those around it has hung, not queued.
+HUNG = 10
 #: Latencies below this differ by the client's own work, not by the server's.
 QUICK = 0.05
 
@@ -205,9 +207,9 @@ class Concurrency:
 
     def _is_congested(self, permit: Permit) -> bool:
         """It failed after queueing, as the good answers around it have begun to."""
-        good = sorted(p.answered - p.sent for p in self.recent[-4:])
-        queued = permit.answered - permit.sent > 2 * self.base > 0
-        return queued and bool(good) and good[len(good) // 2] > DEARER * self.base
+        usual = median_high([p.answered - p.sent for p in self.recent[-4:]] or [0])
+        queued = 0 < 2 * self.base < permit.answered - permit.sent < HUNG * usual
+        return queued and usual > DEARER * self.base
 
     def cap_behind(self, refused: list[Permit]) -> int | None:
         """The cap on connections that explains refusals, if few good answers belie it."""

@@ -38,6 +38,7 @@ def passed(scope: Scope, permit: Permit, answer: Answer) -> None:
             scope.members.strikes.pop(permit.identity, None)
         if closure and not guard.closure:
             scope.members.closed(closure)
+            scope.concurrency.widen(scope.flying + 1)  # what still hangs must not fill it
     # robots.txt is often served past the limiter, and a count that is too high costs a ban.
     if purpose is not Purpose.ASIDE and not answer.weak and scope.inferred.passed(permit):
         scope.effects.append(scope.inferred.conclusion)

@@ -32,7 +32,10 @@ from scrapy_resilience.policy.stated import Stated
 
 #: How long a control request may wait for a learnt limit, if no page is waiting too.
 CONTROL_WAIT = 20.0
+#: The answers among which a notice may overtake the first pages.
 FIRST_ANSWERS = 64
+#: Late requests that call for a control request: if they fill our own limit, and in any case.
+FEW_LATE, MANY_LATE = 3, 8
 _SHARED_OF_CLOSURE = [f.name for f in fields(ClosureSnapshot) if f.name not in ("until", "worked")]
 NO_EFFECTS: Sequence[Effect] = ()
 
@@ -230,6 +233,11 @@ class Scope:
     @property
     def is_capped(self) -> bool:
         return self.concurrency.limit < math.inf
+
+    def may_have_stopped(self, late: int, since: float) -> bool:
+        """So many requests are ``late``, with no page ``since``, that the whole site may hang."""
+        many = max(FEW_LATE, min(MANY_LATE, self.concurrency.limit))
+        return late >= many and not self.has_passed_since(since)
 
     @property
     def given_up(self) -> GivenUp | None:
