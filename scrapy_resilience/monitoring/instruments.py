@@ -89,7 +89,7 @@ class Instruments:
         self._waited = counter("wait_seconds", "Time that scopes have waited, summed.")
         self._waiting = gauge("waiting_requests", "Requests of limited or failing scopes.")
         self._breakers = gauge("breakers", "Scopes whose breaker is not closed.", "state")
-        self._spider_breaker = gauge("spider_breaker_state", "0 closed, 1 half-open, 2 open.")
+        self._spider_breaker = gauge("spider_breaker_state", "0 closed, 2 open.")
         self._running = gauge("running", "1 until the crawl closes.")
         self._latency = Histogram(
             PREFIX + "latency_seconds",

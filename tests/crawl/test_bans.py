@@ -9,7 +9,9 @@ from parsel import Selector
 from tests.crawl.servers import lines
 from tests.crawl.websites import Banning, Reader, assert_complete, page
 from tests.harness import DROP, HANG, REFUSE, Reply, crawl, scrapy_command
+from worlds.limiters import Bucket
 from worlds.sites import CHALLENGE, FORBIDDEN, FOREIGN_NOTICE, NOTICE, html, redirect
+from worlds.suite import WIDE
 
 pytestmark = pytest.mark.virtual_time
 
@@ -113,3 +115,18 @@ def test_the_conclusion_is_in_the_log_the_stats_the_progress_line_and_the_report
     assert scrapy_command("report", "--journal", "journal/pages.sqlite3").exit_code == 0
     report = Selector(Path("scrapy-report.html").read_text())
     assert report.css(".conclusions td::text").getall() == [site.url, said]
+
+
+def test_a_notice_that_overtakes_the_first_slow_pages_does_not_pass_for_the_usual(serve):
+    bucket = Bucket(5, 5)
+    site = serve(lambda hit: page(hit, 2) if bucket.admit(hit.time, "").allowed else FOREIGN_NOTICE)
+    result = crawl(Reader, WIDE, urls=site.urls(200))
+    assert result.urls == sorted(site.urls(200))
+
+
+def test_a_ban_that_hangs_is_learnt_below_a_high_ceiling(serve):
+    ban = Banning(80, 30, 200, HANG)
+    site = serve(ban)
+    result = crawl(Reader, WIDE, urls=site.urls(600))
+    assert_complete(result, site.urls(600))
+    assert len(ban.bans) <= 3

@@ -4,7 +4,7 @@ import heapq
 
 import pytest
 
-from tests.crawl.websites import Reader, assert_complete, page
+from tests.crawl.websites import Reader, assert_complete, by_chance, page
 from tests.harness import DROP, Reply, crawl
 
 pytestmark = pytest.mark.virtual_time
@@ -68,3 +68,18 @@ def test_a_strong_server_gets_the_whole_ceiling_beside_a_weak_one(serve):
     assert_complete(crawl(Reader, HIGH | {"CONCURRENT_REQUESTS_PER_DOMAIN": 32}, urls=urls), urls)
     assert max(crowds) == 32
     assert strong.hits[-1].at < 300 / 32 / SPEED + SEARCH
+
+
+def test_a_cap_is_kept_through_failures_that_come_by_chance(serve):
+    flaky = by_chance(0.15, Reply(502, delay=0.4), lambda hit: page(hit, delay=0.4))
+    site = serve(Busy(lambda hit, others: flaky(hit) if others < 3 else Reply(503)))
+    result = crawl(Reader, HIGH, urls=site.urls(400))
+    assert_complete(result, site.urls(400))
+    assert len(site.answered(503)) < 60
+    assert result.seconds < 400 / 0.85 * 0.44 / 3 / 0.6
+
+
+def test_a_slow_server_that_thrashes_is_followed_below_the_first_crowd(serve):
+    site = serve(Busy(lambda hit, others: page(hit, delay=max(1, (others + 1) / 2) ** 2)))
+    result = crawl(Reader, urls=site.urls(600))
+    assert "2 requests at once" in result.stats[f"resilience/conclusions/{site.url}"]

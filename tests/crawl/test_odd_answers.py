@@ -14,7 +14,6 @@ pytestmark = pytest.mark.virtual_time
 
 #: For how long the last few failing pages of a crawl may be waited for, and the crawl itself.
 STRAGGLERS = 30 + 5
-BELIEVED = pytest.mark.xfail(strict=True, reason="a bare 503 is paced as a limit for too long")
 
 
 def crawl_with_bad_pages(serve, count, bad, reply, inner=page):
@@ -140,7 +139,7 @@ def test_forbidden_pages_among_slow_ones_are_no_outage(serve):
     assert result.seconds < 1.15 * 9 * 11 + 30
 
 
-@pytest.mark.parametrize("status", [500, pytest.param(503, marks=BELIEVED)])
+@pytest.mark.parametrize("status", [500, 503])
 def test_a_site_that_fails_most_requests_by_chance_is_crawled_at_speed(serve, status):
     site = serve(by_chance(0.7, status))
     result = crawl(Reader, urls=site.urls(150))
