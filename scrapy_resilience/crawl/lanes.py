@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from scrapy import Request
@@ -34,6 +34,8 @@ class Lane:
     requests: ScrapyPriorityQueue
     on_change: Callable[[Lane], None]
     size: int = 0
+    #: Those of its last few requests that have been taken out of ``requests``, to go in turn.
+    ahead: list[Request] = field(default_factory=list)
     #: False for a lane found in ``JOBDIR``, until a request shows whose it is.
     known: bool = False
     #: What its requests have in common. None if nothing limits them.
@@ -54,6 +56,28 @@ class Lane:
     wake_at: float = math.inf
     #: Its scope was given up, and its requests stay on disk for the next run.
     frozen: bool = False
+
+    @property
+    def priority(self) -> int | None:
+        """Of its next request, as Scrapy's queues count it: lower goes first."""
+        queued = self.requests.curprio
+        if self.ahead and (queued is None or -self.ahead[0].priority <= queued):
+            return -self.ahead[0].priority
+        return queued
+
+    def pop(self, few: int) -> Request | None:
+        """A ``few`` requests take turns, as they do in the downloader of plain Scrapy.
+
+        With the latest first, one chain of pages would wait until another has ended.
+        """
+        ahead = self.ahead
+        if not ahead and not 1 < self.size <= few:
+            return self.requests.pop()
+        if ahead and self.priority != -ahead[0].priority:
+            return self.requests.pop()
+        if not ahead:
+            ahead += iter(self.requests.pop, None)
+        return ahead.pop(0) if ahead else None
 
     def scope_changed(self) -> None:
         self.on_change(self)

@@ -56,6 +56,8 @@ class PriorityQueue:
         self._passage.add_queue(self)
         self._controller = self._passage.controller
         self._slots_are_hosts = self._controller.slots.downloader.slots_are_hosts
+        #: What is on disk stays there until it leaves.
+        self._few = 0 if key else min(crawler.settings.getint("CONCURRENT_REQUESTS"), MAX_STEPS)
         self._lanes: dict[str, Lane] = {}
         #: The lane that was emptied last is kept, since it is often needed again at once.
         self._emptied: Lane | None = None
@@ -324,7 +326,7 @@ class PriorityQueue:
 
     def next_priority(self) -> int | None:
         """By this the scheduler chooses between its queues in memory and on disk."""
-        return self._line[0].requests.curprio if self.has_ready() else None
+        return self._line[0].priority if self.has_ready() else None
 
     def state(self) -> dict[str, list[int]]:
         return {key: lane.requests.state() for key, lane in self._lanes.items()}
@@ -350,7 +352,7 @@ class PriorityQueue:
         return None
 
     def _take(self, lane: Lane) -> Request | None:
-        request = lane.requests.pop() if lane.size else None
+        request = lane.pop(self._few) if lane.size else None
         self._resize(lane, -1 if request else -lane.size)
         if lane.size:
             if self._folder:

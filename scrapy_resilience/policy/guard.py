@@ -212,6 +212,8 @@ class Guard:
         if permit.scout:
             return
         if permit.sent < closure.step_at or self.breaker.state is not State.HALF_OPEN:
+            if _asks_for_more(closure, answer):
+                return
             self._note_refusal(closure, permit, answer)
             if self.breaker.state is State.OPEN and not closure.probes:
                 self.pause(closure, now, answer.diagnosis, chance, first=True)
@@ -227,7 +229,8 @@ class Guard:
             closure.sweeping = True
             self.breaker.fire(Trigger.INCONCLUSIVE, now)
         elif permit.purpose is Purpose.PAGE and self._doubts_probe(closure, answer, now):
-            closure.checked, closure.step_at, closure.cause = True, now, answer.diagnosis
+            closure.checked, closure.step_at = True, now
+            closure.cause = closure.cause if _asks_for_more(closure, answer) else answer.diagnosis
             self.inquire(Inquiry(permit, answer), now, pausing=True)
         else:
             self.knock_failed(closure, permit, answer, chance)
@@ -243,7 +246,7 @@ class Guard:
         """A probe is one of the spider's requests, and may fail for reasons of its own."""
         if not self.rules.guarded or closure.sweep:
             return False
-        if answer.symptom != closure.symptom or closure.revivals:
+        if answer.symptom != closure.symptom or closure.revivals or _asks_for_more(closure, answer):
             return True
         if closure.checked:
             return closure.verified and closure.probes % 8 == 7 and now > closure.since + 60
@@ -421,3 +424,8 @@ class Guard:
         if (closure := self.closure) and moment >= closure.since:
             return PastClosure.of(closure, math.inf)
         return next((past for past in self.past if past.since <= moment < past.until), None)
+
+
+def _asks_for_more(closure: Closure, answer: Answer) -> bool:
+    """Its wait is far longer than the site has asked for, so it may be the page's own."""
+    return told_wait(answer.diagnosis) > max(MINUTE, 2 * told_wait(closure.cause))

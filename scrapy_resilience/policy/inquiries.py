@@ -121,7 +121,9 @@ def _confirm(guard: Guard, inquiry: Inquiry, permit: Permit, answer: Answer, cha
     symptom.closes, symptom.doubt = proof, 1.0
     # One that chance has explained before, or that looks like a fault, is checked each time.
     symptom.refusal |= proof and not is_outage(suspect) and symptom.slow_at <= FIRST_SLOWING
-    telling = answer if told_wait(answer.diagnosis) else suspect
+    # A long wait that a good page is not told is the suspect's own.
+    own_wait = told_wait(suspect.diagnosis) > LONG_WAIT and not answer.weak
+    telling = answer if told_wait(answer.diagnosis) or own_wait else suspect
     guard.open(permit, telling, chance, verified=proof, sweep=not proof)
 
 

@@ -380,3 +380,18 @@ def test_one_urls_wait_does_not_hold_a_spider_that_only_awaits(serve):
     later = Reply(503, "Later", {"Retry-After": 3600})
     site = serve(lambda hit: later if hit.number == 3 else page(hit))
     assert len(start_crawl(AwaitsEach, urls=site.urls(20)).wait(60).urls) == 19
+
+
+class Paginates(Pages):
+    def parse(self, response):
+        yield {"url": response.url}
+        chain, number = map(int, response.url.split("/")[-2:])
+        if number < 39:
+            yield response.follow(f"/{chain}/{number + 1}")
+
+
+def test_more_chains_of_pages_than_connections_take_turns(serve):
+    site = serve(lambda hit: page(hit, 1))
+    result = crawl(Paginates, urls=[f"{site.url}/{chain}/0" for chain in range(10)])
+    assert len(result.urls) == 400
+    assert result.seconds < 1.2 * 400 / 8

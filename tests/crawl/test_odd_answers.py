@@ -190,3 +190,13 @@ def test_a_service_that_goes_on_serving_past_a_count_without_a_reset_is_crawled(
     result = crawl(Reader, urls=site.urls(140))
     assert_complete(result, site.urls(140))
     assert result.seconds < 15
+
+
+@pytest.mark.parametrize("number", range(28, 36))
+def test_a_pages_own_long_wait_does_not_lengthen_a_brief_closure(serve, number):
+    closing = spell(30, 2, 429)
+    later = Reply(503, "Later", {"Retry-After": 3600}, 0.05)
+    site = serve(lambda hit: [closing(hit), later][hit.number == number])
+    result = crawl(urls=site.urls(100))
+    assert len(result.urls) == 99
+    assert result.seconds < 2 * STRAGGLERS
