@@ -107,7 +107,8 @@ class Controls:
         if not (permit and pages.wants(permit.route, now) and isinstance(response, Response)):
             return
         cached = answer.diagnosis.cached and pages.by_route
-        if not (cached or self._billed) and may_be_good_page(request, response):
+        doubtful = cached or scope.policy.is_overtaking
+        if not (doubtful or self._billed) and may_be_good_page(request, response):
             page = Page.of(request, permit.route, answer.digest, attempt.latency)
             pages.add(replace(page, awaited=True) if attempt.is_awaited else page, now)
             self._witnesses[scope.name] = self._witnesses.pop(scope.name, scope)

@@ -11,6 +11,7 @@ from scrapy import signals
 
 from scrapy_resilience.crawl import clock, scrapy_api, state
 from scrapy_resilience.crawl.passage import Passage
+from scrapy_resilience.policy.limits import BRIEF
 from scrapy_resilience.policy.retry import STRAGGLERS_WAIT
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN
 from scrapy_resilience.settings import GIVE_UP_AFTER
@@ -76,7 +77,7 @@ class CircuitBreaker:
             return
         deadline = vitals.passed_at + STRAGGLERS_WAIT
         for queue in queues:
-            queue.hurry(deadline, vitals.passed_at)
+            queue.hurry(deadline, vitals.passed_at + BRIEF)
         closed = (scope for scope in troubled if not scope.policy.shuts_out_old_failures)
         theirs = waiting + sum(scope.pages_passed for scope in closed)
         share = theirs / (vitals.pages_passed + waiting or 1)

@@ -114,7 +114,10 @@ class Examiner:
         if answer.diagnosis.windows or attempt.overruled or permit is None:
             return
         own = attempt.control.page.digest if attempt.control else None
-        if answer.digest != own and (symptom := scope.looks_odd(permit.route, size, answer.digest)):
+        # The same body again has not healed, whatever has come to look usual meanwhile.
+        again = answer.earlier and state.of(attempt.request).get("digest") == answer.digest
+        symptom = answer.earlier if again else scope.looks_odd(permit.route, size, answer.digest)
+        if symptom and answer.digest != own:
             request = attempt.request
             # A redirect to a login or block page has been judged, and it leads to no other.
             expected = "redirect_urls" in request.meta and purpose_of(request.url)

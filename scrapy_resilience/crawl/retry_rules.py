@@ -102,7 +102,7 @@ class RetryRules:
             resendable=ours and (refusal or times > 0),
             backoff=(caution.backoff or self._backoff) if scope and not by_proxy else NO_BACKOFF,
             firm=self._own_backoff or caution.backoff is not None,
-            told=(diagnosis.retry_after or 0.0) if scope else 0.0,
+            told=(diagnosis.retry_after or 0.0) if scope and diagnosis.kind is not Kind.OK else 0.0,
             max_wait=self._max_wait,
         )
 

@@ -33,8 +33,8 @@ USUAL_SPREAD = 0.35
 FIRST_REST, LONGEST_REST = 2, 162
 #: The latest answers among which a cap on connections is looked for.
 RECENT = 48
-#: A request that takes this many times longer than those around it has hung, not queued.
-HUNG = 10
+#: How long a request takes that has timed out in a queue, against the good ones around it.
+QUEUED = 0.75, 3.0
 #: Latencies below this differ by the client's own work, not by the server's.
 QUICK = 0.05
 
@@ -208,8 +208,9 @@ class Concurrency:
     def _is_congested(self, permit: Permit) -> bool:
         """It failed after queueing, as the good answers around it have begun to."""
         usual = median_high([p.answered - p.sent for p in self.recent[-4:]] or [0])
-        queued = 0 < 2 * self.base < permit.answered - permit.sent < HUNG * usual
-        return queued and usual > DEARER * self.base
+        took = permit.answered - permit.sent
+        alike = QUEUED[0] * usual < took < QUEUED[1] * usual
+        return alike and took > 2 * self.base > 0 and usual > DEARER * self.base
 
     def cap_behind(self, refused: list[Permit]) -> int | None:
         """The cap on connections that explains refusals, if few good answers belie it."""
@@ -246,6 +247,7 @@ class Concurrency:
 
     def _judge(self, spell: Spell, now: float) -> None:
         self.spell = Spell(now)
+        self._rebase(spell)
         if not self.reopened and self.width < math.inf and spell.latency > spell.dearer * self.base:
             # On a slow host the ramp lets more out than the width has grown to.
             reached = max(self.width, spell.crowd)
@@ -278,6 +280,13 @@ class Concurrency:
             dear |= self.thrashes  # then even the first pages may have been slowed
             self.went_down = dear and (not self.went_down or self.limit == math.inf)
         self._try(spell, now)
+
+    def _rebase(self, spell: Spell) -> None:
+        """The first pages may have been of a quicker kind. A spell with no queueing shows that."""
+        earlier = self.before[1] if self.before else spell
+        roomy = spell.crowd > DEARER * earlier.crowd and spell.latency < 1.15 * earlier.latency
+        if not self.base or spell.crowd == 1 or roomy:
+            self.base = spell.latency
 
     def _try(self, spell: Spell, now: float) -> None:
         crowd = round(spell.crowd)

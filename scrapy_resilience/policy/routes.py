@@ -29,7 +29,7 @@ class Route:
     misses: int = 0
     refused: bool = False
     #: Each of its pages so far has come with ``Retry-After``.
-    always_hints: bool = False
+    always_hints: bool = True
 
 
 @dataclass(slots=True)

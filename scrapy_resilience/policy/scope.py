@@ -32,8 +32,6 @@ from scrapy_resilience.policy.stated import Stated
 
 #: How long a control request may wait for a learnt limit, if no page is waiting too.
 CONTROL_WAIT = 20.0
-#: The answers among which a notice may overtake the first pages.
-FIRST_ANSWERS = 64
 #: Late requests that call for a control request: if they fill our own limit, and in any case.
 FEW_LATE, MANY_LATE = 3, 8
 _SHARED_OF_CLOSURE = [f.name for f in fields(ClosureSnapshot) if f.name not in ("until", "worked")]
@@ -45,6 +43,7 @@ class Scope:
         "cause",
         "concurrency",
         "effects",
+        "first",
         "flying",
         "guard",
         "inferred",
@@ -68,6 +67,7 @@ class Scope:
         self.stalls = Stalls()
         #: This worker's requests in flight.
         self.flying = 0
+        self.first: Permit | None = None
         #: When the latest request left that got a page.
         self.served_at = 0.0
         #: The latest refusal that a count explained.
@@ -169,11 +169,12 @@ class Scope:
         return identity in members.identities or bool(refused)
 
     def looks_odd(self, route: str, size: int, digest: int) -> str:
-        flying = self.stated.flying
-        # Notices come at once, so they may overtake the very first pages and pass for the usual.
-        early = self.stated.answers < FIRST_ANSWERS and not self.looks.varied > 1
-        overtaking = early and len(flying) > 1 and flying[0].sent < self.served_at
-        return self.looks.of_page(route, size, digest, overtaking=overtaking)
+        return self.looks.of_page(route, size, digest, overtaking=self.is_overtaking)
+
+    @property
+    def is_overtaking(self) -> bool:
+        """The very first page is still out. Notices come at once, so what overtakes it may be one."""
+        return self.first is not None and not self.first.answered
 
     def has_passed_since(self, moment: float) -> bool:
         return self.served_at > moment
@@ -288,6 +289,7 @@ class Scope:
         self.flying += purpose is not Purpose.PEER
         self.inferred.take(permit, len(stated.flying), backlog)
         if purpose is Purpose.PAGE:
+            self.first = self.first or permit
             self.concurrency.take(permit)
         stated.take(permit, chance)
         return permit

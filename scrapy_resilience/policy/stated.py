@@ -147,7 +147,6 @@ class Stated:
             self._land(permit, permit.counted)
             self.budgets.unreported(permit, sure=True)
             return
-        is_new = permit.route not in self.budgets.routes.known
         if diagnosis.windows or self.budgets.counters:
             self._read(permit, diagnosis)
         else:
@@ -155,7 +154,7 @@ class Stated:
             self.budgets.routes.add(permit.route)
         route = self.budgets.routes.known.get(permit.route)
         if route and diagnosis.status == 200:
-            route.always_hints = bool(diagnosis.retry_after) and (is_new or route.always_hints)
+            route.always_hints &= bool(diagnosis.retry_after)
         if diagnosis.retry_after or self.hints:
             self._take_hint(permit.answered, diagnosis, constant=bool(route and route.always_hints))
         self.headroom = self._headroom(permit)
