@@ -255,6 +255,7 @@ class Guard:
         known = (
             closure.sure and (symptom.closes or plain) and symptom.doubt == 1 and closure.pages > 1
         )
+        known = known and not closure.told  # then the site has not kept its word
         return not known and now + told_wait(answer.diagnosis) >= closure.since + BRIEF - 1
 
     def knock_failed(self, closure: Closure, permit: Permit, answer: Answer, chance: float) -> None:

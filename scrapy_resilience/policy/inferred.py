@@ -399,6 +399,6 @@ class Inferred:
 
     def forget(self) -> None:
         """The refusals were not a limit. A window that has shown twice stays."""
-        self.brackets = [b for b in self.brackets if b.lost or b.named or b.is_ban]
+        self.brackets = [b for b in self.brackets if b.lost or b.named or b in self._sure_bans]
         self.dares_won, self.proven = 0, 0.0
         self.drop_rate()

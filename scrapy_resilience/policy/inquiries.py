@@ -154,7 +154,10 @@ def without_control(guard: Guard, now: float, chance: float, *, host_is_up: bool
         or (pages >= MANY_PAGES and answer.diagnosis.status == 401)
     ):
         suspect.answered = now
-        guard.open(suspect, answer, chance, verified=inquiry.second_opinion, sweep=not refusal)
+        verified = inquiry.second_opinion or (
+            inquiry.failures > 0 and guard.worked and not host_is_up
+        )
+        guard.open(suspect, answer, chance, verified=verified, sweep=not refusal)
         return
     blame.cleared(symptom, now, proven=False)
     blame.released_at = now if inquiry.for_held else blame.released_at

@@ -173,7 +173,7 @@ class Scope:
 
     @property
     def is_overtaking(self) -> bool:
-        """The very first page is still out. Notices come at once, so what overtakes it may be one."""
+        """The first page is still out. Notices come at once, so what overtakes it may be one."""
         return self.first is not None and not self.first.answered
 
     def has_passed_since(self, moment: float) -> bool:
