@@ -284,7 +284,9 @@ class Scope:
             permit.scout = readiness.is_scout(self, now, permit)
         if guard.closure and purpose in (Purpose.PAGE, Purpose.PEER):
             guard.closure.scouted |= permit.scout
-            if not permit.scout and now >= guard.breaker.until - BRIEF * (purpose is Purpose.PEER):
+            # A peer's clock may be ahead, and news of a request from before the closure late.
+            due = guard.breaker.until - BRIEF * (purpose is Purpose.PEER)
+            if not permit.scout and now >= max(due, guard.closure.step_at):
                 guard.breaker.fire(Trigger.PROBED, now)
         self.flying += purpose is not Purpose.PEER
         self.inferred.take(permit, len(stated.flying), backlog)

@@ -92,7 +92,7 @@ def test_one_worker_probes_an_open_breaker_for_all(serve, server):
     site.answer = lambda hit: None
     assert [len(run.wait().urls) for run in runs] == [80] * 3
     # One breaker sends about four probes in this time, and three a dozen.
-    assert sum(begin < hit.time < begin + 4 for hit in site.hits) <= 7
+    assert 1 <= sum(begin < hit.time < begin + 4 for hit in site.hits) <= 7
 
 
 def test_a_killed_workers_permits_come_back(serve, server):
