@@ -64,17 +64,21 @@ class Moving(Fixed):
 
 
 class SlidingCounter:
-    """Counts this window, and the last one by the share of it that is still in reach."""
+    """Counts this window, and the last one by the share of it that is still in reach.
 
-    def __init__(self, limit: int, length: float) -> None:
-        self.limit, self.length = limit, length
+    HAProxy's stick table is one that ``counts_refusals`` too.
+    """
+
+    def __init__(self, limit: int, length: float, *, counts_refusals: bool = False) -> None:
+        self.limit, self.length, self.counts_refusals = limit, length, counts_refusals
         self.counts: dict[float, int] = defaultdict(int)
 
     def admit(self, now: float, route: str, cost: int = 1) -> Verdict:
         index, into = divmod(now, self.length)
         last, left = self.counts[index - 1], self.length - into
         used = math.floor(last * left / self.length + self.counts[index])
-        if allowed := used + cost <= self.limit:
+        allowed = used + cost <= self.limit
+        if allowed or self.counts_refusals:
             self.counts[index] += cost
         reset = now + (left % (self.length / last) if last else left)
         return Verdict(allowed, self.limit, max(0, self.limit - used - cost * allowed), reset)

@@ -22,8 +22,8 @@ class Approach:
     confidence: int = 0
     growth: float = 0.0
     passed: int = 0
-    #: Recent refusals, as the time and the number of successes before it.
-    marks: list[tuple[float, int]] = field(default_factory=list)
+    #: Recent closures: when their first and last refused requests left, and the successes before.
+    marks: list[tuple[float, float, int]] = field(default_factory=list)
     #: When the last requests before the first refusal left.
     first_run: list[float] = field(default_factory=list)
     #: Refusals that came long before the measurement said they could, less those that didn't.
@@ -37,8 +37,8 @@ class Approach:
         """Slowing down has not kept the refusals away, so they aren't about the rate."""
         return self.surprises >= 4 or (self.falls >= 3 and self.measured < 0.7 * self.peak)
 
-    def mark(self, refused: float, successes: int) -> None:
-        self.marks = [*self.marks[-4:], (refused, successes)]
+    def mark(self, first: float, last: float, successes: int) -> None:
+        self.marks = [*self.marks[-4:], (first, last, successes)]
 
     def measure(self, run: list[float], burst: int, paused: float) -> None:
         """Set the rate after a pause. ``run`` has the send times since the one before."""
@@ -81,10 +81,10 @@ class Approach:
 
     def _lower_bounds(self, run: list[float], burst: int) -> list[tuple[float, int]]:
         # The bucket was empty at each refusal, so what passed between two is what flowed in.
-        end, total = self.marks[-1]
+        end, _, total = self.marks[-1]
         bounds = [
             (max(total - count - 1, 0.8) / max(end - start, 0.001), total - count)
-            for start, count in self.marks[:-1]
+            for _, start, count in self.marks[:-1]
         ]
         # A bucket that overflowed meanwhile hides from that, but not from this: what passed
         # in any stretch, beyond one full bucket, flowed in during the stretch.

@@ -30,6 +30,8 @@ LONGEST_SWEEP = 200
 FIRST_REST, LONGEST_REST = 2.0, 600.0
 #: Closures with so few successes between them may be chance, which gets so many quick probes.
 SHORT_RUN, CHANCE_KNOCKS = 4, 15
+#: Seconds of refusals that are too long for chance.
+LASTING = 10.0
 #: Probes in a row that are repeated at once, because they failed as pages do by chance.
 MAX_FLUKES = 3
 #: Failures that call for a rate this many times below what passed between them are no limit.
@@ -168,7 +170,11 @@ class Guard:
         lately = sum(past.until > closure.since - MINUTE for past in self.past)
         often = self.inferred.run <= SHORT_RUN or (closure.outage and lately > 2)
         flaps = self.past and often and not self.inferred.brackets
-        if not (flaps or self.blame.chance_before > COMMON_REFUSAL):
+        # A limiter may count each knock, and then they would keep it shut.
+        lasted = any(
+            not past.outage and past.until - past.since > LASTING for past in self.past[-2:]
+        )
+        if lasted or not (flaps or self.blame.chance_before > COMMON_REFUSAL):
             return []
         gap = self.inferred.rate.gap or FIRST_PAUSE
         return [closure.step_at + gap * n for n in range(1, CHANCE_KNOCKS)]

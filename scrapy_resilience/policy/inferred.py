@@ -50,6 +50,8 @@ class Inferred:
     run_failures: int = 0
     #: What the server let through before it first closed: the most that its bucket can hold.
     burst: int = 0
+    #: The time from the first of those until it opened again.
+    first_span: float = 0.0
     brackets: list[Bracket] = field(default_factory=list)
     approach: Approach = field(default_factory=Approach)
     rate: Rate = field(default_factory=Rate)
@@ -308,15 +310,18 @@ class Inferred:
             self._learn(closure, opened, count, failures)
             self._set_rate()
             dear = self.rate.gap > max(FIRST_PAUSE, DEAR * (probe.answered - opened))
-            self.dares = dear and not (
-                self.brackets or closure.told or (self.dared and not surprised)
+            drained = opened - closure.shut_until < 2 * self.rate.gap
+            self.dares = (
+                dear
+                and drained
+                and not (self.brackets or closure.told or (self.dared and not surprised))
             )
 
     def _mark(self, closure: Closure, count: int) -> None:
         if not self.burst:
             sends = [sent for sent in self.sends.times[-FIRST_SENDS:] if sent <= closure.since]
             self.burst, self.approach.first_run = count, sends
-        self.approach.mark(closure.since, self.total)
+        self.approach.mark(closure.since, closure.shut_until, self.total)
 
     def _learn(self, closure: Closure, opened: float, count: int, failures: int) -> None:
         approach, began = self.approach, self.history.back(count) or opened
@@ -327,7 +332,10 @@ class Inferred:
         # A pause of about a second fits both. Take it for a window until it proves otherwise.
         fits = (closure.told or count >= LARGE_BURST) and span < 2.5
         fits = fits and not self.seen_leak and not approach.current and count >= 0.75 * self.burst
-        if span >= 0.95 and (closure.limit or shut_long or fits):
+        # A few more after a short while: room comes back by degrees, and knocks may use it up.
+        self.first_span = self.first_span or span
+        seeps = count < 0.75 * self.burst and span < min(0.7 * self.first_span, MINUTE)
+        if span >= 0.95 and (closure.limit or (shut_long and not seeps) or fits):
             penalty = opened - closure.noticed
             if penalty > BRIEF and count != closure.limit:
                 # The limiter may or may not have counted the failures.

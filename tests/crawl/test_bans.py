@@ -1,6 +1,7 @@
 """Sites that close without saying why, or for how long."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from parsel import Selector
 from tests.crawl.servers import lines
 from tests.crawl.websites import Banning, Reader, assert_complete, page
 from tests.harness import DROP, HANG, REFUSE, Reply, crawl, scrapy_command
-from worlds.limiters import Bucket
+from worlds.limiters import Bucket, SlidingCounter
 from worlds.sites import CHALLENGE, FORBIDDEN, FOREIGN_NOTICE, NOTICE, html, redirect
 from worlds.suite import WIDE
 
@@ -130,3 +131,21 @@ def test_a_ban_that_hangs_is_learnt_below_a_high_ceiling(serve):
     result = crawl(Reader, WIDE, urls=site.urls(600))
     assert_complete(result, site.urls(600))
     assert len(ban.bans) <= 3
+
+
+@pytest.mark.parametrize("latency", [0.02, 0.3])
+@pytest.mark.parametrize(("most", "seconds", "least_speed"), [(100, 10, 0.7), (60, 60, 0.5)])
+def test_a_limiter_that_counts_refusals_is_not_kept_shut_or_underrated(
+    serve, most, seconds, least_speed, latency
+):
+    limiter = SlidingCounter(most, seconds, counts_refusals=True)
+
+    def stick_table(hit):
+        allowed = limiter.admit(hit.time, hit.route).allowed
+        return replace(page(hit), delay=latency) if allowed else FORBIDDEN
+
+    site = serve(stick_table)
+    result = crawl(Reader, urls=site.urls(600))
+    assert_complete(result, site.urls(600))
+    assert len(site.hits) < 700
+    assert result.seconds < 600 * seconds / most / least_speed
