@@ -27,8 +27,8 @@ MAX_HISTORY, MAX_DOUBTFUL = 5000, 256
 FIRST_SENDS = 32
 #: A steady rate is put to the test if it leaves this many round trips between requests.
 DEAR = 2.5
-#: A limit that has surprised us is dared again, with so many knocks in a third of its gap.
-DARING_KNOCKS = 6
+#: That test is so many requests at most, within half of the rate's gap.
+DARES = 10
 #: The share of a proven rate down to which refusals are still taken for that limit.
 PROOF_HOLDS = 0.3
 #: Bans in one run after which no other is risked.
@@ -65,8 +65,9 @@ class Inferred:
     bans: list[float] = field(default_factory=list)
     #: A ban would fall on an account, not on an address.
     has_account: bool = False
-    #: The next request ignores a steady rate. Just after a pause, a real bucket must refuse it.
-    dares: bool = False
+    #: So many requests ignore a steady rate, until then. A real bucket must refuse them all.
+    dares: int = 0
+    dares_until: float = 0.0
     dared: bool = False
     #: Such requests that have got through.
     dares_won: int = 0
@@ -82,7 +83,7 @@ class Inferred:
 
     def ready_at(self, flying: int, ahead: int) -> float:
         busy = flying + ahead
-        ready = 0.0 if self.dares and not ahead else self.rate.ready_at(ahead)
+        ready = 0.0 if self.dares and not busy else self.rate.ready_at(ahead)
         for bracket in self.brackets:
             opens = Window(bracket.limit, bracket.safe).ready_at(self.history, busy)
             # A bet's first request goes alone.
@@ -107,7 +108,8 @@ class Inferred:
         if backlog > self.longest_backlog:
             self.longest_backlog = backlog
         if self.dares:
-            permit.bet, self.dares = True, False
+            permit.bet = permit.sent < self.dares_until
+            self.dares = (self.dares - 1) * permit.bet
         elif self.brackets:
             permit.bet = any(self._exceeds(b, permit, flying) for b in self.brackets)
 
@@ -126,7 +128,7 @@ class Inferred:
         return bool(self.brackets) and sum(self._advance(b, permit) for b in self.brackets[:]) > 0
 
     def _win_dare(self) -> None:
-        self.dares_won += 1
+        self.dares, self.dares_won = 0, self.dares_won + 1
         self.drop_rate()
 
     def failed(self, permit: Permit) -> None:
@@ -231,9 +233,9 @@ class Inferred:
 
     def hints(self, closure: Closure) -> list[float]:
         """When a closure would end if it is the window, or the ban, that we know."""
-        if closure.bet and self.dared and not self.brackets:
-            step = self.rate.gap / 3 / DARING_KNOCKS
-            return [closure.since + step * n for n in range(1, DARING_KNOCKS)]
+        if closure.bet and not self.brackets:
+            step = max(0.0, self.dares_until - closure.since) / (self.dares + 2)
+            return [closure.since + step * (n + 1) for n in range(self.dares)]
         bracket = self._betting if closure.bet else self._overrated(closure)
         if bracket is None:
             return []
@@ -267,9 +269,7 @@ class Inferred:
         """Learn from a closure that a probe has found ended, and that a cap may explain."""
         opened = probe.sent
         if closure.bet and not self.brackets:
-            self.dared = True
-            if opened < closure.since + self.rate.gap / 3:
-                self._win_dare()
+            self.dares, self.dared = 0, True
             return
         bracket, closed_for = self._betting if closure.bet else None, opened - closure.noticed
         if bracket:
@@ -311,11 +311,9 @@ class Inferred:
             self._set_rate()
             dear = self.rate.gap > max(FIRST_PAUSE, DEAR * (probe.answered - opened))
             drained = opened - closure.shut_until < 2 * self.rate.gap
-            self.dares = (
-                dear
-                and drained
-                and not (self.brackets or closure.told or (self.dared and not surprised))
-            )
+            tested = self.brackets or closure.told or (self.dared and not surprised)
+            self.dares = DARES * (dear and drained and not tested)
+            self.dares_until = opened + self.rate.gap / 2
 
     def _mark(self, closure: Closure, count: int) -> None:
         if not self.burst:
