@@ -109,7 +109,7 @@ class Hedger:
         stalls = state.of(attempt.request).get("stalls", 0)
         busy = transfer.scope.backlog or policy.is_shut or policy.knows_limit or policy.is_capped
         late = policy.stalls.late if busy else policy.stalls.late_for_the_last
-        late *= 1 if policy.is_shut else 4**stalls
+        late *= 1 if policy.hangs else 4**stalls
         if "download_latency" in transfer.request.meta and not transfer.grew_at:
             transfer.grew_at, self._watches_bytes = now, True
             self._controller.crawler.signals.connect(self._grew, signals.bytes_received)
@@ -123,9 +123,10 @@ class Hedger:
             return math.inf
         transfer.is_late, age = True, now - transfer.since
         if policy.is_shut:
-            # The oldest stays out, in case the site is only very slow.
+            # Where all hang, the oldest stays out, in case the site is only very slow.
             oldest = next(t for t in self._transfers.values() if t.scope is transfer.scope)
-            hopeless = policy.hangs and oldest is not transfer and policy.stalls.is_unheard_of(age)
+            blocks = oldest is not transfer if policy.hangs else transfer.since > policy.shut_since
+            hopeless = blocks and policy.stalls.is_unheard_of(age)
             return self._break_off(transfer, now) if hopeless else now + late
         if transfer.copying:  # the copy is late too, so the page may be slow
             transfer.copying.cancel()

@@ -28,7 +28,7 @@ FIRST_SENDS = 32
 #: A steady rate is put to the test if it leaves this many round trips between requests.
 DEAR = 2.5
 #: That test is so many requests at most, within half of the rate's gap.
-DARES = 10
+DARES = 7
 #: The share of a proven rate down to which refusals are still taken for that limit.
 PROOF_HOLDS = 0.3
 #: Bans in one run after which no other is risked.

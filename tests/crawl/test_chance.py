@@ -57,7 +57,8 @@ def test_the_users_number_of_retries_wins(serve, settings, meta, most):
 @pytest.mark.parametrize("failure", [500, DROP, FORBIDDEN], ids=["500", "drop", "403"])
 def test_a_trial_of_slowing_down_adds_nothing_to_the_users_retries(serve, failure):
     flaky = by_chance(0.5, failure)
-    site = serve(lambda hit: flaky(hit) if hit.index > 8 else page(hit))
+    # A long run of failures would be an outage, which gives attempts back.
+    site = serve(lambda hit: flaky(hit) if hit.index > 8 and hit.index % 9 else page(hit))
     result = crawl(Reader, {"RETRY_TIMES": 1}, urls=site.urls(200))
     assert sorted(result.urls + result.failed) == sorted(site.urls(200))
     assert {site.counts[url.removeprefix(site.url)] for url in result.failed} == {2}
@@ -86,7 +87,7 @@ def test_a_rate_that_allows_no_burst_is_not_taken_for_chance(serve, rate, latenc
     site = serve(lambda hit: page(hit, latency) if bucket.admit(hit.time, "").allowed else 503)
     result = crawl(Reader, urls=site.urls(80))
     assert_complete(result, site.urls(80))
-    assert len(site.hits) < 80 + 25
+    assert len(site.hits) < 80 + 40  # two tests of the rate are among them
     assert result.seconds < 80 / rate / 0.75
 
 

@@ -1,6 +1,7 @@
 """One odd answer must not stop a host. Plain Scrapy finishes each of these in seconds."""
 
 import math
+from statistics import median
 
 import pytest
 import scrapy
@@ -139,12 +140,17 @@ def test_forbidden_pages_among_slow_ones_are_no_outage(serve):
     assert result.seconds < 1.15 * 9 * 11 + 30
 
 
-@pytest.mark.parametrize("status", [500, 503])
-def test_a_site_that_fails_most_requests_by_chance_is_crawled_at_speed(serve, status):
-    site = serve(by_chance(0.7, status))
-    result = crawl(Reader, urls=site.urls(150))
-    assert_complete(result, site.urls(150))
-    assert result.seconds < STRAGGLERS
+# A bare 503 may be a limiter's, and ruling that out takes longer.
+@pytest.mark.parametrize(("status", "longest"), [(500, STRAGGLERS), (503, 120)])
+def test_a_site_that_fails_most_requests_by_chance_is_crawled_at_speed(serve, status, longest):
+    times = []
+    for seed in range(5):
+        site = serve(by_chance(0.7, status, seed=seed))
+        result = crawl(Reader, urls=site.urls(150))
+        assert_complete(result, site.urls(150))
+        times.append(result.seconds)
+    assert median(times) < STRAGGLERS
+    assert max(times) < longest
 
 
 @pytest.mark.parametrize("death", [REFUSE, 503, HANG], ids=["refuses", "503", "hangs"])

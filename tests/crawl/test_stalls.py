@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from tests.crawl.websites import Reader, assert_complete, gaps, page
+from tests.crawl.websites import Reader, assert_complete, by_chance, gaps, page
 from tests.harness import HANG, Reply, crawl
+from worlds.limiters import Bucket
 
 pytestmark = pytest.mark.virtual_time
 
@@ -123,3 +124,12 @@ def test_the_end_of_an_outage_that_hangs_many_requests_is_noticed(serve):
     result = crawl(Reader, wide, urls=site.urls(500))
     assert_complete(result, site.urls(500))
     assert result.seconds < 120
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_probes_that_hang_do_not_prolong_a_refusal(serve, seed):
+    bucket, hangs = Bucket(10, 3), by_chance(0.2, HANG, seed=seed)
+    site = serve(lambda hit: hangs(hit) if bucket.admit(hit.time, "").allowed else 503)
+    result = crawl(Reader, urls=site.urls(100))
+    assert_complete(result, site.urls(100))
+    assert result.seconds < 150  # a download times out after 180

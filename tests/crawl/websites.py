@@ -54,8 +54,8 @@ class Banning:
         return self.refusal
 
 
-def by_chance(share, failure, inner=page):
-    dice = random.Random(1)
+def by_chance(share, failure, inner=page, seed=1):
+    dice = random.Random(seed)
     return lambda hit: failure if dice.random() < share else inner(hit)
 
 
