@@ -397,7 +397,11 @@ class Guard:
             self.pages_last = False
             return
         self.past = [*self.past[-7:], PastClosure.of(closure, permit.sent)]
-        brief = not closure.probes and closure.length < CHEAP_WAIT and not closure.bet
+        # While requests are spaced out, a probe leaves so soon that it may be one too many as well.
+        crowded = (
+            paced_at and closure.probes <= 2 and closure.refused[-1].crowd > self.crowding.cap > 0
+        )
+        brief = (crowded or not closure.probes) and closure.length < CHEAP_WAIT and not closure.bet
         cap = self.concurrency.cap_behind(closure.refused) if brief else None
         isolated = brief and closure.refusals == 1 and closure.first.crowd > 4
         if closure.is_stray or (isolated and not cap and not inferred.knows_limit):
