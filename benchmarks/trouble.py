@@ -2,7 +2,7 @@
 
     python -m benchmarks.trouble [NAME ...]
 
-The tests cover the same cases with shortened pauses and without looking at the clock.
+These run in real time, over sockets. The tests cover the same cases in virtual time.
 """
 
 from __future__ import annotations
@@ -105,6 +105,17 @@ def stopping() -> None:
         print(f"Ctrl-C with {count:,} waiting {settings or ''}: {time.monotonic() - began:.1f} s")
 
 
+def stopping_after_a_failure() -> None:
+    for client, settings in (("the add-on", {}), ("plain Scrapy", {"ADDONS": {}})):
+        site = Site(slowed(lambda hit: 500 if hit.index == 5 else None))
+        run = start_crawl(AllAtOnce, {"LOG_LEVEL": "INFO", **settings}, urls=site.urls(40_000))
+        run.until(lambda site=site: len(site.hits) > 200, timeout=120)
+        began = time.monotonic()
+        with contextlib.redirect_stdout(io.StringIO()):
+            run.interrupt().wait(120)
+        print(f"Ctrl-C with 40,000 queued after a 500, {client}: {time.monotonic() - began:.1f} s")
+
+
 def main(wanted: list[str]) -> None:
     row = "{:<26}{:>7}{:>8}{:>9}  {:<16}|{:>7}{:>8}{:>9}".format
     print(f"Of {GOOD} good pages, with the add-on | in plain Scrapy")
@@ -115,6 +126,7 @@ def main(wanted: list[str]) -> None:
     if not wanted or "stop" in wanted:
         beside_a_waiting_host()
         stopping()
+        stopping_after_a_failure()
 
 
 if __name__ == "__main__":
