@@ -26,6 +26,10 @@ LONG_STEP, STEP = 6.0, 2.1
 LONGEST_BAN = 200
 #: Batches at a length, after which a closure is no longer put down to that length.
 PROOFS = 3
+#: The most seconds over which a batch is spread.
+SPREAD = 5.0
+#: Batches that must pass at full speed before a ban is forgotten.
+OUTRUN = 6
 #: A job's second run shows that it recurs, and bets for this many runs' work.
 RUNS_AHEAD = 7
 
@@ -65,6 +69,8 @@ class Bracket:
     #: The server's refusals say how long to wait, or name the limit.
     told: bool = False
     named: bool = False
+    #: The site has closed again at about this count, so it was no passing spell.
+    recurred: bool = False
     #: The first ratio of the two ends, against which a narrowing is measured.
     breadth: float = 1.0
     #: The safe length before the latest bet was won, and the batches since then.
@@ -89,6 +95,18 @@ class Bracket:
     def is_ban(self) -> bool:
         """Going beyond it costs more than a few seconds, for all we know."""
         return self.penalty > BRIEF
+
+    @property
+    def gap(self) -> float:
+        """The run before a ban may have filled two short windows, so a batch is spread out."""
+        short = self.unsafe < SPREAD / 2 or self.length <= 2 * SPREAD
+        spread = self.is_ban and short and not self.told
+        return 0.9 * min(self.length, SPREAD) / self.limit if spread else 0.0
+
+    @property
+    def is_outrun(self) -> bool:
+        """The bet that there is no limit is won."""
+        return self.passed > OUTRUN * self.limit * self.is_ban
 
     def next_batch(self, left: int, *, may_risk: bool) -> None:
         """A whole batch has passed. Believe its length, and choose the next."""
@@ -138,7 +156,8 @@ class Bracket:
         unsafe = max(self.unsafe, min(self.penalty / LONGEST_BAN, safe / STEP))
         # The true length is taken to be log-uniform in the bracket.
         left_open = math.log(safe / unsafe) / math.log(max(self.breadth, CLOSE))
-        no_limit = 0.0 if self.lost else NO_LIMIT / (NO_LIMIT + (1 - NO_LIMIT) * left_open)
+        no_limit = NO_LIMIT / (NO_LIMIT + (1 - NO_LIMIT) * left_open)
+        no_limit *= not (self.lost or self.recurred)
 
         def odds(length: float) -> float:
             within = math.log(length / unsafe) / math.log(safe / unsafe) if length else 0.0
@@ -153,6 +172,10 @@ class Bracket:
         steps = (unsafe * (safe / unsafe) ** (step / 20) for step in range(1, 20))
         # A window is far likelier to be of a round length than a little less.
         usual = [float(n) for n in ROUND_LENGTHS if lowest <= n < safe / 1.03]
-        lengths = [0.0, *(usual or (n for n in steps if lowest <= n < safe / 1.03))]
-        best = max((length for length in lengths if odds(length) >= 0.5), key=gain, default=safe)
+        shorter = usual or [n for n in steps if lowest <= n < safe / 1.03]
+        lengths = [length for length in shorter if odds(length) >= 0.5]
+        # The steps that are left cost less than the ban that a leap past them risks.
+        if odds(0.0) >= 0.5 and (not lengths or safe > self.penalty / 2):
+            lengths.append(0.0)
+        best = max(lengths, key=gain, default=safe)
         return best if best < safe and gain(best) > WORTH * safe * batches else safe

@@ -415,7 +415,7 @@ class Guard:
         inferred.reopened(closure, permit, capped=bool(cap or searching), counted=self.is_counted)
         # What is spaced out or capped is not all refused at once.
         width = cap or 1 + 1.5 * inferred.approach.current * self.concurrency.latency
-        self.concurrency.reopen(4 if inferred.brackets and not inferred.rate.gap else width)
+        self.concurrency.reopen(4 if inferred.brackets and not inferred.approach.current else width)
         symptom = self.blame.symptoms.get(closure.symptom)
         # Limiters hardly ever answer as a broken server does, so there a rate need not be tried.
         if closure.outage and closure.cause.status not in (None, 503):

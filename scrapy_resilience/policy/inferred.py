@@ -95,6 +95,8 @@ class Inferred:
     def _bet_at(self, bracket: Bracket, busy: int, safe_at: float) -> float:
         if bracket.length:
             return Window(bracket.limit, bracket.length).ready_at(self.history, busy)
+        if bracket.is_ban and bracket.passed:
+            return 0.0
         # By then a bucket of the same average rate would have room for one more.
         gap = min(1.2 * bracket.safe / bracket.limit, 0.5)
         earliest = self.rate.last_sent + gap
@@ -169,15 +171,17 @@ class Inferred:
         return doubtful
 
     def _advance(self, bracket: Bracket, permit: Permit) -> bool:
-        if permit.bet and not bracket.length:
-            self.brackets.remove(bracket)
-            self.run, self.seen_leak = min(self.run, bracket.limit), True
-            return True
-        bracket.passed += 1
+        bracket.passed += permit.bet or bracket.length > 0
+        if not bracket.length:
+            if bracket.is_outrun:
+                self.brackets.remove(bracket)
+                self.run, self.seen_leak = min(self.run, bracket.limit), True
+            return bracket.is_outrun
         if bracket.passed < bracket.limit:
             return False
-        if not bracket.length:  # the crawl was too slow to go beyond it
-            bracket.passed = 0
+        took = permit.counted - (self.history.back(bracket.limit + 1) or permit.counted)
+        if bracket.length < bracket.safe and took > 1.25 * bracket.length + BRIEF:
+            bracket.passed = 1  # something else set the pace, so the bet is yet to be tried
             return False
         before = bracket.safe
         bracket.next_batch(self._work_left, may_risk=self._may_risk_a_ban)
@@ -218,7 +222,7 @@ class Inferred:
         elif self.total < self.spread_until and self.brackets:
             self.rate.gap = self.brackets[-1].safe / self.brackets[-1].limit / 2
         else:
-            self.rate.gap = 0.0
+            self.rate.gap = self.brackets[-1].gap if self.brackets else 0.0
 
     def began(self, default: float) -> float:
         """When the present run began."""
@@ -240,6 +244,8 @@ class Inferred:
         if bracket is None:
             return []
         moments = [closure.noticed + bracket.penalty] if bracket.is_ban else []
+        if not (closure.bet or bracket.batches or bracket.lost):
+            moments.append(closure.noticed + FIRST_PAUSE)  # it may be no window after all
         if opened := self.history.back(
             bracket.limit if closure.bet else self._within(bracket, closure)
         ):
@@ -288,6 +294,7 @@ class Inferred:
                 bracket.step_back()
             else:
                 bracket.limit, bracket.passed = max(1, min(within, bracket.limit - 1)), 0
+                bracket.recurred = True
             self.bans += [closed_for] * bracket.is_ban
             return
         count = min(closure.limit or self.run, len(self.history.times))
@@ -333,6 +340,7 @@ class Inferred:
         # A few more after a short while: room comes back by degrees, and knocks may use it up.
         self.first_span = self.first_span or span
         seeps = count < 0.75 * self.burst and span < min(0.7 * self.first_span, MINUTE)
+        seeps |= count < self.burst / 10
         if span >= 0.95 and (closure.limit or (shut_long and not seeps) or fits):
             penalty = opened - closure.noticed
             if penalty > BRIEF and count != closure.limit:
@@ -377,7 +385,7 @@ class Inferred:
     @property
     def conclusion(self) -> Concluded:
         # A short window is only a guess until it has shown twice.
-        if sure := [b for b in self.brackets if b.safe > BRIEF or b.lost or b.named]:
+        if sure := [b for b in self.brackets if b.safe > BRIEF or b.is_ban or b.lost or b.named]:
             return sure[-1].lesson.conclusion
         rate = self.approach.measured if self.approach.current else 0.0
         return Concluded(Insight.RATE, rate) if rate else Concluded(Insight.NO_LIMIT)
@@ -402,6 +410,7 @@ class Inferred:
 
     def recall(self, lesson: Lesson) -> None:
         self._stack(Bracket.of(lesson))
+        self._set_rate()
 
     def forget(self) -> None:
         """The refusals were not a limit. A window that has shown twice stays."""

@@ -211,9 +211,14 @@ class Scope:
 
     @property
     def shuts_out_old_failures(self) -> bool:
-        """Its closure has met only pages that had failed before."""
+        """Its closure has met only pages that had failed before, and not as the whole site does."""
         closure = self.guard.closure
-        return closure is not None and not closure.pages and closure.probes > 1
+        if closure is None or closure.pages or closure.probes < 2:
+            return False
+        symptom = self.guard.blame.symptoms.get(closure.symptom)
+        if symptom is None or symptom.own or not self.inferred.knows_limit:
+            return True
+        return not (symptom.closes or (symptom.refusal and self.inferred.lesson))
 
     def is_detour(self, answer: Answer) -> bool:
         """A spider that starts at a page which redirects to a login form may mean to log in."""

@@ -10,7 +10,7 @@ from parsel import Selector
 from tests.crawl.servers import lines
 from tests.crawl.websites import Banning, Reader, assert_complete, page
 from tests.harness import DROP, HANG, REFUSE, Reply, crawl, scrapy_command
-from worlds.limiters import Bucket, SlidingCounter
+from worlds.limiters import Bucket, Fixed, SlidingCounter
 from worlds.sites import CHALLENGE, FORBIDDEN, FOREIGN_NOTICE, NOTICE, html, redirect
 from worlds.suite import WIDE
 
@@ -149,3 +149,40 @@ def test_a_limiter_that_counts_refusals_is_not_kept_shut_or_underrated(
     assert_complete(result, site.urls(600))
     assert len(site.hits) < 700
     assert result.seconds < 600 * seconds / most / least_speed
+
+
+@pytest.mark.parametrize("into_second", [0.0, 0.4, 0.8])
+def test_a_window_of_a_second_behind_a_renewed_ban_is_found(serve, into_second):
+    """As mod_evasive has it. The first run may fill two of its windows."""
+    window, bans, banned_until = Fixed(50, 1, aligned=True), [], 0.0
+
+    def evasive(hit):
+        nonlocal banned_until
+        if hit.at >= banned_until:
+            if window.admit(hit.at + into_second, "").allowed:
+                return page(hit, 0.03)
+            bans.append(hit.at)
+        banned_until = hit.at + 10
+        return FORBIDDEN
+
+    site = serve(evasive)
+    result = crawl(Reader, urls=site.urls(2000))
+    assert_complete(result, site.urls(2000))
+    assert len(bans) <= 3
+    assert result.seconds < 240
+
+
+@pytest.mark.parametrize("refusal", ["403", "429"])
+@pytest.mark.parametrize("into_window", [18, 25])
+def test_a_limit_is_waited_out_when_only_pages_that_it_refused_before_are_left(
+    serve, refusal, into_window
+):
+    limiter = SlidingCounter(20, 60, counts_refusals=True)
+
+    def stick_table(hit):
+        allowed = limiter.admit(hit.at + into_window, "").allowed
+        return page(hit, 0.3) if allowed else REFUSALS[refusal]
+
+    site = serve(stick_table)
+    settings = {"CONCURRENT_REQUESTS": 32, "CONCURRENT_REQUESTS_PER_DOMAIN": 32}
+    assert_complete(crawl(Reader, settings, urls=site.urls(120)), site.urls(120))
