@@ -137,7 +137,9 @@ class Hedger:
         if not self._all_hang(transfer):
             return self._copy(transfer, now, late)
         self._give_place_back(transfer)
-        if stalls >= MAX_STALLS or policy.question or not policy.stalls.is_unheard_of(age):
+        # A control request is waited for, unless it has no connection to go by.
+        asking = policy.question and not self._fill_slots(transfer)
+        if stalls >= MAX_STALLS or asking or not policy.stalls.is_unheard_of(age):
             return now + AGAIN
         youngest = next(t for t in reversed(self._transfers.values()) if t.is_late)
         if youngest is not transfer and youngest.attempt.slot == attempt.slot:
@@ -146,11 +148,12 @@ class Hedger:
         return self._break_off(transfer, now)
 
     def _all_hang(self, transfer: Transfer) -> bool:
-        late = [other for other in self._transfers.values() if other.is_late]
-        own = [other.since for other in late if other.scope is transfer.scope]
-        if transfer.scope.policy.may_have_stopped(len(own), max(own)):
-            return True
-        slots = [other.attempt.slot for other in late]
+        own = [t.since for t in self._transfers.values() if t.is_late and t.scope is transfer.scope]
+        stopped = transfer.scope.policy.may_have_stopped(len(own), max(own))
+        return stopped or self._fill_slots(transfer)
+
+    def _fill_slots(self, transfer: Transfer) -> bool:
+        slots = [other.attempt.slot for other in self._transfers.values() if other.is_late]
         full = slots.count(transfer.attempt.slot) >= self._slots.ceiling(transfer.attempt.slot)
         return full or not self._slots.downloader.has_room(len(slots))
 

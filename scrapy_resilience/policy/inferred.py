@@ -306,8 +306,8 @@ class Inferred:
             before, self.outage_run = self.outage_run, count
             if abs(count - before) > count / 10:
                 return
-            # Of those that hung, it is not known which was the first to meet it.
-            count, failures = min(count, before), failures + closure.cause.timed_out
+            # Of those that had no answer, it is not known which was the first to meet it.
+            count, failures = min(count, before), failures + (closure.cause.status is None)
             self.bans += [closed_for] * (not self.bans)
         if capped:
             self._mark(closure, count)

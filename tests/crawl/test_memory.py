@@ -61,7 +61,9 @@ def test_it_is_forgotten(night, network, how):
 def test_a_limit_that_has_been_lifted_does_not_slow_the_job_for_ever(night, site):
     night()
     site.answer.most = 10**6
-    assert [night(100).seconds for _ in range(3)][-1] < 30
+    for _ in range(3):
+        night(100)
+    assert site.hits[-1].time - site.hits[-100].time < 5
 
 
 def change(statement):
