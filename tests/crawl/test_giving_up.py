@@ -8,6 +8,7 @@ import pytest
 import scrapy
 
 from scrapy_resilience import signals
+from scrapy_resilience.crawl.scrapy_api import HAS_ERROR_FLAG
 from tests.crawl.servers import lines, spell
 from tests.crawl.spiders import AllAtOnce
 from tests.harness import Reply, crawl, scrapy_command, start_crawl
@@ -95,7 +96,8 @@ def test_a_scrapy_that_lacks_a_part_stops_the_crawl_and_is_named(serve, change, 
     result = scrapy_command(
         "runspider", "spider.py", addon, f"-sSCHEDULER_PRIORITY_QUEUE={queue}PriorityQueue"
     )
-    assert result.exit_code != 0
+    if HAS_ERROR_FLAG:  # older versions let nothing set the exit code
+        assert result.exit_code != 0
     assert f"cannot run on Scrapy {scrapy.__version__}, which lacks" in result.log
     assert part in result.log
     assert site.hits == []

@@ -141,15 +141,17 @@ def test_forbidden_pages_among_slow_ones_are_no_outage(serve):
 
 
 # A bare 503 may be a limiter's, and ruling that out takes longer.
-@pytest.mark.parametrize(("status", "longest"), [(500, STRAGGLERS), (503, 120)])
-def test_a_site_that_fails_most_requests_by_chance_is_crawled_at_speed(serve, status, longest):
+@pytest.mark.parametrize(("status", "usual", "longest"), [(500, 25, STRAGGLERS), (503, 60, 120)])
+def test_a_site_that_fails_most_requests_by_chance_is_crawled_at_speed(
+    serve, status, usual, longest
+):
     times = []
     for seed in range(5):
         site = serve(by_chance(0.7, status, seed=seed))
         result = crawl(Reader, urls=site.urls(150))
         assert_complete(result, site.urls(150))
         times.append(result.seconds)
-    assert median(times) < STRAGGLERS
+    assert median(times) < usual
     assert max(times) < longest
 
 
