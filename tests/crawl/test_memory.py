@@ -38,11 +38,11 @@ def night(site, network):
     return run
 
 
-def test_a_nightly_job_is_banned_only_in_its_first_runs(night):
+def test_a_nightly_job_is_banned_only_in_its_first_runs(night, site):
     runs = [night(90) for _ in range(5)]
     assert runs[0].bans
     assert [run.bans for run in runs[3:]] == [0, 0]
-    assert runs[-1].seconds < 4 * 30 / 0.6
+    assert site.hits[-1].time - site.hits[-90].time < 4 * 30 / 0.6
     assert not lines(runs[0], "INFO", RECALLED)
     [line] = lines(runs[-1], "INFO", RECALLED)
     assert line.endswith(f"To forget that, delete {FILE.absolute()}")
