@@ -8,13 +8,9 @@ from collections.abc import Mapping
 from datetime import date
 from enum import Enum
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 from scrapy_resilience.masking.fields import member_fields
 from scrapy_resilience.masking.names import Names
-
-if TYPE_CHECKING:
-    pass
 
 #: Levels of lists and dicts within an argument that are compared.
 MAX_DEPTH = 6

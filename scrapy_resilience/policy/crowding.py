@@ -26,9 +26,9 @@ class Crowding:
     belied: int = 0
     fits: int = 0
 
-    def judge(self, refused: list[Permit]) -> int | None:
-        """Act on a brief spell of refusals. Returns the cap to keep to, if that is the cure."""
-        fitting, spaced = self.concurrency.cap_behind(refused), self.inferred.approach.current
+    def judge(self, refused: list[Permit], fitting: int | None) -> int | None:
+        """Act on brief refusals, and the cap that fits them. Returns a cap, if that is the cure."""
+        spaced = self.inferred.approach.current
         company = min(permit.crowd for permit in refused) - 1
         self.fits = self.fits + 1 if fitting else 0
         if not self.cap:

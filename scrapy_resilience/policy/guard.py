@@ -409,7 +409,7 @@ class Guard:
             return
         if closure.revivals:
             inferred.run = 0
-        if cap := self.crowding.judge(closure.refused) if brief else None:
+        if cap := self.crowding.judge(closure.refused, cap) if brief else None:
             self.cap(cap, now)
         searching = not cap and inferred.approach.current != paced_at
         inferred.reopened(closure, permit, capped=bool(cap or searching), counted=self.is_counted)
