@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from scrapy import Request
 
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock, state
 
 #: An errback runs within this time. A later request for the URL may be for another item.
@@ -31,8 +32,7 @@ class Heirs:
         if request.errback:
             noted = {name: state.of(request)[name] for name in ("failure_id", "lost")}
             self._losses[_page_of(request)] = Loss(clock.now(), request.callback, noted)
-            if len(self._losses) > MAX_LOSSES:
-                del self._losses[next(iter(self._losses))]
+            trim(self._losses, MAX_LOSSES)
 
     def scheduled(self, request: Request) -> None:
         loss = self._losses.pop(_page_of(request), None) if self._losses else None

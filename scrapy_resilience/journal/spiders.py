@@ -6,13 +6,9 @@ import ast
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from scrapy import Spider
 from scrapy.utils.spider import iter_spider_classes
-
-if TYPE_CHECKING:
-    pass
 
 #: The calls by which a script runs a crawl.
 _RUNS = {"crawl", "execute", "react"}
