@@ -5,9 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from scrapy import Selector
-
-from scrapy_resilience.diagnosis.documents import MAX_BODY_BYTES, decode
+from scrapy_resilience.diagnosis.documents import MAX_BODY_BYTES, read_page
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
 
 #: A successful page is searched for markers only up to this size, or if its title is known.
@@ -98,7 +96,6 @@ _ADDRESS = re.compile(
     r"|(?P<akamai>_sec/(?:cp_challenge|verify))|(?P<vercel>\.well-known/vercel/security/)"
     r"|(?P<anubis>\.within\.website/\?redir=)|(?P<siteground>\.well-known/sgcaptcha/))"
 )
-_VISIBLE_TEXT = "//body//text()[not(ancestor::script|ancestor::style|ancestor::noscript)]"
 
 
 def challenge_in_headers(headers: ResponseHeaders, status: int, body: bytes) -> str | None:
@@ -140,13 +137,10 @@ def challenge_in_page(body: bytes, headers: ResponseHeaders, url: str) -> str | 
     ):
         return None
     page = _matching(body, _PAGES)
-    content_type = headers.get("content_type")
-    if page is None or "html" not in (content_type or "html").lower():
+    if page is None or (shown := read_page(body, headers.get("content_type"))) is None:
         return None
-    selector = Selector(text=decode(body, content_type), type="html")
-    visible = " ".join(" ".join(selector.xpath(_VISIBLE_TEXT).getall()).split())
-    is_quoted = not page.spoken and page.markers[0].decode() in visible
-    has_content = len(visible) > page.max_text or selector.xpath("//article|//nav")
+    is_quoted = not page.spoken and page.markers[0].decode() in shown.text
+    has_content = len(shown.text) > page.max_text or shown.selector.xpath("//article|//nav")
     return None if is_quoted or has_content else page.vendor
 
 

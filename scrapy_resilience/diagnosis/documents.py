@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import ElementTree
+from scrapy import Selector
 from scrapy.http import Response
 from w3lib.encoding import html_to_unicode
 
@@ -20,6 +21,13 @@ MAX_DEPTH = 16
 MARKUP = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")
 
 _PROBLEM_NAMESPACE = "{urn:ietf:rfc:7807}"
+_VISIBLE_TEXT = "//body//text()[not(ancestor::script|ancestor::style|ancestor::noscript)]"
+
+
+class WebPage(NamedTuple):
+    selector: Selector
+    #: What a reader sees.
+    text: str
 
 
 def body_of(response: Response) -> bytes:
@@ -33,6 +41,14 @@ def decode(body: bytes, content_type: str | None) -> str:
         return html_to_unicode(content_type, body)[1]
     except (ValueError, LookupError, TypeError, AssertionError):
         return ""  # The charset names a codec that is not for text, such as "hex".
+
+
+def read_page(body: bytes, content_type: str | None) -> WebPage | None:
+    """None if the body is not HTML, or is too large to parse."""
+    if len(body) > MAX_BODY_BYTES or "html" not in (content_type or "html").lower():
+        return None
+    selector = Selector(text=decode(body, content_type), type="html")
+    return WebPage(selector, " ".join(" ".join(selector.xpath(_VISIBLE_TEXT).getall()).split()))
 
 
 def parse(text: str) -> tuple[Any, bool]:

@@ -20,6 +20,7 @@ from scrapy_resilience.diagnosis.model import (
     Kind,
     is_unprocessed,
 )
+from scrapy_resilience.diagnosis.notices import notice_in_page
 from scrapy_resilience.diagnosis.values import Clock
 from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, kind_of_status, plain, vendor_at
 from scrapy_resilience.diagnosis.windows import WindowReader, binding
@@ -27,6 +28,8 @@ from scrapy_resilience.diagnosis.windows import WindowReader, binding
 logger = logging.getLogger(__name__)
 
 _OK = Kind.OK  # Looking a member up on an Enum is slow before Python 3.12.
+#: Statuses that a page's title overrules.
+_NOTICE_STATUSES = frozenset({200, 202, 203, 400, 401, 403, 405, 406, 500, 503})
 
 
 def diagnose(response: Response, now: float | None = None) -> Diagnosis:
@@ -74,8 +77,12 @@ def _by_body(
         challenger = challenges.challenge_at(headers.get("location"))
     else:
         challenger = challenges.challenge_in_page(body, headers, url) if is_markup else None
-    if challenger or status >= 400:
-        return _failure(response, headers, now, vendors.BLOCKED if challenger else None, challenger)
+    if challenger:
+        return _failure(response, headers, now, vendors.BLOCKED, challenger)
+    may_be_notice = is_markup and status in _NOTICE_STATUSES and len(body) <= MAX_BODY_BYTES
+    notice = notice_in_page(response, body, headers) if may_be_notice else None
+    if notice or status >= 400:
+        return _failure(response, headers, now, notice)
     if "mediawiki_error" in headers.layout.named and (
         meaning := vendors.MEDIAWIKI.codes.get(plain(headers.get("mediawiki_error") or ""))
     ):
