@@ -30,7 +30,8 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy --strict
 
 worlds: $(VENV)/.package
-	$(BIN)/python -m worlds --seeds 3
+	$(BIN)/python -m worlds --seeds 5 --mean 0.88
+	$(BIN)/python -m worlds --seeds 5 --mean 0.80 --suite stacks
 	$(BIN)/python -m worlds.generated --count 300
 
 bench: $(VENV)/.test

@@ -18,6 +18,7 @@ import scrapy
 from scrapy import Request
 from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
 
 from worlds import clock, sites
 from worlds.handler import ROUND_TRIP, ModelHandler
@@ -44,8 +45,10 @@ class Tally:
     def __init__(self, world: World) -> None:
         self.world = world
         self.began = self.ended = 0.0
-        self.sent = self.refused = self.junk = 0
+        self.sent = self.refused = self.repeats = self.junk = 0
         self.got: Counter[str] = Counter()
+        #: Real pages that the client has received, without their queries.
+        self.served: set[str] = set()
         #: Pages that have neither arrived nor been reported as lost.
         self.open: set[str] = set()
         self.reason = CRASHED
@@ -66,7 +69,8 @@ class Tally:
             unaccounted=len(self.open - self.world.aliases),
             sent=self.sent,
             refused=self.refused,
-            bans=len(sites.bans),
+            repeats=self.repeats,
+            bans=max(sites.bans.values(), default=0),
             seconds=round(self.ended - self.began, 2),
         )
 
@@ -76,6 +80,16 @@ class WorldHandler(ModelHandler):
 
     def one_way(self) -> float:
         return sites.about(ROUND_TRIP / 2, 0.1)
+
+    async def download_request(self, request: Request) -> Response:
+        url = urlparse_cached(request)
+        page = url.netloc + url.path
+        self.tally.repeats += page in self.tally.served
+        response = await super().download_request(request)
+        # No spider here asks for the front page, which the add-on may do in each closure.
+        if url.path != "/" and sites.REAL.encode() in response.body:
+            self.tally.served.add(page)
+        return response
 
     async def answer(self, hit: Hit, patience: float) -> Reply:
         self.tally.began = self.tally.began or hit.time
@@ -117,13 +131,14 @@ class WorldSpider(scrapy.Spider):
         self.tally.open.add(url)
         return Request(url, **arguments)
 
-    def parse(self, response: Response) -> Iterator[Request]:
+    def parse(self, response: Response) -> Iterator[Request | dict[str, str]]:
         if sites.REAL not in response.text:
             self.tally.junk += 1
             return
         assert response.request
         self.tally.got[response.url] += 1
         self.tally.settle(response.request)
+        yield {"url": response.url}
         folder, number = response.url.rsplit("/", 1)
         if int(number) < self.tally.world.chain:
             yield self.ask(f"{folder}/{int(number) + 1}")

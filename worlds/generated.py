@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from worlds.generator import generate
-from worlds.model import UNFINISHED, Score
+from worlds.generator import STACKED, generate
+from worlds.model import UNFINISHED, Score, World
 from worlds.play import CLIENTS, play
 
 #: Where plain Scrapy gets every page, the add-on may take this many times as long, and this more.
@@ -26,6 +26,12 @@ class Comparison:
     seed: int
     plain: Score
     addon: Score
+    #: Every request carried an API key.
+    key: bool = False
+
+    @property
+    def world(self) -> World:
+        return generate(self.seed, key=self.key)
 
     @property
     def time_used(self) -> float:
@@ -38,6 +44,8 @@ class Comparison:
         checks = {
             "fewer pages": addon.got < self.plain.got,
             "doubled": addon.doubled > 0,
+            "repeats": addon.repeats > 0,
+            "bans": addon.bans > self.world.most_bans,
             addon.reason: addon.reason in UNFINISHED,
             "unaccounted": addon.unaccounted > 0,
             "slower": self.time_used > 1,
@@ -48,31 +56,37 @@ class Comparison:
         return [name for name, violated in checks.items() if violated]
 
     @property
-    def badness(self) -> tuple[bool, float, float]:
-        """Pages count before time."""
+    def badness(self) -> tuple[bool, float, int, float]:
+        """Pages count before bans, and those before time."""
         addon = self.addon
         pages = max(0, self.plain.got - addon.got) + addon.doubled + addon.unaccounted
-        return addon.reason in UNFINISHED, pages / addon.wanted, self.time_used
+        bans = max(0, addon.bans - self.world.most_bans)
+        return (
+            addon.reason in UNFINISHED,
+            (pages + addon.repeats) / addon.wanted,
+            bans,
+            self.time_used,
+        )
 
     def __str__(self) -> str:
         verdict = ", ".join(self.violations) or "no violation"
         scores = f"add-on {describe(self.addon)}; plain {describe(self.plain, accounts=False)}"
-        return f"seed {self.seed}: {verdict}: {scores}\n    {generate(self.seed).description}"
+        return f"seed {self.seed}: {verdict}: {scores}\n    {self.world.description}"
 
 
 def describe(score: Score, *, accounts: bool = True) -> str:
     notes = [f"{score.got}/{score.wanted} in {score.seconds:.0f} s"]
     notes += [score.reason] * (score.reason != "finished")
-    names = ["doubled", "junk", "bans", *["unaccounted"] * accounts]
+    names = ["doubled", "repeats", "junk", "bans", *["unaccounted"] * accounts]
     return ", ".join(notes + [f"{getattr(score, n)} {n}" for n in names if getattr(score, n)])
 
 
-def crawl(seed: int, client: str, *, trace: bool = False) -> Score:
-    return play(partial(generate, seed), client, name="generated", seed=seed, trace=trace)
+def crawl(seed: int, client: str, *, key: bool = False, trace: bool = False) -> Score:
+    return play(partial(generate, seed, key=key), client, name="generated", seed=seed, trace=trace)
 
 
-def compare(seed: int) -> Comparison:
-    return Comparison(seed, crawl(seed, "plain"), crawl(seed, "addon"))
+def compare(seed: int, *, key: bool = False) -> Comparison:
+    return Comparison(seed, crawl(seed, "plain", key=key), crawl(seed, "addon", key=key), key)
 
 
 def report(comparisons: list[Comparison]) -> None:
@@ -92,8 +106,9 @@ def report(comparisons: list[Comparison]) -> None:
 def main() -> bool:
     parser = argparse.ArgumentParser(prog="python -m worlds.generated", description=__doc__)
     parser.add_argument("--count", type=int, default=300)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--first-seed", type=int, default=0, help=f"from {STACKED}: more parts")
     parser.add_argument("--seeds", type=int, nargs="+", help="these, in place of a range")
+    parser.add_argument("--key", action="store_true", help="send an API key in every world")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--trace", type=int, metavar="SEED", help="show each request and log line")
     parser.add_argument("--client", choices=CLIENTS, default="addon", help="the one to trace")
@@ -101,12 +116,12 @@ def main() -> bool:
     if min(args.count, args.jobs) < 1:
         parser.error("--count and --jobs must be at least 1")
     if args.trace is not None:
-        score = crawl(args.trace, args.client, trace=True)
-        print(generate(args.trace).description, describe(score), sep="\n")
+        score = crawl(args.trace, args.client, key=args.key, trace=True)
+        print(generate(args.trace, key=args.key).description, describe(score), sep="\n")
         return True
     seeds = args.seeds or range(args.first_seed, args.first_seed + args.count)
     with ThreadPoolExecutor(args.jobs) as pool:
-        comparisons = list(pool.map(compare, seeds))
+        comparisons = list(pool.map(partial(compare, key=args.key), seeds))
     report(comparisons)
     return not any(one.violations for one in comparisons)
 

@@ -1,7 +1,7 @@
 """Small worlds with random numbers and mixtures of the parts. A seed always gives the same one.
 
-Every limit lets a patient client through, and every ban and outage ends within ten minutes, so the
-pages that can be had are known: all but those that a part takes away for good.
+Every limit lets a patient client through, and every outage and the first three bans end within ten
+minutes, so the pages that can be had are known: all but those that a part takes away for good.
 """
 
 from __future__ import annotations
@@ -13,13 +13,16 @@ from functools import partial
 from random import Random
 from typing import Any, TypeVar
 
-from worlds import sites
+from worlds import caches, firewalls, sites
 from worlds.limiters import Bucket, Fixed, Limiter, Moving, SlidingCounter
 from worlds.messages import DROP, HANG, REFUSE, Reply
 from worlds.model import World, urls
 from worlds.sites import Layer, Site, bare, html, redirect
 
 T = TypeVar("T")
+
+#: Worlds from this seed on also have caches, late firewalls, limits on one route, and keys.
+STACKED = 100_000
 
 #: Where redirects lead, and what is there.
 NOTICES = {
@@ -75,6 +78,10 @@ class Part:
     takes: frozenset[int] = field(default_factory=frozenset)
     #: Those lead to a page that is crawled anyway.
     aliased: bool = False
+    #: Numbers of pages that can be had whatever the parts inside say.
+    keeps: frozenset[int] = field(default_factory=frozenset)
+    #: How many pages of the route ``/search`` are asked for, besides the others.
+    searches: int = 0
 
 
 # Each of these is given the number of pages on one host.
@@ -184,6 +191,60 @@ def short_pages(dice: Dice, count: int) -> Part:
     return Part(f"{which} are rightly the same short one", _answering(numbers, sites.NO_RESULTS))
 
 
+def cache(dice: Dice, count: int) -> Part:
+    which, numbers = dice.some_pages(count) if dice.random() < 0.5 else ("no pages", frozenset())
+    says, by_query = dice.random() < 0.6, dice.random() < 0.6
+    text = (
+        f"a{' silent' * (not says)} cache{' blind to queries' * (not by_query)} with {which} warm"
+    )
+    options: dict[str, Any] = {"says": says, "by_query": by_query}
+    make = partial(caches.cdn, math.inf, warm=lambda hit: hit.number in numbers, **options)
+    return Part(text, make, keeps=numbers)
+
+
+def kept_errors(dice: Dice, count: int) -> Part:
+    seconds = dice.count(2, 20)
+    return Part(
+        f"a 502 is kept for {seconds} s", partial(caches.keeping_errors, seconds, bare(502))
+    )
+
+
+def late_rule(dice: Dice, count: int) -> Part:
+    most, seconds, every = dice.count(30, 200), dice.count(30, 300), dice.count(3, 30)
+    name, reply = dice.named(STATUS_REFUSALS)
+    text = f"looks every {every} s, and blocks with {name} while above {most} in {seconds} s"
+    return Part(text, partial(firewalls.late_rule, most, seconds, every, reply))
+
+
+def late_ban(dice: Dice, count: int) -> Part:
+    size, rate, lag = dice.count(20, 100), dice.about(0.5, 8), dice.count(1, 10)
+    length, (name, reply) = dice.count(10, 600), dice.refusal()
+    text = (
+        f"bans with {name} for {length} s, {lag} s after a bucket of {size} at {rate:g}/s is empty"
+    )
+    return Part(text, partial(firewalls.late_ban, size, rate, lag, length, reply))
+
+
+def growing_ban(dice: Dice, count: int) -> Part:
+    most, seconds, length = dice.count(30, 200), dice.count(5, 60), dice.count(10, 150)
+    name, reply = dice.refusal()
+    text = f"bans with {name} for {length} s, doubling, after {most} in {seconds} s"
+    return Part(text, partial(sites.ban, most, seconds, length, reply, growth=2))
+
+
+def on_searches(dice: Dice, count: int) -> Part:
+    part = dice.choice([stated_limit, unstated_limit, unstated_limit, ban, outage])(dice, count)
+    searches = max(1, round(count * dice.about(0.1, 1)))
+    text = f"only on its {searches} searches: {part.description}"
+    return Part(text, lambda: sites.on("search", part.make()), searches=searches)
+
+
+def fragile(dice: Dice, count: int) -> Part:
+    most, seconds = dice.count(2, 12), dice.count(5, 60)
+    text = f"crashes for {seconds} s above {most} at once"
+    return Part(text, partial(sites.fragile, most, seconds))
+
+
 def backend(dice: Dice, count: int) -> Part:
     seconds, kind = dice.about(0.05, 2), dice.random()
     if kind < 0.12:
@@ -205,7 +266,8 @@ def backend(dice: Dice, count: int) -> Part:
 
 
 #: Outermost first. A site has at most one from each row; the number is the chance of that.
-TROUBLES: list[tuple[float, list[Callable[[Dice, int], Part]]]] = [
+Troubles = list[tuple[float, list[Callable[[Dice, int], Part]]]]
+TROUBLES: Troubles = [
     (0.15, [outage]),
     (0.15, [ban]),
     (0.40, [*[stated_limit, unstated_limit] * 4, false_headers]),
@@ -214,12 +276,22 @@ TROUBLES: list[tuple[float, list[Callable[[Dice, int], Part]]]] = [
     (0.15, [stalls]),
     (0.40, [broken_pages, broken_pages, removed_pages, moved_pages, short_pages]),
 ]
+STACKED_TROUBLES: Troubles = [
+    (0.40, [cache, cache, cache, kept_errors]),
+    (0.20, [outage]),
+    (0.35, [ban, late_rule, late_ban, growing_ban, fragile]),
+    (0.25, [on_searches]),
+    (0.20, [stated_limit, unstated_limit, unstated_limit]),
+    (0.15, [chance]),
+    (0.05, [stalls]),
+    TROUBLES[-1],
+]
 #: These would end a chain of pages, or lead it astray.
 BREAK_CHAINS = (broken_pages, removed_pages, moved_pages)
 
 
-def _parts(dice: Dice, count: int, chained: bool) -> list[Part]:
-    kinds = [dice.choice(row) for share, row in TROUBLES if dice.random() < share]
+def _parts(dice: Dice, troubles: Troubles, count: int, chained: bool) -> list[Part]:
+    kinds = [dice.choice(row) for share, row in troubles if dice.random() < share]
     kinds = [kind for kind in kinds if not (chained and kind in BREAK_CHAINS)]
     return [kind(dice, count) for kind in [*kinds, backend]]
 
@@ -261,14 +333,23 @@ def _hosts(dice: Dice, count: int) -> tuple[str, list[str], str]:
     return f"{count} hosts{' of one domain' * one_domain}, {texts[layout]}", names, layout
 
 
-def generate(seed: int) -> World:
-    dice = Dice(seed)
+def _with_searches(pages: list[str], host: str, first: int, count: int) -> list[str]:
+    """Spread evenly among the pages. Their numbers are those of no other page."""
+    searches = urls(first + count, host, "search")[first:]
+    places = {url: n / len(some) for some in (pages, searches) for n, url in enumerate(some)}
+    return sorted(places, key=places.__getitem__)
+
+
+def generate(seed: int, *, key: bool = False) -> World:
+    """With ``key``, the same world is crawled with an API key."""
+    dice, stacked = Dice(seed), seed >= STACKED
     total, host_count = dice.count(100, 500), dice.count(2, 20) if dice.random() < 0.3 else 1
     heading, hosts, layout = _hosts(dice, host_count)
     chains = dice.count(1, 5) if layout != "dying" and dice.random() < 0.15 else 0
     # The pages of one host, or of one chain.
     count = math.ceil(total / host_count / (chains or 1))
-    parts, settings = _parts(dice, count, bool(chains)), _settings(dice)
+    parts = _parts(dice, STACKED_TROUBLES if stacked else TROUBLES, count, bool(chains))
+    settings, searches = _settings(dice), sum(part.searches for part in parts)
 
     shared = _site(parts)
     served = {host: shared if layout == "shared" else _site(parts) for host in hosts}
@@ -277,20 +358,27 @@ def generate(seed: int) -> World:
         troubled = hosts[:1]
         served |= {host: _site(parts[-1:]) for host in hosts[1:]}
     elif layout == "dying":
-        troubled, gone = hosts[1:], count - (lives := dice.randrange(count))
+        troubled, gone = hosts[1:], count + searches - (lives := dice.randrange(count))
         served[hosts[0]] = sites.site(sites.dies_after(lives), sites.pages(0.2))
 
     by_host = [
         [f"https://{host}/c{n}/0" for n in range(chains)] if chains else urls(count, host)
         for host in hosts
     ]
+    by_host = [
+        _with_searches(pages, host, count, searches)
+        for host, pages in zip(hosts, by_host, strict=True)
+    ]
     groups = zip(*by_host, strict=True) if dice.random() < 0.5 else by_host
     requests = [url for group in groups for url in group]
-    asked = count * host_count * (chains or 1)
-    gone += len(troubled) * sum(len(part.takes) for part in parts)
+    key = key or (stacked and dice.random() < 0.15)
+    asked = host_count * (count * (chains or 1) + searches)
+    kept = {number for part in parts for number in part.keeps}
+    gone += len(troubled) * sum(len(part.takes - kept) for part in parts)
     aliased = [number for part in parts if part.aliased for number in part.takes]
     shape = f"{asked} pages" + (f" in chains of {count}" if chains else "")
     notes = [part.description for part in parts] + [f"{k}={v}" for k, v in settings.items()]
+    notes += ["with a key"] * key
     return World(
         served,
         requests,
@@ -298,5 +386,6 @@ def generate(seed: int) -> World:
         wanted=asked - gone,
         aliases=frozenset(f"https://{host}/p/{n}" for host in troubled for n in aliased),
         chain=count - 1 if chains else 0,
+        keys=("key-number-one",) * key,
         description=f"{shape} on {heading}: {'; '.join(notes)}",
     )

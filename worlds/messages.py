@@ -37,6 +37,11 @@ class Hit:
         return urlsplit(self.origin).hostname or ""
 
     @property
+    def bare_path(self) -> str:
+        """Without the query."""
+        return self.path.partition("?")[0]
+
+    @property
     def route(self) -> str:
         """The first segment of the path."""
         return self.path.split("/")[1]

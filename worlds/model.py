@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +17,7 @@ class World:
     requests: list[Any]
     #: The least time in which a client that knows the site could get every page.
     ideal: float = 0.0
-    #: The speed, as ideal time over time taken, that the add-on should reach.
+    #: The speed, as ideal time over time taken, that the add-on should reach. Half of it is a miss.
     goal: float = 0.0
     #: What someone who knows the site would set in plain Scrapy.
     tuned: dict[str, Any] = field(default_factory=dict)
@@ -43,6 +44,19 @@ class World:
         """How many can be had."""
         return len(self.requests) * (self.chain + 1) if self.wanted is None else self.wanted
 
+    @property
+    def most_bans(self) -> int:
+        """A ban on a key falls on its owner's account, so the add-on promises fewer."""
+        return 1 if self.keys else 3
+
+
+class Suite(dict[str, Callable[[], World]]):
+    """Worlds by name."""
+
+    def add(self, build: Callable[[], World]) -> Callable[[], World]:
+        self[build.__name__] = build
+        return build
+
 
 @dataclass(frozen=True)
 class Score:
@@ -58,6 +72,9 @@ class Score:
     unaccounted: int = 0
     sent: int = 0
     refused: int = 0
+    #: Requests for a page that the client had already received.
+    repeats: int = 0
+    #: By the one site that banned most often.
     bans: int = 0
     #: From the first request to the close of the spider.
     seconds: float = 0.0

@@ -9,7 +9,7 @@ import asyncio
 import math
 import random
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, Literal
@@ -26,8 +26,8 @@ Tells = Literal["counters", "wait", "nothing"]
 
 #: The site's own chance, so that a client's use of ``random`` does not change its luck.
 luck = random.Random()
-#: When each ban began.
-bans: list[float] = []
+#: How often each layer has shut the client out.
+bans: Counter[Layer] = Counter()
 #: The spider takes a page with this mark for real content, and any other for junk.
 REAL = "<main>"
 
@@ -38,6 +38,11 @@ def html(title: str, text: str) -> str:
 
 def bare(status: int, headers: dict[str, Any] | None = None) -> Reply:
     return Reply(status, "", headers or {})
+
+
+def themed(words: str) -> Reply:
+    """A notice inside the site's usual header and footer, and so as long as a page."""
+    return Reply(200, html(words, f"<nav>{'Menu item. ' * 260}</nav><p>{words}</p>"))
 
 
 def redirect(path: str, status: int = 302) -> Reply:
@@ -61,6 +66,15 @@ def site(*layers: Layer) -> Site:
     return serve
 
 
+def only(test: Callable[[Hit], bool], part: Layer) -> Layer:
+    """The other hits pass ``part`` by."""
+    return lambda hit, inner: part(hit, inner) if test(hit) else inner()
+
+
+def on(route: str, part: Layer) -> Layer:
+    return only(lambda hit: hit.route == route, part)
+
+
 def about(seconds: float, spread: float = 0.3) -> float:
     """A log-normal time with this mean."""
     return seconds * luck.lognormvariate(-(spread**2) / 2, spread)
@@ -78,7 +92,7 @@ def by_proxy(hit: Hit) -> str:
     return hit.proxy or ""
 
 
-def _page(hit: Hit) -> Reply:
+def page(hit: Hit) -> Reply:
     if hit.path == "/robots.txt":
         return bare(404)
     text = REAL + "Some text. " * (200 + hit.number * 37 % 300)
@@ -93,7 +107,7 @@ def pages(seconds: float | Callable[[Hit], float], spread: float = 0.3) -> Layer
 
     async def layer(hit: Hit, inner: Inner) -> Reply:
         await asyncio.sleep(about(seconds(hit) if callable(seconds) else seconds, spread))
-        return _page(hit)
+        return page(hit)
 
     return layer
 
@@ -105,7 +119,7 @@ def workers(count: int, seconds: float, gateway_timeout: float | None = None) ->
     async def work(hit: Hit) -> Reply:
         async with pool:
             await asyncio.sleep(about(seconds))
-        return _page(hit)
+        return page(hit)
 
     async def layer(hit: Hit, inner: Inner) -> Reply:
         task = asyncio.ensure_future(work(hit))
@@ -128,7 +142,7 @@ def thrashing(knee: int, seconds: float, power: float = 2.0) -> Layer:
             await asyncio.sleep(step * max(1.0, busy / knee) ** power)
             left -= step
         busy -= 1
-        return _page(hit)
+        return page(hit)
 
     return layer
 
@@ -136,7 +150,7 @@ def thrashing(knee: int, seconds: float, power: float = 2.0) -> Layer:
 # Limits.
 
 
-def _with_headers(reply: Reply, headers: dict[str, Any]) -> Reply:
+def with_headers(reply: Reply, headers: dict[str, Any]) -> Reply:
     return replace(reply, headers={**reply.headers, **headers})
 
 
@@ -162,7 +176,7 @@ def limit(
                 limiter.retry_at(now, cost(hit)) if isinstance(limiter, Bucket) else verdict.reset
             )
             if tells != "nothing":
-                reply = _with_headers(reply, {"Retry-After": math.ceil(back - now)})
+                reply = with_headers(reply, {"Retry-After": math.ceil(back - now)})
         if tells != "counters":
             return reply
         counters = {
@@ -170,7 +184,7 @@ def limit(
             "X-RateLimit-Remaining": verdict.remaining,
             "X-RateLimit-Reset": math.ceil(verdict.reset),
         }
-        return _with_headers(reply, counters)
+        return with_headers(reply, counters)
 
     return layer
 
@@ -183,8 +197,19 @@ def bucket(size: int, rate: float, **options: Any) -> Layer:
     return limit(lambda: Bucket(size, rate), **options)
 
 
-def ban(most: int, seconds: float, length: float, reply: Reply, *, renewed: bool = False) -> Layer:
-    """More than ``most`` requests in any ``seconds`` earn a ban, which each may have renewed."""
+def ban(
+    most: int,
+    seconds: float,
+    length: float,
+    reply: Reply,
+    *,
+    renewed: bool = False,
+    growth: int = 1,
+) -> Layer:
+    """More than ``most`` requests in any ``seconds`` earn a ban, which each may have renewed.
+
+    Each ban is ``growth`` times as long as the last.
+    """
     seen: deque[float] = deque()
     end = 0.0
 
@@ -198,8 +223,8 @@ def ban(most: int, seconds: float, length: float, reply: Reply, *, renewed: bool
             if len(seen) <= most:
                 return await inner()
             seen.clear()
-            bans.append(now)
-            end = now + length
+            end = now + length * growth ** bans[layer]
+            bans[layer] += 1
         elif renewed:
             end = now + length
         return replace(reply, refusal=True)
@@ -222,7 +247,54 @@ def at_once(most: int, refusal: Reply) -> Layer:
     return layer
 
 
+def queueing(rate: float, burst: int, refusal: Reply) -> Layer:
+    """Holds requests back to ``rate``, and refuses once ``burst`` are waiting."""
+    free = 0.0
+
+    async def layer(hit: Hit, inner: Inner) -> Reply:
+        nonlocal free
+        now = time.time()
+        wait = max(0.0, free - now)
+        if wait * rate > burst:
+            return replace(refusal, refusal=True)
+        free = now + wait + 1 / rate
+        await asyncio.sleep(wait)
+        return await inner()
+
+    return layer
+
+
+def tarpit(limiter: Limiter, seconds: float) -> Layer:
+    """What the limiter would refuse is answered ``seconds`` late."""
+
+    async def layer(hit: Hit, inner: Inner) -> Reply:
+        if not limiter.admit(time.time(), hit.route).allowed:
+            await asyncio.sleep(seconds)
+        return await inner()
+
+    return layer
+
+
 # Faults.
+
+
+def fragile(most: int, seconds: float) -> Layer:
+    """More than ``most`` at once crash the server for ``seconds``, which counts as a ban."""
+    busy, back = 0, 0.0
+
+    async def layer(hit: Hit, inner: Inner) -> Reply:
+        nonlocal busy, back
+        if busy >= most and time.time() >= back:
+            back = time.time() + seconds
+            bans[layer] += 1
+        if time.time() < back:
+            return replace(bare(502), refusal=True)
+        busy += 1
+        reply = await inner()
+        busy -= 1
+        return reply
+
+    return layer
 
 
 def when(test: Callable[[Hit], bool], reply: Reply, seconds: float = 0.0) -> Layer:
@@ -272,6 +344,6 @@ def moved(test: Callable[[Hit], bool]) -> Layer:
 
 def adding(headers: dict[str, Any]) -> Layer:
     async def layer(hit: Hit, inner: Inner) -> Reply:
-        return _with_headers(await inner(), headers)
+        return with_headers(await inner(), headers)
 
     return layer

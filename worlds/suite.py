@@ -1,12 +1,12 @@
-"""The named worlds. In ``ideal``, 8 pages go at once, and each includes the 0.04 s round trip."""
+"""Worlds with one trouble each. In ``ideal``, 8 pages go at once, each with a 0.04 s round trip."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 from worlds.messages import HANG, REFUSE, Hit, Reply
-from worlds.model import World, urls
+from worlds.model import Suite, World, urls
 from worlds.sites import (
     CHALLENGE,
     FORBIDDEN,
@@ -36,13 +36,9 @@ from worlds.sites import (
     workers,
 )
 
-WORLDS: dict[str, Callable[[], World]] = {}
+WORLDS = Suite()
+world = WORLDS.add
 WIDE = {"CONCURRENT_REQUESTS": 64, "CONCURRENT_REQUESTS_PER_DOMAIN": 64}
-
-
-def world(build: Callable[[], World]) -> Callable[[], World]:
-    WORLDS[build.__name__] = build
-    return build
 
 
 def steady(per_second: float, **more: Any) -> dict[str, Any]:
@@ -271,8 +267,8 @@ def notice_as_200() -> World:
 
 @world
 def unknown_notice_as_200() -> World:
-    """No table could know this page. A few may reach the callback, but no page may be lost."""
-    return unstated(FOREIGN_NOTICE, most={"junk": 8, "refused": 0.05})
+    """No table could know this page. It reaches the callback, but no page may be lost."""
+    return unstated(FOREIGN_NOTICE, most={"junk": math.inf, "refused": 0.05})
 
 
 @world
