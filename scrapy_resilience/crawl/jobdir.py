@@ -1,9 +1,10 @@
-"""Keeping the servers' waits in ``JOBDIR``, so that a resumed crawl still honours them."""
+"""Whether ``JOBDIR`` can be resumed, and the servers' waits that a resumed crawl still honours."""
 
 from __future__ import annotations
 
 import json
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,9 +19,20 @@ logger = logging.getLogger(__name__)
 VERSION = 1
 
 
+def lasting(crawler: Crawler) -> Path | None:
+    """``JOBDIR``, if a later run can resume it.
+
+    Scrapy Cloud gives each job a temporary one, only to keep its queue out of memory.
+    """
+    if not (folder := crawler.settings.get("JOBDIR")):
+        return None
+    is_temporary = "SHUB_JOBKEY" in os.environ and Path(folder).name.startswith("jobdata-")
+    return None if is_temporary else Path(folder)
+
+
 def _path(crawler: Crawler) -> Path | None:
-    folder = crawler.settings.get("JOBDIR")
-    return Path(folder, "resilience.json") if folder else None
+    folder = lasting(crawler)
+    return folder and folder / "resilience.json"
 
 
 def load_waits(crawler: Crawler) -> dict[str, float]:
