@@ -34,3 +34,15 @@ class Rendered(Plain):
         page = response.meta["playwright_page"]
         yield {"url": response.url, "title": await page.title()}
         await page.close()
+
+
+class Catalogue(Plain):
+    name = "catalogue"
+
+    async def start(self):
+        for n in range(50):
+            yield scrapy.Request(f"{self.site}/page/{n}", errback=self.failed)
+
+    def failed(self, failure):
+        # On Scrapy 2.20 the entrypoint's middleware cannot take an errback's items.
+        self.logger.info("Errback: %s", failure.request.url)
