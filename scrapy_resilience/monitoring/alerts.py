@@ -1,4 +1,7 @@
-"""The extension that tells a chat's webhook about outages, spent quotas and losses."""
+"""The extension that tells a chat's webhook about outages, spent quotas and losses.
+
+A message holds our own words, numbers, the spider's name, and what ``outbound.py`` allows.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,14 @@ from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
 
 from scrapy_resilience import settings, signals
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.wording import spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.monitoring.digest import Digest, Incident, lines, quoted
 from scrapy_resilience.monitoring.webhook import Delivery
+from scrapy_resilience.outbound import FINISH_REASONS, AllowList
 from scrapy_resilience.policy.rules import QUOTA_EXHAUSTED
 from scrapy_resilience.signals import Outcome
 
@@ -29,6 +34,8 @@ QUOTA_WAIT = 300.0
 LAST_TIMEOUT, SHUTDOWN_TIMEOUT = 4.0, 2.0
 #: Slack takes one message a second.
 RETRY_PAUSE = 1.1
+#: Scopes whose last failure is remembered.
+MAX_CAUSES = 1000
 
 
 class Alerts:
@@ -43,12 +50,15 @@ class Alerts:
         self._crawler, self._url = crawler, url
         self._controller = Controller.of(crawler)
         self._digest = Digest()
+        self._allowed = AllowList(crawler.settings)
+        self._causes: dict[str | None, str] = {}
         self._alarm = clock.Alarm(self._send)
         #: Scopes whose breaker has been reported open, and those whose quota is spent.
         self._open: set[str | None] = set()
         self._spent: set[str] = set()
         self._sending: tuple[Delivery, dict[str | None, tuple[Incident, str]]] | None = None
         self._warned = self._closing = False
+        crawler.signals.connect(self._failed, signals.attempt_failed)
         crawler.signals.connect(self._breaker_changed, signals.breaker_changed)
         crawler.signals.connect(self._given_up, signals.scope_given_up)
         crawler.signals.connect(self._paused, signals.scope_paused)
@@ -61,9 +71,16 @@ class Alerts:
         if not self._closing:
             self._alarm.set(self._digest.due_at(clock.now()))
 
+    def _failed(self, scope: str | None, diagnosis: Diagnosis) -> None:
+        what = self._allowed.code(diagnosis) or diagnosis.kind.value
+        self._causes[scope] = quoted(f"{diagnosis.status} {what}" if diagnosis.status else what)
+        trim(self._causes, MAX_CAUSES)
+
     def _cause(self, scope: str | None) -> str:
-        live = self._controller.scopes.find(scope) if scope else None
-        return quoted(live.cause) if live and live.cause else ""
+        """A key, proxy or route may have failed before it became a scope of its own."""
+        if scope is None:
+            return ""
+        return self._causes.get(scope) or self._causes.get(scope.partition(" ")[0], "")
 
     def _breaker_changed(self, scope: str | None, state: str) -> None:
         if state == "closed":
@@ -101,7 +118,7 @@ class Alerts:
         now = clock.now()
         if not self._sending and self._digest.pending:
             events = self._digest.take(now)
-            self._sending = self._deliver(lines(events)), events
+            self._sending = self._deliver(lines(events, self._allowed.scope)), events
         if self._sending and self._sending[0].is_alive():
             self._alarm.set(now + 0.25)
             return
@@ -136,7 +153,8 @@ class Alerts:
         if self._sending:
             await _finished(self._sending[0], deadline - timeout / 2)
         self._settle()
-        if not (message := lines(self._digest.take(clock.now())) + self._ending(reason)):
+        untold = lines(self._digest.take(clock.now()), self._allowed.scope)
+        if not (message := untold + self._ending(reason)):
             return
         delivery = await _finished(self._deliver(message), deadline)
         busy = (delivery.problem or "").startswith(("HTTP 429", "HTTP 5"))
@@ -153,10 +171,8 @@ class Alerts:
             return []
         outcomes = {outcome: stats.get_value(f"resilience/lost/{outcome}") for outcome in Outcome}
         split = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items() if count)
-        ending = [
-            f"Ended as {quoted(str(reason))} with {lost:,} of {lost + delivered:,} requests lost:"
-            f" {split}"
-        ]
+        how = f"as {quoted(reason)}" if str(reason) in FINISH_REASONS else "for a reason of its own"
+        ending = [f"Ended {how} with {lost:,} of {lost + delivered:,} requests lost: {split}"]
         if command := self._controller.reporter.see_failures:
             ending.append(f"To see them: {quoted(command, longest=1000)}")
         return ending

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
 from xml.sax.saxutils import escape
@@ -59,14 +60,15 @@ class Digest:
             self.add(scope, event, remark)
 
 
-def lines(events: dict[str | None, tuple[Incident, str]]) -> list[str]:
+def lines(events: dict[str | None, tuple[Incident, str]], name: Callable[[str], str]) -> list[str]:
+    """``name`` gives what may be told of a scope."""
     groups: dict[Incident, list[str | None]] = {event: [] for event in Incident}
     for scope, (event, _) in events.items():
         groups[event].insert(0 if scope is None else len(groups[event]), scope)
     found = []
     for event, scopes in groups.items():
         named = [
-            ("the whole crawl" if scope is None else quoted(scope))
+            ("the whole crawl" if scope is None else quoted(name(scope)))
             + (f" ({remark})" if (remark := events[scope][1]) else "")
             for scope in scopes[:EXAMPLES]
         ]

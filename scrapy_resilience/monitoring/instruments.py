@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
 from prometheus_client.core import GaugeMetricFamily
-from scrapy import Request
 
 from scrapy_resilience.crawl import clock
-from scrapy_resilience.crawl.wording import clean
 from scrapy_resilience.diagnosis import Diagnosis, Kind
-from scrapy_resilience.masking import printable
 from scrapy_resilience.monitoring.forecast import BREAKER_STATES, GIVEN_UP
 from scrapy_resilience.monitoring.survey import Overview, ScopeStatus
+from scrapy_resilience.outbound import FINISH_REASONS, AllowList
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED
 from scrapy_resilience.signals import Outcome
 
@@ -73,7 +71,8 @@ class Labels:
 
 
 class Instruments:
-    def __init__(self) -> None:
+    def __init__(self, allowed: AllowList) -> None:
+        self._allowed = allowed
         self._registry = registry = CollectorRegistry()
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -111,16 +110,16 @@ class Instruments:
         self._codes, self._statuses = Labels(MAX_CODES), Labels(MAX_STATUSES)
         self._limited, self._failing = Labels(MAX_LIMITED_SCOPES), Labels(MAX_FAILING_SCOPES)
         self._states: dict[str, str] = {}
-        self._scopes: list[ScopeStatus] = []
+        self._scopes: dict[str, ScopeStatus] = {}
         self._waited_so_far = 0.0
 
-    def diagnosed(self, request: Request, diagnosis: Diagnosis, latency: float) -> None:
-        self._responses.labels(diagnosis.kind.value, self._code(request, diagnosis)).inc()
+    def diagnosed(self, diagnosis: Diagnosis, latency: float) -> None:
+        self._responses.labels(diagnosis.kind.value, self._code(diagnosis)).inc()
         if diagnosis.status is not None:
             self._latency.observe(latency)
 
-    def _code(self, request: Request, diagnosis: Diagnosis) -> str:
-        if diagnosis.code and self._codes.admit(code := clean(diagnosis.code, request)[:60]):
+    def _code(self, diagnosis: Diagnosis) -> str:
+        if (code := self._allowed.code(diagnosis)) and self._codes.admit(code):
             return code
         status = str(diagnosis.status)
         return status if diagnosis.status and self._statuses.admit(status) else "other"
@@ -142,11 +141,12 @@ class Instruments:
                 self._breakers.labels(state).inc()
 
     def given_up(self, scope: str | None, reason: str) -> None:
-        self._given_up.labels(reason).inc()
+        self._given_up.labels(reason if reason in FINISH_REASONS else "other").inc()
         self.breaker_changed(scope, "open" if scope is None else GIVEN_UP)
 
     def surveyed(self, overview: Overview) -> None:
-        self._scopes = [status for status in overview.scopes if self._has_label(status)]
+        labelled = filter(self._has_label, overview.scopes)
+        self._scopes = {self._allowed.scope(status.name): status for status in labelled}
         self._waiting.set(overview.waiting)
         self._count_waits(overview.waited)
 
@@ -165,7 +165,7 @@ class Instruments:
 
     def closed(self, waited: float) -> None:
         self._count_waits(waited)
-        self._scopes = []
+        self._scopes = {}
         self._waiting.set(0)
         self._running.set(0)
 
@@ -174,7 +174,7 @@ class Instruments:
         scopes = self._scopes
         for name, (text, value_of) in SCOPE_GAUGES.items():
             family = GaugeMetricFamily(PREFIX + name, text, labels=["scope"])
-            for status in scopes:
+            for label, status in scopes.items():
                 if (value := value_of(status)) is not None:
-                    family.add_metric([printable(status.name)], value)
+                    family.add_metric([label], value)
             yield family

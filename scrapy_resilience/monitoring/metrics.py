@@ -14,6 +14,7 @@ from scrapy_resilience import settings, signals
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.scrapy_api import in_thread
 from scrapy_resilience.monitoring.survey import Survey
+from scrapy_resilience.outbound import AllowList
 from scrapy_resilience.settings import SettingError
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Metrics:
         from scrapy_resilience.monitoring.instruments import Instruments
 
         self._crawler, self._survey = crawler, Survey.of(crawler)
-        self._instruments = Instruments()
+        self._instruments = Instruments(AllowList(crawler.settings))
         self._endpoint: Endpoint | None = None
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._closed, scrapy_signals.spider_closed)

@@ -5,10 +5,11 @@ import json
 import re
 
 import pytest
+from scrapy.exceptions import CloseSpider
 
 from scrapy_resilience.monitoring.digest import Digest, Incident, lines, quoted
 from tests.crawl.servers import QUICK, spell, wait_for
-from tests.harness import HANG, Reply, crawl, free_port, start_crawl
+from tests.harness import HANG, Pages, Reply, crawl, free_port, start_crawl
 from tests.monitoring.support import daily_quota, problem
 
 SECRET = "T0B1xoxSecretPath"
@@ -27,7 +28,7 @@ def test_an_outage_is_told_as_it_begins_and_when_it_is_over(serve):
     site = serve(lambda hit: outage if hit.index >= 5 and not hook.hits else None)
     result = crawl(urls=site.urls(40), settings=to(hook.url))
     opened, recovered = texts(hook)
-    assert f"Breaker open: `{site.url}` (`500 DOWN`)" in opened
+    assert f"Breaker open: `{site.url}` (`500 transient`)" in opened
     assert "<!" not in opened
     assert "@here" not in opened
     assert recovered == f"Spider `pages`\nRecovered: `{site.url}`"
@@ -56,10 +57,28 @@ def test_many_failing_scopes_are_counted_not_listed(serve):
     crawl(urls=urls, settings={**to(hook.url), "RESILIENCE_RULES": {"insufficient_quota": "quota"}})
     told = "\n".join(texts(hook))
     assert len(hook.hits) <= 3
-    assert told.count("`key-") <= 5 * len(hook.hits)
+    assert told.count("`#") <= 5 * len(hook.hits)
     # A scope that is refused before one message and given up after it is in both.
-    counted = told.count("`key-") + sum(map(int, re.findall(r"and (\d+) more", told)))
+    counted = told.count("`#") + sum(map(int, re.findall(r"and (\d+) more", told)))
     assert 60 <= counted <= 60 * len(hook.hits)
+
+
+class Closing(Pages):
+    def parse(self, response):
+        raise CloseSpider("the password sunflower was refused")
+
+
+def test_no_text_of_the_spiders_or_the_servers_is_told(serve):
+    hook, site = serve(), serve(lambda hit: problem("sunflower", 429, "sunflower"))
+    slow = serve(lambda hit: Reply(delay=0.5))
+    urls = [{"url": f"{site.url}/sunflower", "meta": {"resilience_scope": "sunflower"}}]
+    settings = {**to(hook.url), "RESILIENCE_RULES": {429: "quota"}}
+    result = crawl(Closing, urls=[*urls, *slow.urls(1)], settings=settings)
+    told = "\n".join(texts(hook))
+    name = re.search(r"In alerts and metrics, sunflower is called (\S+)", result.log)[1]
+    assert f"Quota spent: `{name}`" in told
+    assert "Ended for a reason of its own with " in told
+    assert "sunflower" not in told
 
 
 def test_a_long_wait_is_told_while_it_lasts(serve):
@@ -106,7 +125,7 @@ def test_a_thousand_hosts_dying_over_an_hour_are_a_dozen_short_messages():
     messages.append(digest.take(3600))
     assert sum(map(len, messages)) == 1000
     assert len(messages) <= 13
-    assert max(len("".join(lines(events))) for events in messages) < 200
+    assert max(len("".join(lines(events, str))) for events in messages) < 200
     digest.take(20_000)
     assert digest.due_at(20_000) == 20_005  # after a calm spell, news is prompt again
 
@@ -117,7 +136,7 @@ def test_undelivered_events_keep_their_order():
     taken = digest.take(0)
     digest.add("a", Incident.RECOVERED)
     digest.put_back(taken)
-    assert lines(digest.take(9)) == ["Breaker opened, and recovered since: `a`"]
+    assert lines(digest.take(9), str) == ["Breaker opened, and recovered since: `a`"]
 
 
 def test_a_servers_text_stays_inside_its_quotes():

@@ -7,13 +7,15 @@ from urllib.request import urlopen
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from scrapy import Request
 from scrapy.crawler import AsyncCrawlerProcess
+from scrapy.settings import Settings
 
 from scrapy_resilience import Diagnosis, Kind
+from scrapy_resilience.digests import digest
 from scrapy_resilience.monitoring.forecast import Forecast
 from scrapy_resilience.monitoring.instruments import PREFIX, Instruments
 from scrapy_resilience.monitoring.survey import Overview, ScopeStatus
+from scrapy_resilience.outbound import AllowList
 from scrapy_resilience.policy.snapshot import Budget
 from tests.crawl.servers import limited, spell, wait_for
 from tests.harness import Pages, Reply, Site, crawl, free_port, start_crawl
@@ -128,7 +130,7 @@ def test_the_last_scrape_has_the_final_counts_and_no_credential(serve):
     assert total(text, "responses_total", kind="rate_limited", code="429") == len(
         site.answered(429)
     )
-    assert total(text, "responses_total", code="BAD_***") == 1
+    assert total(text, "responses_total", code="400") == 1
     assert total(text, "latency_seconds_count") == len(site.hits)
     assert total(text, "retries_total") == result.stats["retry/count"] >= 2
     assert total(text, "lost_requests_total", outcome="failed") == 1
@@ -190,7 +192,8 @@ def status(name, budget=None):
 
 
 def test_labels_stay_bounded_over_100_000_hosts_and_invented_codes():
-    instruments, request, series = Instruments(), Request("http://127.0.0.1/"), {}
+    rules = {f"E{first}": "permanent" for first in range(0, 100_000, 50)}
+    instruments, series = Instruments(AllowList(Settings({"RESILIENCE_RULES": rules}))), {}
 
     def scrape():
         for family in instruments.collect():
@@ -202,12 +205,12 @@ def test_labels_stay_bounded_over_100_000_hosts_and_invented_codes():
             instruments.breaker_changed(host.name, "open")
         instruments.surveyed(Overview(0, hosts))
         invented = Diagnosis(kind=Kind.PERMANENT, status=400 + first // 50 % 600, code=f"E{first}")
-        instruments.diagnosed(request, invented, 0.1)
+        instruments.diagnosed(invented, 0.1)
         if first % 2000 == 0:
             scrape()
-    instruments.surveyed(Overview(0, [status("api", Budget(remaining=7, limit=9))]))
+    instruments.surveyed(Overview(0, [status("https://api on /k3y", Budget(remaining=7, limit=9))]))
     scrape()
     assert len([key for key in series if not key[0].endswith("_created")]) < 250
     assert series[f"{PREFIX}breakers", "open"] == 100_000
-    assert series[f"{PREFIX}budget_remaining", "api"] == 7
+    assert series[f"{PREFIX}budget_remaining", f"https://api on {digest('/k3y')}"] == 7
     assert sum(n for key, n in series.items() if key[0] == f"{PREFIX}responses_total") == 2000

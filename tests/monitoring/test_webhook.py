@@ -37,7 +37,7 @@ def test_a_servers_text_is_shown_as_text(serve, service):
 def test_the_longest_message_fits_and_keeps_its_lines_and_counts(serve, service, letter):
     chat, long = service(), letter * 1000
     events = {f"{e.name}{n}{long}": (e, quoted(long)) for e in Incident for n in range(12)}
-    message = [f"Spider {quoted(long)}", *lines(events), f"See: {quoted(long, longest=1000)}"]
+    message = [f"Spider {quoted(long)}", *lines(events, str), f"See: {quoted(long, longest=1000)}"]
     assert deliver(serve(chat).url + chat.path, "\n".join(message)) is None
     assert chat.shown[0].count("and 7 more\n") == len(Incident)
     assert "OPENED4" in chat.shown[0]
