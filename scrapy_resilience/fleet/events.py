@@ -1,22 +1,57 @@
 """What workers tell each other, as JSON. Times are on Redis's clock.
 
-An event names a scope, a route, and a key and proxy by hash or number, and carries the numbers
-that a limiter showed. It has no URL, header, error code or other text of a request or a body.
+Whatever an event is given, Redis gets only numbers, origins, domains, statuses and kinds. Any other
+text, such as a route or a server's name for a budget, goes as its digest. A worker reads a digest
+as the text that it has itself sent so, and otherwise takes the digest for a name.
 """
 
 from __future__ import annotations
 
 import json
+import re
+import threading
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl.places import Place
 from scrapy_resilience.diagnosis import Diagnosis, Kind, RateLimit
+from scrapy_resilience.digests import digest
+from scrapy_resilience.outbound import is_site
 
 CLAIM, WITHDRAW, ANSWER = "claim", "withdraw", "answer"
 #: A closure has begun or ended; pages have passed that were not told singly; a limit was learnt.
 SHUT, CLOSE, TALLY, LESSON = "shut", "close", "tally", "lesson"
 _WINDOW_FIELDS = [window_field.name for window_field in fields(RateLimit)]
+_STATUS_OR_KIND = re.compile("|".join([r"\d{3}", *Kind]))
+MAX_NAMES = 10_000
+#: The text behind each digest that this process has sent. Each link's threads use it.
+_names: dict[str, str] = {}
+_names_lock = threading.Lock()
+
+
+def sent_as(text: str) -> str:
+    """What Redis gets in place of a text. From now on, others' events may name it so too."""
+    if is_site(text) or _STATUS_OR_KIND.fullmatch(text):
+        return text
+    if (hashed := digest(text)) != text:
+        with _names_lock:
+            _names[hashed] = text
+            trim(_names, MAX_NAMES)
+    return hashed
+
+
+def _read_as(text: str) -> str:
+    return _names.get(text, text)
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _each_text(member, change) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_each_text(member, change) for member in value]
+    return change(value) if isinstance(value, str) else value
 
 
 @dataclass(slots=True)
@@ -39,20 +74,25 @@ class Message:
         )
 
     def encode(self) -> str:
-        return json.dumps([self.type, self.worker, self.scope, self.claim, self.route, self.data])
+        content = _each_text([self.scope, self.claim, self.route, self.data], sent_as)
+        return json.dumps([self.type, self.worker, *content])
 
     @classmethod
     def decode(cls, text: bytes, at: float) -> Message:
-        kind, worker, scope, claim, route, data = json.loads(text)
+        kind, worker, scope, claim, route, data = _each_text(json.loads(text), _read_as)
         return cls(kind, worker, scope, claim, route, data, at)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Wait:
     """A scope's wait, kept apart from the stream, which a busy scope soon overwrites."""
 
+    #: As ``sent_as`` gives it.
     scope: str
     until: float
+
+    def __post_init__(self) -> None:
+        self.scope = sent_as(self.scope)
 
 
 def encode_diagnosis(diagnosis: Diagnosis) -> dict[str, Any]:

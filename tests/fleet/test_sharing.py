@@ -161,8 +161,9 @@ def test_redis_is_left_alone_where_no_limit_is_known(serve, server):
 
 
 def test_keys_expire_and_hold_no_credentials(serve, server):
-    secret = "Zq8wK3pLx0Vb7Nm2"
-    site = serve(spell(2, 2, Reply(429, {"code": secret, "detail": secret}, {"Retry-After": 2})))
+    secret = "sunflower"
+    headers = {"Retry-After": 2, "X-RateLimit-Bucket": secret, "RateLimit": f'"{secret}";r=0;t=2'}
+    site = serve(spell(2, 2, Reply(429, {"code": secret, "detail": secret}, headers)))
     request = {"headers": {"Authorization": secret}, "meta": {"resilience_scope": secret}}
     urls = [{"url": f"{site.url}/bot{secret}/{n}?key={secret}", **request} for n in range(5)]
     server.client.xadd("resilience:events:1", {"event": '["answer", "x", "y", 1, "/", {}]'})
