@@ -21,15 +21,20 @@ from scrapy_resilience.diagnosis.values import (
 from scrapy_resilience.diagnosis.vendors import plain
 
 # Member names are in the spelling of plain(), and in order of preference.
-_ENVELOPES = ("error", "errors", "fault", "detail", "extensions", "innererror", "body", "meta")
+_ENVELOPES = (
+    *("error", "errors", "fault", "detail", "extensions", "innererror", "body", "meta", "status"),
+    "response",
+)
 _ATTACHMENTS = ("details", "parameters", "metadata", "violations", "data")
 _CODES = ("code", "errorcode", "errcode", "errorname", "errortype", "error", "reason", "faultcode")
 _CATEGORIES = ("type", "status", "category", "errortag")
 _MESSAGES = (
     *("detail", "message", "errordescription", "errormessage", "description", "info", "msg"),
     *("errmsg", "errorsummary", "faultstring", "text", "error", "errors", "title", "reason"),
-    *("errormsg", "details"),
+    *("errormsg", "details", "result", "note", "information"),
 )
+#: Any other member whose name ends so holds a message too, as ``retMsg`` and ``status_message`` do.
+_MESSAGE_ENDINGS = ("message", "messages", "msg")
 _PERIODS = ("policyname", "period", "quotaid", "quotalimit", "violatedpolicies")
 _WAITS = {
     **dict.fromkeys(("retryafterms", "retryaftermillis", "retryaftermilliseconds"), 0.001),
@@ -102,8 +107,11 @@ class ErrorBody:
     def messages(self) -> list[str]:
         """What the server says in words. Of a web page that is the title alone."""
         found: list[Any] = []
-        for value in _values(self._envelopes, _MESSAGES):
+        names = [n for part in self._envelopes for n in part if n.endswith(_MESSAGE_ENDINGS)]
+        for value in _values(self._envelopes, tuple(dict.fromkeys([*_MESSAGES, *names[:8]]))):
             found.append(value[0] if isinstance(value, list) and value else value)
+        if isinstance(by_field := self.member("errors"), dict) and len(by_field) == 1:
+            found += by_field.values()
         text = self._text.lstrip()
         if text.startswith("<"):
             found += _TITLE.findall(text)[:1] if self.document is None else [self.document]

@@ -60,6 +60,9 @@ _PAGES = (
     _Page("perimeterx", (b"px-captcha", b">Access to this page has been denied"), max_text=1500),
     _Page("perimeterx", (b"px-captcha", b">Robot or human?</title>")),
     _Page("siteground", (b";/.well-known/sgcaptcha/",)),
+    _Page("sucuri", (b"sucuri_cloudproxy_js",)),
+    _Page("amazon", (b"/errors/validateCaptcha", b"<form")),
+    _Page("f5", (b"Your support ID is", b">Request Rejected</title>"), spoken=True),
 )
 #: Markers that count on an error status only. Mostly the answers to API calls.
 _ERROR_PAGES = (
@@ -83,10 +86,12 @@ _HINTS = (
     b"/_fs-ch-",
     b"/_Incapsula_Resource?",
     b"/.well-known/sgcaptcha/",
+    b"/errors/validateCaptcha",
 )
 _TITLE = re.compile(
     rb"<(?:title|TITLE)>\s*(?:Just a moment|Attention Required|Access Denied|Human Verification"
     rb"|Vercel Security Checkpoint|Challenge Validation|Client Challenge|Robot or human"
+    rb"|You are being redirected|Request Rejected"
     rb"|Access to this page has been denied|[^<]*</title>\s*<link [^<]*/\.within\.website/)"
 )
 _ADDRESS = re.compile(

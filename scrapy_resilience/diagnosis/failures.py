@@ -11,6 +11,7 @@ from scrapy.http import Response
 from scrapy_resilience.diagnosis import vendors
 from scrapy_resilience.diagnosis.bodies import ErrorBody, bare_code
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
+from scrapy_resilience.diagnosis.messages import ErrorText
 from scrapy_resilience.diagnosis.model import (
     REFUSALS,
     Diagnosis,
@@ -40,44 +41,12 @@ from scrapy_resilience.diagnosis.windows import WindowReader, binding, combine
 
 #: Statuses that limiters refuse with. A 404 that took the last of a budget is still a 404.
 _REFUSAL_STATUSES = frozenset({403, 420, 429, 503, 509})
-#: Statuses on which a code or a message about limits is believed.
-_LIMIT_STATUSES = _REFUSAL_STATUSES | {400, 401, 402, 418}
+#: Statuses on which a code for a quota is believed. Elsewhere it is about storage, or one upload.
+_QUOTA_STATUSES = _REFUSAL_STATUSES | {400, 401, 402, 418}
+#: Client errors that are about the page or the request, whatever their words.
+_PLAIN_STATUSES = frozenset({404, 407, 408, 410, 413, 414, 431})
 
-_SAYS_LIMITED = re.compile(
-    r"rate[ -]?(?:limit|threshold) (?:\w+ ){0,2}(?:exceeded|reached|hit)|rate exceeded"
-    r"|too many requests(?! in (?:\w+ )?batch)|developer over rate"
-    r"|(?:exceeded|reached|hit|over) (?:\w+ ){0,3}rate[ -]?limit|request was throttled"
-    r"|(?:being|been|are) (?:rate[ -]?limited|throttled)|over qps",
-    re.I,
-)
 _SAYS_SECONDARY_LIMIT = re.compile(r"secondary rate|abuse detection", re.I)
-_SAYS_SPENT = re.compile(r"exceed|reached|exhaust|spent|used up|\bhit\b|too many", re.I)
-_SAYS_NO_CREDIT = re.compile(
-    r"(?:insufficient|out of|no|not enough) (?:\w+ )?(?:credits?\b(?! card)|balance|quota)"
-    r"|(?:credits?|balance|quota) (?:\w+ ){0,2}(?:exceeded|exhausted|empty|too low|used up)",
-    re.I,
-)
-#: Narrower, for statuses other than 402: there a balance may be the data, as in an order.
-_SAYS_CREDITS_SPENT = re.compile(
-    r"(?:insufficient|out of|not enough|exhausted) (?:\w+ ){0,2}credits\b"
-    r"|credits (?:\w+ ){0,2}(?:exhausted|used up)|credit balance is too low",
-    re.I,
-)
-_SAYS_QUOTA_SPENT = re.compile(
-    r"(?:^|\| |(?:api|call|request|usage)s? )quota (?:\w+ ){0,2}(?:exceeded|exhausted)"
-    r"|out of call volume quota",
-    re.I,
-)
-_SAYS_LONG_PERIOD = re.compile(
-    r"\b(?:daily|weekly|monthly) (?:\w+ ){0,2}(?:quota|limit|cap|allowance)"
-    r"|\bper[ -](?:1 )?(?:day|week|month)\b|TotalRequests limit",
-    re.I,
-)
-_SAYS_SHORT_PERIOD = re.compile(
-    r"(?:\bper[ -]?|/|\bevery )(?:\d+ ?)?(?:sec|second|min|minute|hour)s?\b"
-    r"|secondly|minutely|hourly|concurren",
-    re.I,
-)
 _SAYS_WAIT = re.compile(
     r"(?:available|again|retry|wait)(?: in| after| for)? "
     r"((?:\d+(?:\.\d+)? ?(?:ms|milliseconds?|seconds?|secs?|minutes?|mins?|hours?|[smh])"
@@ -88,7 +57,7 @@ _SAYS_WHEN = re.compile(r"regain access on (\d{4}-\d\d-\d\d) at (\d\d:\d\d) UTC"
 #: A reader's allowance, which bars some pages of a site and leaves the others open.
 _SAYS_PAYWALL = re.compile(r"\b(?:articles?|stor(?:y|ies)|reading|paywall)\b", re.I)
 _SAYS_API = re.compile(r"\b(?:api|requests?|calls?|quota|rate)\b", re.I)
-_CLAUSE_END = re.compile(r"[.!;|] |upgrade", re.I)
+_SAYS_RATE = re.compile(r"\brate|too many", re.I)
 _LONG_POLICY = re.compile(r"day|daily|week|month|year", re.I)
 _SHORT_POLICY = re.compile(r"second|minute|hour", re.I)
 _TYPE_SEPARATOR = re.compile(r"[/#:]")
@@ -116,17 +85,21 @@ class Failure:
         self._codes = self._find_codes()
         self._messages = body.messages()
         self._prose = " | ".join(self._messages[:8])
+        self._said = ErrorText(*self._messages[:8], *self._codes[:8])
         is_about_readers = body.is_web_page or _SAYS_PAYWALL.search(self._prose)
-        #: What may speak of a quota, which ends the crawl of a whole host.
-        self._quota_prose = (
-            "" if is_about_readers and not _SAYS_API.search(self._prose) else self._prose
-        )
+        #: A quota ends the crawl of a whole host, so a reader's allowance must not pass for one.
+        self._may_be_paywall = bool(is_about_readers and not _SAYS_API.search(self._prose))
         self._windows = self._read_windows(headers, refused=response.status == 429)
         self._wait = self._stated_wait()
 
     def diagnose(self, known: Meaning | None = None, challenger: str | None = None) -> Diagnosis:
         """``known`` is the meaning, where the caller recognised the response already."""
-        meaning = known or self._by_phrase() or self._by_code() or self._by_signs()
+        meaning = (
+            known
+            or vendors.meaning_of_phrase(self._status, self._prose)
+            or self._by_code()
+            or self._by_signs()
+        )
         explicit = meaning is not None
         meaning = meaning or Meaning(kind_of_status(self._status))
         if advised := self._by_advice(meaning):
@@ -207,39 +180,28 @@ class Failure:
             for window in self._windows
         )
 
-    def _by_phrase(self) -> Meaning | None:
-        prose = self._prose.lower()
-        for statuses, text, meaning in vendors.PHRASES:
-            if self._status in statuses and text in prose:
-                return meaning
-        return None
-
     def _by_code(self) -> Meaning | None:
         if self._problem_type in vendors.PROBLEM_TYPES:
             return vendors.PROBLEM_TYPES[self._problem_type]
         type_name = _TYPE_SEPARATOR.split(self._problem_type[-MAX_CODE_LENGTH:].rstrip("/"))[-1]
-        codes = [plain(code) for code in (*self._codes, type_name)]
-        for code in codes:
+        codes = (*self._codes[:8], type_name)
+        for code in map(plain, codes):
             if code in self._vendor.codes:
                 return self._vendor.codes[code]
         for code in codes:
-            name = code.removesuffix("exception")
-            meaning = vendors.COMMON_CODES.get(name)
-            if meaning is None and name.endswith(vendors.LIMITED_CODE_ENDINGS):
-                meaning = vendors.LIMITED
-            if meaning and self._fits_status(meaning):
+            if (meaning := vendors.meaning_of_code(code)) and self._fits_status(meaning):
                 return meaning
         return self._vendor.statuses.get(self._status)
 
     def _fits_status(self, meaning: Meaning) -> bool:
         """A common code counts only on a status that it is known to come with."""
-        if meaning.kind is Kind.QUOTA:  # Elsewhere it is about storage, or one upload.
-            return self._status in _LIMIT_STATUSES
+        if meaning.kind is Kind.QUOTA:
+            return self._status in _QUOTA_STATUSES
         if meaning.kind is Kind.AUTH:
             return self._status in (400, 401, 403)
         if meaning.kind is Kind.TRANSIENT:  # A gateway's "RequestTimeout" was processed.
             return self._status not in (500, 502, 504)
-        return self._status not in (404, 410)
+        return self._status not in _PLAIN_STATUSES
 
     def _by_signs(self) -> Meaning | None:
         """Tell a refusal that has no known code by its headers or its message."""
@@ -247,32 +209,34 @@ class Failure:
         if status == 409 and self._request and has_idempotency_key(self._request):
             # The first copy is still being processed, unless a code names another conflict.
             return None if self._codes else vendors.RETRYABLE
-        if status not in _LIMIT_STATUSES:
-            return vendors.LIMITED if self._headers.get("refused") else None
-        if _SAYS_SECONDARY_LIMIT.search(self._prose):
-            return vendors.LIMITED_FOR_A_MINUTE
-        if status == 402 and _SAYS_NO_CREDIT.search(self._quota_prose):
-            return vendors.QUOTA
         spent = any(window.remaining == 0 for window in self._windows)
-        refills = spent or self._wait or _SHORT_POLICY.search(self._prose)
-        if not refills and (
-            _SAYS_CREDITS_SPENT.search(self._quota_prose)
-            or (status == 401 and self._says_long_period())
-        ):
-            return vendors.QUOTA
-        says_limited = _SAYS_LIMITED.search(self._prose) or (
-            status in (402, 403)
-            and (self._says_long_period() or _SAYS_QUOTA_SPENT.search(self._prose))
-        )
+        may_refuse = status in _REFUSAL_STATUSES or (status < 500 and status not in _PLAIN_STATUSES)
+        if may_refuse and (meaning := self._by_words(refills=bool(spent or self._wait))):
+            return meaning
         if (
             self._headers.get("refused")
             or (spent and status in _REFUSAL_STATUSES)
             or (status in (403, 418) and self._wait and not self._wait_echoes_reset())
             or (status == 509 and self._headers.has(b"X-Amzn-Requestid"))
-            or (says_limited and status not in (401, 429))
         ):
             return vendors.LIMITED
         return None
+
+    def _by_words(self, *, refills: bool) -> Meaning | None:
+        status, said = self._status, self._said
+        if _SAYS_SECONDARY_LIMIT.search(self._prose):
+            return vendors.LIMITED_FOR_A_MINUTE
+        if self._may_be_paywall:
+            is_limited = said.says_limited() and said.period() != "long"
+            return vendors.LIMITED if is_limited and status not in (401, 429) else None
+        if said.says_no_credit(or_balance=status in (402, 429)):
+            comes_back = refills or _SHORT_POLICY.search(self._prose)
+            return vendors.LIMITED if comes_back and status != 402 else vendors.QUOTA
+        if status == 429 or not said.says_limited():
+            return None
+        # "Pay" and "this key is no good" are said of an allowance, not of a pace.
+        is_allowance = status in (401, 402) and not (refills or _SAYS_RATE.search(self._prose))
+        return vendors.QUOTA if is_allowance else vendors.LIMITED
 
     def _by_advice(self, meaning: Meaning) -> Meaning | None:
         """Follow ``Stripe-Should-Retry`` and ``"retryable"``, which override the status."""
@@ -313,15 +277,10 @@ class Failure:
             return Kind.QUOTA
         if any(map(_SHORT_POLICY.search, policies)):
             return Kind.RATE_LIMITED
-        if _SAYS_SHORT_PERIOD.search(self._prose):
-            # A message that lists both kinds of limit doesn't say which one was broken.
-            return kind if _SAYS_LONG_PERIOD.search(self._prose) else Kind.RATE_LIMITED
+        period = self._said.period()
+        if period == "short":
+            return Kind.RATE_LIMITED
         waits = [wait, *(window.window or window.reset_in for window in spent)]
         ends_soon = any(seconds is not None and seconds <= HOUR for seconds in waits)
-        return Kind.QUOTA if self._says_long_period() and not ends_soon else kind
-
-    def _says_long_period(self) -> bool:
-        return any(
-            _SAYS_LONG_PERIOD.search(clause) and _SAYS_SPENT.search(clause)
-            for clause in _CLAUSE_END.split(self._quota_prose)
-        )
+        # A message that lists both kinds of limit doesn't say which one was broken.
+        return Kind.QUOTA if period == "long" and not (ends_soon or self._may_be_paywall) else kind

@@ -60,6 +60,13 @@ _BUDGET = re.compile(
     r"rate-?limit(?:ing|s)?|throttl(?:e|ing)|quota"
     r"|(?<=day)limit|(?<=min)limit|(?<=-)limit(?=-24hour)"
 )
+#: What a counter may count, in a name without "ratelimit" such as ``X-Requests-Remaining``.
+_COUNTED = frozenset({"api", "call", "calls", "credits", "req", "request", "requests"})
+_NO_COUNTER = re.compile(r"time-(?:remain|left)|api-available$")
+#: Such names are one family whatever they begin with.
+_PLAIN_STEM = ("x", "count")
+#: Counters whose name says nothing: those of ip-api.com.
+_ABBREVIATED = {"x-rl": "remaining", "x-ttl": "reset"}
 #: Limits that are announced but not enforced, or that are not on a rate. A reserve that is drawn on
 #: after the budget, which may well be empty. The budget once more, in money.
 _IGNORED = re.compile(
@@ -78,9 +85,11 @@ _COST_FAMILIES = frozenset(
 #: Spellings of several words, and field names run together with their window's.
 _RESPELT = (
     (re.compile(r"resets?-?(?:after|in)\b"), "resetafter"),
+    (re.compile(r"\bresets?at\b"), "reset"),
     (re.compile(r"burst-capacity"), "limit"),
     (re.compile(r"(?:fill|replenish|refill)-?rate"), "refill"),
-    (re.compile(r"\b(user|client|app)(limit|remaining|reset|min)\b"), r"\1-\2"),
+    (re.compile(r"\b(user|client|app|[a-z]+ly)(limit|remaining|reset|min)\b"), r"\1-\2"),
+    (re.compile(r"\btoday\b"), "day"),
 )
 _FIELDS = {
     word: name
@@ -98,8 +107,9 @@ _FIELDS = {
     }.items()
     for word in words.split()
 }
-_FILLERS = frozenset({"x", "time", "at", "per", "in", "epoch", "timestamp", "utc"})
+_FILLERS = frozenset({"x", "time", "at", "per", "this", "in", "epoch", "timestamp", "utc"})
 _TIME_FIELDS = frozenset({"reset", "reset_after", "window"})
+_COUNTER_FIELDS = frozenset({"limit", "remaining", "used", "reset", "reset_after"})
 _TIME_UNITS = frozenset({"ms", "millis", "milliseconds", "s", "sec", "secs", "seconds"})
 _COSTS = frozenset(
     {"token", "tokens", "bytes", "points", "complexity", "cost", "credits", "characters"}
@@ -123,6 +133,10 @@ class Family:
     window: float | None
     counts_requests: bool
     fields: dict[str, Header] = field(default_factory=dict)
+
+
+#: By stem and label.
+_Families = dict[tuple[tuple[str, ...], tuple[str, ...]], Family]
 
 
 @dataclass(slots=True, eq=False)
@@ -177,7 +191,20 @@ def _classify(header: bytes) -> _Role | None:
         return _Role("wait", UNITS[match[1]] if match[1] in _TIME_UNITS else _WAIT_UNITS.get(name))
     if match := _BUDGET.search(name):
         return _budget_role(name[: match.start()], match[0], name[match.end() :])
-    return None
+    if name in _ABBREVIATED:
+        return _Role(_ABBREVIATED[name], None, _PLAIN_STEM)
+    return _counter_role(name)
+
+
+def _counter_role(name: str) -> _Role | None:
+    """A field with no "ratelimit", if the rest of its name is only what is counted, or when."""
+    role = _budget_role("", "", re.sub(r"\blimit-(?=remain|left|used|reset)", "", name))
+    if not role.label or role.role not in _COUNTER_FIELDS or _NO_COUNTER.search(name):
+        return None
+    # "Days-Remaining" counts time itself.
+    unknown = [w for w in role.label if w not in _COUNTED and (w[-1] == "s" or not period(w))]
+    has_vendors_prefix = unknown == [role.label[0]] and not _COUNTED.isdisjoint(role.label)
+    return role._replace(stem=_PLAIN_STEM) if not unknown or has_vendors_prefix else None
 
 
 def _budget_role(before: str, marker: str, after: str) -> _Role:
@@ -231,7 +258,7 @@ def _layout_of_few(names: tuple[bytes, ...]) -> Layout:
 @lru_cache(maxsize=512)
 def _layout(names: tuple[bytes, ...]) -> Layout:
     layout = Layout()
-    families: dict[tuple[tuple[str, ...], tuple[str, ...]], Family] = {}
+    families: _Families = {}
     # Sorted, so that nothing depends on the order in which a server sends its headers.
     for name in sorted(names, key=lambda name: _rank(name.lower())):
         role = _ROLES[name]
@@ -246,6 +273,19 @@ def _layout(names: tuple[bytes, ...]) -> Layout:
             layout.waits.append(Header(name, role.unit))
         else:
             layout.named.setdefault(role.role, name)
+    _join(families)
+    layout.families = sorted(families.values(), key=lambda family: family.name)
+    others = bool(layout.ratios or layout.waits or "used_weight" in layout.named)
+    layout.states_budget = others or bool(families)
+    if len(families) == 1 and not others:
+        layout.countdown = _countdown(layout.families[0], layout.named.get("bucket"))
+    layout.id_role = next(filter(layout.named.get, ("request_id", "trace_id")), None)
+    layout.may_be_challenge = any(role in layout.named for role in _CHALLENGE_ROLES)
+    return layout
+
+
+def _join(families: _Families) -> None:
+    """Join the families that are parts of one budget, and drop those that are none."""
     for (stem, label), family in list(families.items()):
         # BigCommerce counts in "-Requests-Left" and times in "-Time-Reset-Ms".
         counters = families.get((stem, ("requests",)))
@@ -256,14 +296,15 @@ def _layout(names: tuple[bytes, ...]) -> Layout:
             if budget := families.get((stem, ())):
                 (budget.fields["cost"],) = family.fields.values()
             del families[stem, label]
-    layout.families = sorted(families.values(), key=lambda family: family.name)
-    others = bool(layout.ratios or layout.waits or "used_weight" in layout.named)
-    layout.states_budget = others or bool(families)
-    if len(families) == 1 and not others:
-        layout.countdown = _countdown(layout.families[0], layout.named.get("bucket"))
-    layout.id_role = next(filter(layout.named.get, ("request_id", "trace_id")), None)
-    layout.may_be_challenge = any(role in layout.named for role in _CHALLENGE_ROLES)
-    return layout
+        elif stem == _PLAIN_STEM:
+            # A page's size is a "limit" too, and a cache has a TTL. Only a budget counts down.
+            if "remaining" not in family.fields and not family.fields.keys() >= {"limit", "used"}:
+                del families[stem, label]
+        elif family.window and family.fields.keys() == {"limit"}:
+            # Yelp names the period in "-DailyLimit", and not in "-Remaining".
+            rest = families.get((stem, ()))
+            if rest and "remaining" in rest.fields and not rest.fields.keys() & {"limit", "bare"}:
+                family.fields |= families.pop((stem, ())).fields
 
 
 def _countdown(family: Family, bucket: bytes | None) -> Countdown | None:

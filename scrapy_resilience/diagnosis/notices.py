@@ -10,6 +10,7 @@ from scrapy.http import Response
 from scrapy_resilience.diagnosis import vendors
 from scrapy_resilience.diagnosis.documents import read_page
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
+from scrapy_resilience.diagnosis.messages import TOO_MANY_REQUESTS
 from scrapy_resilience.diagnosis.vendors import Meaning, plain
 
 #: A page is parsed only if a title or a heading in this many bytes hints at a refusal.
@@ -18,7 +19,7 @@ _MAX_TEXT = 500
 _MAX_LINKS = 5
 
 _HEADING = re.compile(rb"<(?:title|h1|TITLE|H1)\b[^<>]{0,99}>([^<]{3,200})<")
-_HINT = re.compile(rb"too many|limit|429|bot\b|human|captcha|unusual|pardon|threshold")
+_HINT = re.compile(rf"{TOO_MANY_REQUESTS}|limit|429|bot\b|human|captcha|unusual|pardon|threshold")
 _TITLE, _FIRST_HEADING = "normalize-space(/html/head/title)", "normalize-space(//h1)"
 #: Between a title and the site's name. After a colon comes a subtitle, which is content.
 _SEPARATOR = re.compile(r" [-|/:\u2013\u2014\u00b7\u2022]+ ")
@@ -26,7 +27,8 @@ _SEPARATOR = re.compile(r" [-|/:\u2013\u2014\u00b7\u2022]+ ")
 _TITLES = {
     vendors.LIMITED: re.compile(
         r"(?:http)?(?:error)?(?:429)?(?:error)?(?:sorry|oops)?"
-        r"(?P<name>toomanyrequests|(?:request)?rate(?:limit|threshold)(?:exceeded|reached)"
+        rf"(?P<name>{TOO_MANY_REQUESTS.replace(' ', '')}"
+        r"|(?:request)?rate(?:limit|threshold)(?:exceeded|reached)"
         r"|requestlimit(?:exceeded|reached)|(?:you(?:are|re|have|ve)(?:being|been))?ratelimited)"
         r"(?:error)?(?:429)?(?:(?:please)?(?:slowdown|tryagainlater))?|(?:http)?error429|429error"
     ),
@@ -46,7 +48,8 @@ _CONTENT = (
 
 def notice_in_page(response: Response, body: bytes, headers: ResponseHeaders) -> Meaning | None:
     """What the page means, if a refusal is its whole title and there is little else to it."""
-    if not _HINT.search(b"".join(_HEADING.findall(body, 0, _HEAD_BYTES)).lower()):
+    headings = b" ".join(_HEADING.findall(body, 0, _HEAD_BYTES))
+    if not _HINT.search(headings.decode(errors="replace").lower()):
         return None
     page = read_page(body, headers.get("content_type"))
     if page is None or len(page.text) > _MAX_TEXT or page.selector.xpath(_CONTENT):

@@ -73,7 +73,7 @@ def _by_body(
     is_markup = MARKUP.match(body) is not None
     if status >= 400:
         challenger = challenges.challenge_in_error(body, headers, status)
-    elif status >= 300:
+    elif status >= 300 and "location" in headers.layout.named:
         challenger = challenges.challenge_at(headers.get("location"))
     else:
         challenger = challenges.challenge_in_page(body, headers, url) if is_markup else None

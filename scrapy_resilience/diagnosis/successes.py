@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from scrapy.http import Response
@@ -12,63 +14,124 @@ from scrapy_resilience.diagnosis import vendors
 from scrapy_resilience.diagnosis.bodies import ErrorBody
 from scrapy_resilience.diagnosis.documents import decode
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
+from scrapy_resilience.diagnosis.messages import ErrorText
+from scrapy_resilience.diagnosis.model import REFUSALS
+from scrapy_resilience.diagnosis.values import MAX_CODE_LENGTH
 from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, plain, vendor_of_error
 
 #: A larger successful body is data, and is never parsed.
 MAX_ENVELOPE_BYTES = 16 * 1024
 _LOOK_BYTES = 192
-#: From a vendor that sends its errors as 200, a body this small is parsed without a hint of one.
-_MAX_TERSE_BYTES = 512
+#: A body this small is parsed on a faint hint, or on none from a vendor that sends errors as 200.
+_MAX_TERSE_BYTES = 1024
 
+# Both are searched in lower case.
 _ERROR_HINT = re.compile(
-    rb'"(?:err(?:or)?_?(?:s|[cC]ode|message)?"\s*:\s*(?:\[\s*)?[{"1-9-]'
-    rb'|(?:ok|success)"\s*:\s*false|status"\s*:\s*"(?:error|fail|OVER_|0",\s*"info"))'
+    rb'"(?:err(?:or)?_?(?:s|code|message)?"\s*:\s*(?:\[\s*)?[{"t1-9-]'
+    rb'|(?:ok|success)"\s*:\s*"?false|status"\s*:\s*"(?:error|fail|over_))'
 )
-_ERROR_MEMBERS = frozenset({"error", "errors", "errorcode", "errcode", "errormessage"})
-#: Members that an error may have without being data.
-_ENVELOPE_MEMBERS = _ERROR_MEMBERS | {
-    *("ok", "success", "status", "statuscode", "code", "message", "msg", "errmsg", "detail"),
-    *("details", "description", "errordescription", "extensions", "meta", "requestid", "traceid"),
-    *("timestamp", "retryafter", "warnings", "warning", "servedby", "docref", "responsemetadata"),
-}
+_FAINT_HINT = re.compile(
+    rb'"(?:(?:(?:status|ret|result|response)_?)?(?:code|status)|stat|ret|errno|success)"\s*:\s*'
+    rb'(?!"?(?:200|ok|succ|true|1\b)|\s|0)|"(?:result|response)"\s*:\s*(?:"[ef]|f)'
+    rb'|"(?:note|information)"\s*:\s*"(?:thank|we )'
+)
+# Members' names are in the spelling of plain().
+_ERROR_MEMBERS = frozenset({"error", "errors", "errorcode", "errcode", "errno", "errormessage"})
+#: Members that say whether a call worked.
+_OUTCOME = re.compile(
+    r"(?:is)?(?:ok|success)|(?:status|ret|result|response|http|info)?(?:code|status)"
+    r"|stat|ret|result|response"
+)
+_FAILED = re.compile(r"false|err(?:or)?|fail(?:ed|ure)?|n(?:ot)?ok|ko|-\d+|(?!2\d\d$|1$)[1-9]\d*")
+_WORKED = re.compile(r"true|ok|success|2\d\d")
+#: Members that an error may have without being data: its words, its trace, the budget, and the
+#: request said back. Not an ID, a name or a URL, which make it the record of some other failure.
+_ENVELOPE = re.compile(
+    r"err(?:ors?)?(?:code|no|type|name|id|info|text|details?|description)?"
+    r"|(?:err|error|status|ret|result|response)?(?:message|msg)s?|details?|description|reason|type"
+    r"|info|information|note|extensions|meta|(?:has)?warnings?|responsemetadata|servedby"
+    r"|(?:request|trace|correlation|log)id|(?:server)?time|timestamp|ts|ttl|(?:api)?version|jsonrpc"
+    r"|doc(?:s|ref|umentation)(?:url)?|termsofuse|help|retry\w*|wait|(?:rate)?limit|remaining"
+    r"|reset\w{0,4}|quota|get|query|parameters|paging|ip"
+)
+#: Members of an error that was logged, and is now listed as data.
+_LOGGED = re.compile(r"id|count|level|occurr\w+|(?:created|updated|first|last)\w*")
+#: Paths whose answer tells how something else fared, or what an error means.
+_REPORT_PATH = re.compile(
+    r"\w/(?:[^?#]*/)?(?:(?:status|health\w*|(?:last.?)?errors?|logs?|429)(?:[/.?]|$)"
+    r"|(?:job|task|run|build|operation|export|import|batche)s?/[^/?#]*\d)"
+    r"|[?&](?:job|task|run)_?[iI]d="
+)
 _GRAPHQL_MEMBERS = frozenset({"errors", "data", "extensions"})
 _GRAPHQL_ERROR_MEMBERS = frozenset({"message", "locations", "path", "extensions", "type", "code"})
+
+_plain = lru_cache(maxsize=1024)(plain)
 
 
 def error_envelope(
     response: Response, body: bytes, headers: ResponseHeaders, vendor: Vendor
 ) -> ErrorBody | None:
-    """The body, if it is a small JSON object that reports an error and holds no data."""
-    is_terse = vendor.fails_with_200 and len(body) <= _MAX_TERSE_BYTES
-    if not is_terse and (
-        len(body) > MAX_ENVELOPE_BYTES or not _ERROR_HINT.search(body, 0, _LOOK_BYTES)
+    """The body, if it is a small JSON object that may report an error and holds no data."""
+    if len(body) > MAX_ENVELOPE_BYTES:
+        return None
+    start = body[:_LOOK_BYTES].lower()
+    if not _ERROR_HINT.search(start) and not (
+        len(body) <= _MAX_TERSE_BYTES and (vendor.fails_with_200 or _FAINT_HINT.search(start))
     ):
         return None
     content_type = headers.get("content_type")
-    error = ErrorBody(decode(body, content_type), content_type, response.status)
-    if not isinstance(error.document, dict):
+    text = decode(body, content_type)
+    members = _members(text)
+    if not members or members.get("ok") is True or members.get("success") is True:
         return None
-    members = {plain(name): value for name, value in error.document.items()}
-    if members.get("ok") is True or members.get("success") is True:
+    data = [value for name, value in members.items() if _is_data(name, value, members)]
+    is_slacks = members.get("ok") is False and _is_from_slack(headers, vendor)
+    if data and not (is_slacks or vendor.fails_with_200):
         return None
-    if members.get("ok") is False and _is_from_slack(headers, vendor):
-        return error
-    others = [value for name, value in members.items() if name not in _ENVELOPE_MEMBERS]
+    error = ErrorBody(text, content_type, response.status)
     # Beside a code that its vendor documents, a plain value such as an ID is not data.
-    if _by_vendors_code(error, response.url):
-        return None if any(isinstance(each, dict | list) and each for each in others) else error
-    reports_error = (
-        any(members.get(name) for name in _ERROR_MEMBERS)
-        or members.get("ok", members.get("success")) is False
-        or str(members.get("status")).startswith(("error", "fail", "OVER_"))
+    is_plain = not any(isinstance(each, dict | list) for each in data)
+    if is_slacks or (is_plain and _by_vendors_code(error, response.url)):
+        return error
+    return error if not data and _reports_error(members) else None
+
+
+def _members(text: str) -> dict[str, Any]:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return {_plain(k): v for k, v in document.items()} if isinstance(document, dict) else {}
+
+
+def _is_data(name: str, value: Any, members: dict[str, Any]) -> bool:
+    if name in ("result", "response") and not isinstance(value, str):
+        return _holds_data(value)
+    if name == "id":
+        return "jsonrpc" not in members
+    return _holds_data(value) and not (_OUTCOME.fullmatch(name) or _ENVELOPE.fullmatch(name))
+
+
+def _reports_error(members: dict[str, Any]) -> bool:
+    outcomes = [str(value).lower() for name, value in members.items() if _OUTCOME.fullmatch(name)]
+    if any(map(_WORKED.fullmatch, outcomes)):
+        return False
+    status = members.get("status")
+    if isinstance(status, dict):
+        outcomes += [str(v) for name, v in status.items() if name.endswith(("code", "value"))]
+    return bool(
+        any(map(_FAILED.fullmatch, outcomes))
+        or any(members.get(name) and members[name] not in ("0", "false") for name in _ERROR_MEMBERS)
+        or status == "0"
+        or (isinstance(status, str) and vendors.meaning_of_code(status[:MAX_CODE_LENGTH]))
+        or vendors.meaning_of_phrase(200, str(members.get("information") or members.get("note")))
     )
-    return error if reports_error and not any(map(_holds_data, others)) else None
 
 
 def _holds_data(value: Any) -> bool:
     if isinstance(value, dict):  # GraphQL leaves a null for each field that failed.
         return any(member is not None for member in value.values())
-    return value not in (None, [], "")
+    return bool(value)
 
 
 def _is_from_slack(headers: ResponseHeaders, vendor: Vendor) -> bool:
@@ -78,22 +141,53 @@ def _is_from_slack(headers: ResponseHeaders, vendor: Vendor) -> bool:
 def meaning_of_envelope(
     error: ErrorBody, headers: ResponseHeaders, vendor: Vendor, url: str
 ) -> Meaning | None:
-    """What the envelope means, if it bears an unmistakable signature."""
+    """What the envelope means, if it bears a vendor's signature or says that a budget is spent."""
     document = error.document
     codes = [plain(code) for code in error.codes()]
     if document.get("ok") is False and _is_from_slack(headers, vendor):
         return vendors.SLACK.codes.get(codes[0], vendors.PERMANENT) if codes else None
-    if _is_from_mediawiki(error):
-        return _first_known(codes, vendors.MEDIAWIKI.codes)
+    if _is_from_mediawiki(error) and (known := _first_known(codes, vendors.MEDIAWIKI.codes)):
+        return known
     if _is_graphql(document):
         message = next(iter(error.messages()), "")
         starts = filter(message.startswith, vendors.GRAPHQL_MESSAGES)
-        return _first_known(codes, vendors.GRAPHQL_CODES) or _first_known(
-            starts, vendors.GRAPHQL_MESSAGES
+        return (
+            _first_known(codes, vendors.GRAPHQL_CODES)
+            or _first_known(starts, vendors.GRAPHQL_MESSAGES)
+            or _refusal(error.codes(), [] if _lists_errors(error) else error.messages())
         )
-    if document.keys() == {"error"} and codes[:1] == ["429"]:
-        return vendors.LIMITED
-    return _by_vendors_code(error, url)
+    if known := _by_vendors_code(error, url):
+        return known
+    if _REPORT_PATH.search(url) or _lists_errors(error):
+        return None
+    # The code inside an error may be quoted from a manual, unless more than that says "failed".
+    has_outcome = any(_OUTCOME.fullmatch(plain(name)) for name in document)
+    codes, messages = error.codes(), error.messages()
+    is_quoted = not has_outcome and not set(messages) <= set(codes) and "429" not in codes
+    return _refusal([] if is_quoted else codes, messages)
+
+
+def _refusal(codes: list[str], messages: list[str]) -> Meaning | None:
+    codes, messages = codes[:8], messages[:8]
+    if known := vendors.meaning_of_phrase(200, " ".join(messages)):
+        return known
+    for meaning in map(vendors.meaning_of_code, codes):
+        if meaning and meaning.kind in REFUSALS:
+            return meaning
+    said = ErrorText(*messages)
+    if said.says_no_credit() and said.period() != "short":
+        return vendors.QUOTA
+    is_limited = said.says_limited() or said.says_no_credit() or "429" in codes
+    return vendors.LIMITED if is_limited else None
+
+
+def _lists_errors(error: ErrorBody) -> bool:
+    """Whether the errors are what was asked for: several different ones, or a logged one."""
+    listed = error.member("errors") or error.member("error")
+    entries = listed if isinstance(listed, list) else [listed]
+    names = (plain(name) for each in entries if isinstance(each, dict) for name in each)
+    texts = {str(each.get("message") if isinstance(each, dict) else each) for each in entries}
+    return len(texts) > 1 or any(map(_LOGGED.fullmatch, names))
 
 
 def _by_vendors_code(error: ErrorBody, url: str) -> Meaning | None:

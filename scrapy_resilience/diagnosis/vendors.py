@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from scrapy_resilience.diagnosis.messages import ErrorText
 from scrapy_resilience.diagnosis.model import Kind
 from scrapy_resilience.diagnosis.values import DAY, HOUR, host_of, in_domain
 
@@ -56,24 +57,20 @@ def kind_of_status(status: int) -> Kind:
     return _STATUSES.get(status) or (Kind.TRANSIENT if 500 <= status < 600 else Kind.PERMANENT)
 
 
-#: Codes that mean the same whoever sends them.
+#: Codes that mean the same whoever sends them. Others are read by their words, so a limit's code is
+#: here only if those don't show it, or if it is common: an alert names no code but these.
 COMMON_CODES = _table(
     {
         LIMITED: """
-            rate_limit rate_limited rate_limit_exceeded rate_limit_error rate_limit_reached
-            too_many_requests throttled throttling throttle_violation slow_down maxlag
-            graphql_rate_limit userRateLimitExceeded RESOURCE_EXHAUSTED OVER_QUERY_LIMIT
-            RequestThrottled RequestLimitExceeded BandwidthLimitExceeded EC2Throttled
-            ProvisionedThroughputExceeded TooManyRequestsError activityLimitReached
-            CONCURRENT_LIMIT_EXCEEDED concurrency_limit_exceeded SpikeArrestViolation
-            policies.ratelimit.SpikeArrestViolation policies.ratelimit.QuotaViolation
+            rate_limited rate_limit_exceeded too_many_requests throttled
+            maxlag throttle_violation graphql_rate_limit RESOURCE_EXHAUSTED BandwidthLimitExceeded
+            EC2Throttled ProvisionedThroughputExceeded activityLimitReached
+            policies.ratelimit.QuotaViolation
         """,
         QUOTA: """
-            QUOTA_EXCEEDED quota_exhausted insufficient_quota insufficient_credits out_of_credits
-            credits_exhausted dailyLimitExceeded daily_quota_exceeded daily_limit_reached
-            monthly_limit_exceeded monthly_quota_exceeded monthly_limit_reached OVER_DAILY_LIMIT
-            usage-capped UsageCapExceeded usage_limit_reached billing_hard_limit_reached
-            CreditsDepleted enforced_spend_limit_reached
+            QUOTA_EXCEEDED quota_exhausted quota_reached insufficient_quota usage-capped
+            UsageCapExceeded usage_limit_reached billing_hard_limit_reached
+            enforced_spend_limit_reached
         """,
         RETRYABLE: """
             overloaded_error lock_timeout PriorRequestNotComplete RequestTimeout
@@ -88,8 +85,21 @@ COMMON_CODES = _table(
         PERMANENT: "card_error card_declined",
     }
 )
-#: The endings of codes such as ``REINDEX_RATE_LIMIT_EXCEEDED``.
-LIMITED_CODE_ENDINGS = ("ratelimitexceeded", "ratelimited", "ratelimitreached", "throttled")
+
+
+@lru_cache(maxsize=256)
+def meaning_of_code(code: str) -> Meaning | None:
+    """What a code means from any vendor: by the table, or else by the words in it."""
+    name = plain(code).removesuffix("exception")
+    if name in COMMON_CODES:
+        return COMMON_CODES[name]
+    said = ErrorText(code.removesuffix("Exception"))
+    if said.says_no_credit():
+        return QUOTA
+    if said.says_limited() or name.endswith(("ratelimitexceeded", "ratelimited", "throttled")):
+        return QUOTA if said.period() == "long" else LIMITED
+    return None
+
 
 #: Whole problem types, whose last word alone would mislead.
 PROBLEM_TYPES = {
@@ -113,21 +123,25 @@ PHRASES = (
     Phrase((429,), "exceeded your quota for the requested resource", LIMITED),
     # OpenAI and those that copy it: the request is larger than the whole budget.
     Phrase((413, 429), "request too large for", PERMANENT),
+    # Alpha Vantage, which recites its terms and does not say that they were broken.
+    Phrase((200,), "our standard api rate limit is", QUOTA),
+    Phrase((200,), "our standard api call frequency is", LIMITED),
     Phrase((400,), "you have reached your specified", QUOTA),  # Anthropic's spend limit.
     Phrase((429,), "plan upgrade required", PERMANENT),  # OpenAlex, for a paid filter.
     Phrase((403,), "requires moderation", PERMANENT),  # OpenRouter, about the input.
     Phrase((508,), "resource limit is reached", RETRYABLE),  # CloudLinux, on shared hosts.
     Phrase((409,), "outstanding for this idempotency-key", RETRYABLE),  # The IETF's draft.
 )
+
+
+def meaning_of_phrase(status: int, prose: str) -> Meaning | None:
+    prose = prose.lower()
+    return next((p.meaning for p in PHRASES if status in p.statuses and p.text in prose), None)
+
+
 #: The errors of a GraphQL answer that has no data, by their code or the start of their message.
-GRAPHQL_CODES = _table(
-    {
-        LIMITED: "rate_limited rate_limit rate_limit_exceeded graphql_rate_limit throttled",
-        PERMANENT: "MAX_COST_EXCEEDED",
-    }
-)
+GRAPHQL_CODES = _table({PERMANENT: "MAX_COST_EXCEEDED"})
 GRAPHQL_MESSAGES = {
-    "Throttled": LIMITED,
     "Something went wrong while executing your query": TRANSIENT,  # GitHub
     "Internal error. Looks like something went wrong on our end": TRANSIENT,  # Shopify
 }
@@ -223,7 +237,7 @@ _VENDORS = (
     Vendor(
         domains=("openrouter.ai",),
         # Once a model has begun, the status is sent as the code of a 200.
-        codes=_table({QUOTA: "402", LIMITED: "429", TRANSIENT: "408 500 502 503 504"}),
+        codes=_table({QUOTA: "402", TRANSIENT: "408 500 502 503 504"}),
         statuses={402: QUOTA},
         fails_with_200=True,
     ),
@@ -236,7 +250,7 @@ _VENDORS = (
     Vendor(domains=("binance.com", "binance.us", "binance.vision"), codes=_BINANCE),
     Vendor(
         path="/rest/services/",  # ArcGIS, which most of its users host themselves.
-        codes=_table({LIMITED: "429", AUTH: "498 499", TRANSIENT: "502 503 504"}),
+        codes=_table({AUTH: "498 499", TRANSIENT: "502 503 504"}),
         fails_with_200=True,
     ),
     Vendor(
@@ -300,14 +314,7 @@ _VENDORS = (
     ),
     Vendor(
         domains=("maps.googleapis.com",),
-        codes=_table(
-            {
-                LIMITED: "OVER_QUERY_LIMIT",
-                QUOTA: "OVER_DAILY_LIMIT",
-                AUTH: "REQUEST_DENIED",
-                TRANSIENT: "UNKNOWN_ERROR",
-            }
-        ),
+        codes=_table({AUTH: "REQUEST_DENIED", TRANSIENT: "UNKNOWN_ERROR"}),
         fails_with_200=True,
     ),
     SLACK,

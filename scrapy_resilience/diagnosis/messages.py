@@ -1,0 +1,110 @@
+"""What an error's words say of a budget. A code is read as the words that it is made of."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+#: The phrase of status 429, as servers translate it.
+TOO_MANY_REQUESTS = (
+    "too many requests|zu viele anfragen|trop de requêtes|demasiadas solicitudes"
+    "|demasiadas peticiones|muitas requisições|muitas solicitações|troppe richieste"
+    "|слишком много запросов|请求过于频繁|访问过于频繁"
+)
+
+_WORD_BREAK = re.compile(r"[_-]|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_CLAUSE_END = re.compile(r"[.!;|] ")
+#: From here to its end, a clause tells of another plan's limits, or of what might happen.
+_ASIDE = re.compile(
+    r"\b(?:upgrad|subscribe|pricing|increase|higher|if\b|unless|avoid|approach|almost|nearly"
+    r"|about to|close to|(?:will|would|may|has not|have not|not yet) ).*"
+)
+
+_CALLS = r"(?:requests|calls|queries|searches|lookups)"
+_LONG = (
+    r"\b(?:daily|weekly|monthly|yearly|today|tomorrow|24 ?h(?:ours?|rs?)?)\b|total requests limit"
+    r"|(?:\b(?:per|a|the|this|each|every|current|per 1) |/)(?:day|week|month)\b"
+    r"|billing (?:cycle|period)|(?<!\d )\b(?:day|month) (?:limit|quota)"
+    r"|[每当今本][日天月]|[日天月](?:配额|调用)"
+)
+_SHORT = (
+    r"(?:\b(?:per|every|current|this) |/)(?!24)(?:\d+ ?)?(?:sec|second|min|minute|hour)s?\b"
+    r"|(?<!\d )\b(?:second|minute|hour)(?:ly| limit| quota)|concurren|qps\b|\bburst"
+    r"|每[秒分]|并发"
+)
+_LONG_PERIOD, _SHORT_PERIOD = re.compile(_LONG), re.compile(_SHORT)
+
+_REFUSED = re.compile(
+    rf"{TOO_MANY_REQUESTS}|too many (?:\w+ ){{0,2}}(?:{_CALLS}|visits)|too frequent|slow down"
+    r"|^(?:request )?throttl(?:ed|ing)\b|(?:\b(?:being|been|are|was|is|request) |^)"
+    r"(?:temporarily )?(?:rate ?limited|throttled)|^rate ?limit(?: error)?$|spike arrest"
+    r"|(?:请求|访问|操作|调用).{0,4}(?:频繁|频率|过快)|限流"
+)
+#: A budget of requests. A bare "limit" may be a page's size, and a "quota" a disk's.
+_BUDGET = re.compile(
+    r"rate ?limit|\brate (?:threshold|exceeded)|(?:over|request|call) rate\b|qps\b"
+    r"|\b(?:api|request|call|query|usage|access|frequency|concurrency|concurrent|throttle)s? "
+    r"(?:count |volume )?(?:limit|quota|cap\b|allowance)|(?:^|\b(?:your|its|key|plan) )quota"
+    rf"|\b(?:number of|maximum|max|allowed|concurrent) (?:\w+ )?{_CALLS}"
+    r"|(?:调用|请求|访问)(?:量|次数)|配额"
+)
+_ALLOWANCE = re.compile(rf"limit|quota|\bcap\b|allowance|credits|{_CALLS}|try again|上限|配额")
+_SPENT = re.compile(
+    r"exceed|\breach|exhaust|deplet|surpass|violat|\bspent|\bused (?:up|all)|\bhit\b|\bover\b"
+    r"|too many|out of|超|上限|用完"
+)
+#: Limits on one request, on what an account holds, or on money. They say nothing of other pages.
+_OTHER_LIMIT = re.compile(
+    r"\b(?:size|length|storage|disk|upload|batch|depth|offset|range|duration|param|must"
+    r"|per (?:request|page)|amount|withdraw|transfer|price|order)"
+)
+_NO_CREDIT = re.compile(
+    r"(?:insufficient|(?<!\d )out of|not enough|exhausted|used (?:up )?all) "
+    rf"(?:(?:of|the|your|its|free|available|api|\w+ly|\d+) )*(?:\w+ )?(?:credits|{_CALLS})\b"
+    rf"|\bno (?:\w+ ){{0,2}}(?:credits|{_CALLS}) (?:left|remaining)"
+    r"|credits (?:\w+ ){0,2}(?:exhausted|depleted|used up)|credit balance is too low"
+    r"|insufficient quota"
+)
+#: Only for a status that speaks of a budget. Elsewhere a balance may be the data, as in an order.
+_NO_BALANCE = re.compile(
+    r"(?:insufficient|out of|no|not enough) (?:\w+ )?(?:credits?\b(?! card)|balance|funds)"
+    r"|(?:credits?|balance) (?:\w+ ){0,2}(?:exceeded|exhausted|empty|too low|used up|zero)"
+)
+
+
+class ErrorText:
+    __slots__ = ("_clauses",)
+
+    def __init__(self, *texts: str) -> None:
+        words = _WORD_BREAK.sub(" ", " | ".join(texts)).lower()
+        clauses = (_ASIDE.sub("", clause).strip(" .!") for clause in _CLAUSE_END.split(words))
+        self._clauses = [
+            clause
+            for clause in clauses
+            if "rate limit exceeded" in clause or not _OTHER_LIMIT.search(clause)
+        ]
+
+    def says_limited(self) -> bool:
+        return any(map(_says_limited, self._clauses))
+
+    def says_no_credit(self, *, or_balance: bool = False) -> bool:
+        patterns = (_NO_CREDIT, _NO_BALANCE) if or_balance else (_NO_CREDIT,)
+        return any(pattern.search(clause) for pattern in patterns for clause in self._clauses)
+
+    def period(self) -> Literal["short", "long", "both"] | None:
+        """Whether the budget lasts less than a day. The clause that says it is spent knows best."""
+        for clauses in (list(filter(_SPENT.search, self._clauses)), self._clauses):
+            is_short = any(map(_SHORT_PERIOD.search, clauses))
+            if any(_LONG_PERIOD.search(each) and _ALLOWANCE.search(each) for each in clauses):
+                return "both" if is_short else "long"
+            if is_short:
+                return "short"
+        return None
+
+
+def _says_limited(clause: str) -> bool:
+    if _REFUSED.search(clause):
+        return True
+    has_period = _LONG_PERIOD.search(clause) or _SHORT_PERIOD.search(clause)
+    names_budget = _BUDGET.search(clause) or (has_period and _ALLOWANCE.search(clause))
+    return bool(names_budget and _SPENT.search(clause))
