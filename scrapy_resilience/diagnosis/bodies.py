@@ -27,7 +27,7 @@ _ENVELOPES = (
 )
 _ATTACHMENTS = ("details", "parameters", "metadata", "violations", "data")
 _CODES = ("code", "errorcode", "errcode", "errorname", "errortype", "error", "reason", "faultcode")
-_CATEGORIES = ("type", "status", "category", "errortag")
+_CATEGORIES = ("type", "status", "category", "errortag", "errorstatus")
 _MESSAGES = (
     *("detail", "message", "errordescription", "errormessage", "description", "info", "msg"),
     *("errmsg", "errorsummary", "faultstring", "text", "error", "errors", "title", "reason"),

@@ -36,19 +36,22 @@ _LONG_PERIOD, _SHORT_PERIOD = re.compile(_LONG), re.compile(_SHORT)
 
 _REFUSED = re.compile(
     rf"{TOO_MANY_REQUESTS}|too many (?:\w+ ){{0,2}}(?:{_CALLS}|visits)|too frequent|slow down"
-    r"|^(?:request )?throttl(?:ed|ing)\b|(?:\b(?:being|been|are|was|is|request) |^)"
-    r"(?:temporarily )?(?:rate ?limited|throttled)|^rate ?limit(?: error)?$|spike arrest"
+    r"|^(?:request )?throttling\b|(?<!not )\b(?:rate ?limited|throttled)"
+    r"|^rate ?limit(?: error)?$|spike arrest"
     r"|(?:请求|访问|操作|调用).{0,4}(?:频繁|频率|过快)|限流"
 )
 #: A budget of requests. A bare "limit" may be a page's size, and a "quota" a disk's.
 _BUDGET = re.compile(
     r"rate ?limit|\brate (?:threshold|exceeded)|(?:over|request|call) rate\b|qps\b"
-    r"|\b(?:api|request|call|query|usage|access|frequency|concurrency|concurrent|throttle)s? "
-    r"(?:count |volume )?(?:limit|quota|cap\b|allowance)|(?:^|\b(?:your|its|key|plan) )quota"
+    r"|\b(?:api|request|call|query|usage|access|frequency|concurrency|concurrent|throttle"
+    r"|bandwidth)s? (?:count |volume )?(?:limit|quota|cap\b|allowance)"
+    r"|(?:^|\b(?:your|its|key|plan) )quota"
     rf"|\b(?:number of|maximum|max|allowed|concurrent) (?:\w+ )?{_CALLS}"
     r"|(?:调用|请求|访问)(?:量|次数)|配额"
 )
-_ALLOWANCE = re.compile(rf"limit|quota|\bcap\b|allowance|credits|{_CALLS}|try again|上限|配额")
+_ALLOWANCE = re.compile(
+    rf"limit|quota|\bcap\b|allowance|maximum|threshold|credits|{_CALLS}|try again|上限|配额"
+)
 _SPENT = re.compile(
     r"exceed|\breach|exhaust|deplet|surpass|violat|\bspent|\bused (?:up|all)|\bhit\b|\bover\b"
     r"|too many|out of|超|上限|用完"

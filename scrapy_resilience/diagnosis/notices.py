@@ -28,7 +28,7 @@ _TITLES = {
     vendors.LIMITED: re.compile(
         r"(?:http)?(?:error)?(?:429)?(?:error)?(?:sorry|oops)?"
         rf"(?P<name>{TOO_MANY_REQUESTS.replace(' ', '')}"
-        r"|(?:request)?rate(?:limit|threshold)(?:exceeded|reached)"
+        r"|(?:api|request)?rate(?:limit|threshold)(?:exceeded|reached)"
         r"|requestlimit(?:exceeded|reached)|(?:you(?:are|re|have|ve)(?:being|been))?ratelimited)"
         r"(?:error)?(?:429)?(?:(?:please)?(?:slowdown|tryagainlater))?|(?:http)?error429|429error"
     ),
@@ -71,5 +71,5 @@ def _was_asked_for(name: str | None, response: Response) -> bool:
     redirected = response.request.meta.get("redirect_urls") if response.request else None
     url = unquote(redirected[0] if redirected else response.url)
     # Not "/products/429", which is refused like the products on either side of it.
-    about_status = re.search(r"\w/.*(?:http|status|code|error).{0,9}429\b", url)
+    about_status = re.search(r"(?:http|status|code|error).{0,9}429\b", url.split("/", 3)[-1])
     return bool(about_status or (name and name in plain(url)))

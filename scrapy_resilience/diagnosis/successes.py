@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote_plus
 
 from scrapy.http import Response
 
@@ -42,25 +43,32 @@ _OUTCOME = re.compile(
     r"(?:is)?(?:ok|success)|(?:status|ret|result|response|http|info)?(?:code|status)"
     r"|stat|ret|result|response"
 )
-_FAILED = re.compile(r"false|err(?:or)?|fail(?:ed|ure)?|n(?:ot)?ok|ko|-\d+|(?!2\d\d$|1$)[1-9]\d*")
+_FAILED = re.compile(
+    r"false|err(?:or)?|fail(?:ed|ure)?|n(?:ot)?ok|ko|(?:request_)?(?:not_processed|denied|rejected)"
+    r"|-\d+|(?!2\d\d$|1$)[1-9]\d*"
+)
 _WORKED = re.compile(r"true|ok|success|2\d\d")
 #: Members that an error may have without being data: its words, its trace, the budget, and the
 #: request said back. Not an ID, a name or a URL, which make it the record of some other failure.
 _ENVELOPE = re.compile(
-    r"err(?:ors?)?(?:code|no|type|name|id|info|text|details?|description)?"
-    r"|(?:err|error|status|ret|result|response)?(?:message|msg)s?|details?|description|reason|type"
+    r"err(?:ors?)?(?:code|no|status|type|name|id|info|text|details?|description)?"
+    r"|(?:err|error|status|ret|result|response)?(?:message|msg)s?|details?|description|reason"
     r"|info|information|note|extensions|meta|(?:has)?warnings?|responsemetadata|servedby"
-    r"|(?:request|trace|correlation|log)id|(?:server)?time|timestamp|ts|ttl|(?:api)?version|jsonrpc"
+    r"|(?:request|trace|correlation|log)id|(?:server|response)?time|timestamp|ts|ttl"
+    r"|(?:api)?version|jsonrpc"
     r"|doc(?:s|ref|umentation)(?:url)?|termsofuse|help|retry\w*|wait|(?:rate)?limit|remaining"
     r"|reset\w{0,4}|quota|get|query|parameters|paging|ip"
 )
+_ERROR_TYPE = re.compile(r"err|exception|limit|quota|throttl|^$", re.I)
+#: A message about something other than this request, as "Payment failed: daily limit reached" is.
+_REPORTED = re.compile(r"\b(?!request|call|query|api)\w+ (?:failed|declined)\b|\bupstream", re.I)
 #: Members of an error that was logged, and is now listed as data.
 _LOGGED = re.compile(r"id|count|level|occurr\w+|(?:created|updated|first|last)\w*")
 #: Paths whose answer tells how something else fared, or what an error means.
 _REPORT_PATH = re.compile(
-    r"\w/(?:[^?#]*/)?(?:(?:status|health\w*|(?:last.?)?errors?|logs?|429)(?:[/.?]|$)"
+    r"\w+://[^?#]+/(?:(?:status|health\w*|(?:last.?)?errors?|logs?|429)(?:[/.?]|$)"
     r"|(?:job|task|run|build|operation|export|import|batche)s?/[^/?#]*\d)"
-    r"|[?&](?:job|task|run)_?[iI]d="
+    r"|.*[?&](?:job|task|run)_?[iI]d="
 )
 _GRAPHQL_MEMBERS = frozenset({"errors", "data", "extensions"})
 _GRAPHQL_ERROR_MEMBERS = frozenset({"message", "locations", "path", "extensions", "type", "code"})
@@ -107,6 +115,8 @@ def _members(text: str) -> dict[str, Any]:
 def _is_data(name: str, value: Any, members: dict[str, Any]) -> bool:
     if name in ("result", "response") and not isinstance(value, str):
         return _holds_data(value)
+    if name == "type":  # Of the error, or of a record.
+        return isinstance(value, str) and not _ERROR_TYPE.search(value)
     if name == "id":
         return "jsonrpc" not in members
     return _holds_data(value) and not (_OUTCOME.fullmatch(name) or _ENVELOPE.fullmatch(name))
@@ -158,7 +168,7 @@ def meaning_of_envelope(
         )
     if known := _by_vendors_code(error, url):
         return known
-    if _REPORT_PATH.search(url) or _lists_errors(error):
+    if _is_report(error, url):
         return None
     # The code inside an error may be quoted from a manual, unless more than that says "failed".
     has_outcome = any(_OUTCOME.fullmatch(plain(name)) for name in document)
@@ -179,6 +189,17 @@ def _refusal(codes: list[str], messages: list[str]) -> Meaning | None:
         return vendors.QUOTA
     is_limited = said.says_limited() or said.says_no_credit() or "429" in codes
     return vendors.LIMITED if is_limited else None
+
+
+def _is_report(error: ErrorBody, url: str) -> bool:
+    """Whether the failure is another's, or its words are only those that the URL asked about."""
+    asked = re.split("[/?&=]", unquote_plus(url))[3:]
+    return bool(
+        _REPORT_PATH.match(url)
+        or _lists_errors(error)
+        or any(map(_REPORTED.search, error.messages()))
+        or ErrorText(*asked).says_limited()
+    )
 
 
 def _lists_errors(error: ErrorBody) -> bool:

@@ -63,7 +63,7 @@ COMMON_CODES = _table(
     {
         LIMITED: """
             rate_limited rate_limit_exceeded too_many_requests throttled
-            maxlag throttle_violation graphql_rate_limit RESOURCE_EXHAUSTED BandwidthLimitExceeded
+            maxlag throttle_violation graphql_rate_limit RESOURCE_EXHAUSTED
             EC2Throttled ProvisionedThroughputExceeded activityLimitReached
             policies.ratelimit.QuotaViolation
         """,

@@ -94,6 +94,9 @@ RECORDS = [
     lambda text: {"status": "error", "message": text, "created_at": "2026-05-01"},
     lambda text: {"status": 429, "error": text, "url": "https://example.org/"},
     lambda text: {"level": "error", "code": 429, "message": text},
+    lambda text: {"type": "sync", "status": "failed", "message": text},
+    lambda text: {"status": "failed", "message": f"Payment failed: {text}"},
+    lambda text: {"status": "error", "message": f"The upstream feed said: {text}"},
     lambda text: {"status": "ok", "message": text},
     lambda text: {"status": "degraded", "message": text},
     lambda text: {"status": "ok", "data": {"status": "failed", "message": text}},
@@ -146,6 +149,7 @@ def test_the_same_words_in_a_record_are_data(text):
     [
         *((path, "ok") for path in ("status", "v2/status.json", "healthz", "codes/429", "logs?a")),
         *((path, "ok") for path in ("jobs/7", "v1/tasks/a1b2/result", "poll?job_id=7")),
+        *((path, "ok") for path in ("search?size=9&q=rate+limit+exceeded", "too-many-requests")),
         *((path, "rate_limited") for path in ("jobs?page=2", "products/7", "a?b=/status")),
     ],
 )
