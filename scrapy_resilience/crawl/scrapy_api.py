@@ -1,6 +1,6 @@
 """Everything that relies on a part of Scrapy that is not public, or differs between versions.
 
-That includes the add-on's one patch: ``DownloaderView.patch`` wraps three calls on the crawl's own
+That includes a patch: ``DownloaderView.patch`` wraps three calls on the crawl's own
 downloader. No middleware could do that work, since none sees how a request leaves the chain, and
 none can break a download off.
 """
@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import inspect
 import json
+import logging
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Set
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Set
 from functools import partial
-from logging import LogRecord
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import scrapy
@@ -24,6 +25,7 @@ from scrapy.commands import shell
 from scrapy.core import downloader as downloading
 from scrapy.core.downloader.handlers import DownloadHandlers
 from scrapy.core.downloader.handlers.http11 import TunnelError
+from scrapy.core.scraper import Scraper
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
@@ -43,6 +45,8 @@ if TYPE_CHECKING:
 
 __all__ = ["queue_folder"]  # For mypy, which would not let others import it from here.
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 Download = Callable[[Request], Coroutine[Any, Any, Response]]
 Chain = Callable[[Download, Request], Coroutine[Any, Any, Response | Request]]
@@ -59,6 +63,7 @@ DOWNLOADER_PARTS = (
     *("middleware.middlewares", "needs_backout", "per_slot_settings", "slots"),
     *("domain_concurrency", "ip_concurrency", "total_concurrency"),
 )
+SCRAPER_PARTS = ("close_spider_async", "handle_spider_output_async", "start_itemproc_async")
 SLOT_PARTS = ("concurrency", "delay", "lastseen", "queue", "transferring")
 
 #: Meta that decides by which way, and as whom, a request reaches its host.
@@ -127,14 +132,18 @@ def is_interactive(crawler: Crawler) -> bool:
 def spider_arguments(crawler: Crawler) -> dict[str, object]:
     """Scrapy does not keep them, but builds the components within the call that has them."""
     for frame, _ in traceback.walk_stack(None):
-        if (
-            frame.f_code.co_name in ("crawl", "crawl_async")
-            and frame.f_locals.get("self") is crawler
-        ):
-            given = frame.f_locals
-            by_place = {str(n): value for n, value in enumerate(given.get("args", ()))}
-            return {**by_place, **given.get("kwargs", {})}
-    return {}
+        if frame.f_code.co_name in ("crawl", "crawl_async"):
+            _, args, kwargs, given = inspect.getargvalues(frame)
+            if args and kwargs and given.get("self") is crawler:
+                by_place = {str(n): value for n, value in enumerate(given[args])}
+                return {**by_place, **given[kwargs]}
+    if crawler.spider:  # A test may build the components without one.
+        logger.warning(
+            "The spider's arguments cannot be found on Scrapy %s, so this run will fill no gap"
+            " of another. Upgrade scrapy-resilience.",
+            scrapy.__version__,
+        )
+    return {"unknown": time.time_ns()}
 
 
 def shared(crawler: Crawler, make: Callable[[Crawler], T]) -> T:
@@ -177,10 +186,27 @@ def has_unread_start(crawler: Crawler) -> bool:
     return engine_of(crawler)._start is not None
 
 
-def was_caught_by_engine(crawler: Crawler, record: LogRecord) -> bool:
-    """Older Scrapy names no spider when it logs what ``start()`` raised."""
-    trace = record.exc_info and record.exc_info[2]
-    return bool(trace and trace.tb_frame.f_locals.get("self") is crawler.engine)
+def watch_start(crawler: Crawler, raised: Callable[[Exception], None]) -> None:
+    """Older Scrapy sends no ``spider_error`` for what ``start()`` raises."""
+
+    async def watched(start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        try:
+            async for output in start:
+                yield output
+        except Exception as error:
+            if not isinstance(error, CloseSpider):
+                raised(error)
+            raise
+
+    engine = engine_of(crawler)
+    if scrapy.version_info < (2, 20) and engine._start:
+        engine._start = watched(engine._start)
+
+
+def scheduler_of(crawler: Crawler) -> object:
+    """``engine.scheduler`` is new in Scrapy 2.19."""
+    engine: Any = engine_of(crawler)
+    return engine.scheduler if hasattr(engine, "scheduler") else engine._slot.scheduler
 
 
 def pipelines(crawler: Crawler) -> Collection[object]:
@@ -229,6 +255,7 @@ def check_scrapy(engine: ExecutionEngine | None = None) -> None:
         lacking = _lacking(downloading.Slot(1, 0.0, 0), SLOT_PARTS)
     except (AttributeError, TypeError):
         lacking = ["Slot"]
+    lacking += [f"Scraper.{name}" for name in SCRAPER_PARTS if not hasattr(Scraper, name)]
     if engine:
         lacking += _lacking(engine, ENGINE_PARTS) or _lacking(engine.downloader, DOWNLOADER_PARTS)
     if lacking:

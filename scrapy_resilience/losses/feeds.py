@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from logging import LogRecord
-from typing import TYPE_CHECKING
+from types import MethodType
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from scrapy import signals
@@ -11,7 +11,6 @@ from scrapy.extensions.feedexport import FeedExporter, FeedSlot
 
 from scrapy_resilience.losses.gaps import GapKind
 from scrapy_resilience.losses.ledger import Ledger
-from scrapy_resilience.losses.logs import LogTap, argument, exception_of
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -25,7 +24,8 @@ class FeedWatcher:
         self._crawler, self._ledger = crawler, ledger
         self._exporter = crawler.get_extension(FeedExporter)
         self._closed: WeakSet[FeedSlot] = WeakSet()
-        self._tap = LogTap("scrapy.utils.signal", "Error caught on signal handler", self._logged)
+        if self._exporter:
+            self._wrap(crawler.signals)
         crawler.signals.connect(self._slot_closed, signals.feed_slot_closed)
         crawler.signals.connect(self._exporter_closed, signals.feed_exporter_closed)
         settings = crawler.settings
@@ -33,14 +33,20 @@ class FeedWatcher:
         if settings.getdict("FEEDS") and not self._exporter and not replaced:
             ledger.gap(GapKind.FEED, "No feed was stored: Scrapy did not accept FEEDS.")
 
-    def close(self) -> None:
-        self._tap.close()
+    def _wrap(self, manager: Any) -> None:
+        """The exporter works in signal handlers, whose errors only the sender gets to see."""
+        send = manager.send_catch_log_async
 
-    def _logged(self, record: LogRecord) -> None:
-        owner = getattr(argument(record, "receiver"), "__self__", None)
-        if self._exporter and owner is self._exporter:
-            error = exception_of(record)
-            self._ledger.gap(GapKind.FEED, f"Writing a feed raised {type(error).__name__}.", error)
+        async def send_catch_log_async(*args: Any, **kwargs: Any) -> Any:
+            results = await send(*args, **kwargs)
+            for result in results:
+                match result:  # One that was cancelled is no pair.
+                    case (MethodType(__self__=self._exporter), Exception() as error):
+                        text = f"Writing a feed raised {type(error).__name__}."
+                        self._ledger.gap(GapKind.FEED, text, error)
+            return results
+
+        manager.send_catch_log_async = send_catch_log_async
 
     def _slot_closed(self, slot: FeedSlot) -> None:
         self._closed.add(slot)

@@ -1,42 +1,38 @@
-"""Reading Scrapy's log, for the failures that it has no signal for."""
+"""Reading one of Scrapy's loggers, for a failure that shows nowhere else."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from logging import Logger, LogRecord
 
 logger = logging.getLogger(__name__)
 
 
-class LogTap(logging.Filter):
-    """Calls ``listener`` for each record of a logger whose format begins with ``message``.
+class LogTap:
+    """Shows its listeners every record of a logger, and leaves what is logged as it was.
 
-    It works whatever ``LOG_LEVEL`` and ``LOG_ENABLED`` are, since those act on handlers.
+    A filter would not do, since a level such as that of ``LOG_LEVELS`` acts before any.
     """
 
-    def __init__(
-        self, logger_name: str, message: str, listener: Callable[[logging.LogRecord], None]
-    ) -> None:
-        self._logger = logging.getLogger(logger_name)
-        self._message, self._listener = message, listener
-        self._logger.filters.insert(0, self)  # Ahead of a user's filter that hides the line.
+    def __init__(self, name: str) -> None:
+        self._logger = logging.getLogger(name)
+        self._listeners: list[Callable[[LogRecord], None]] = []
 
-    def filter(self, record: logging.LogRecord) -> bool:
-        if isinstance(record.msg, str) and record.msg.startswith(self._message):
+    def add(self, listener: Callable[[LogRecord], None]) -> None:
+        self._listeners.append(listener)
+        vars(self._logger).update(isEnabledFor=lambda level: True, handle=self._handle)
+
+    def remove(self, listener: Callable[[LogRecord], None]) -> None:
+        self._listeners.remove(listener)
+        if not self._listeners:
+            del vars(self._logger)["isEnabledFor"], vars(self._logger)["handle"]
+
+    def _handle(self, record: LogRecord) -> None:
+        for listener in self._listeners:
             try:
-                self._listener(record)
+                listener(record)
             except Exception:  # It would otherwise be raised in the code that logs.
                 logger.exception("A failure could not be recorded")
-        return True
-
-    def close(self) -> None:
-        self._logger.removeFilter(self)
-
-
-def argument(record: logging.LogRecord, name: str) -> Any:
-    return record.args.get(name) if isinstance(record.args, Mapping) else None
-
-
-def exception_of(record: logging.LogRecord) -> BaseException:
-    return (record.exc_info[1] if record.exc_info else None) or Exception()
+        if Logger.isEnabledFor(self._logger, record.levelno):
+            Logger.handle(self._logger, record)

@@ -28,7 +28,7 @@ def watch(crawler: Crawler) -> Ledger:
 class LossWatcher:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self.ledger = crawler, Ledger(crawler)
-        self._watchers: list[ScrapingWatcher | RetryWatcher | FeedWatcher | MediaWatcher] = []
+        self._watchers: list[object] = []
         self._engine_runs = False
         self._reason: str | None = None
         self.ledger.reporter.summary_waits = True
@@ -64,7 +64,8 @@ class LossWatcher:
         ledger = self.ledger
         ledger.unrecorded(ledger.stat("resilience/unrecorded"), "the crawl had to stop quickly")
         for watcher in self._watchers:
-            watcher.close()
+            if isinstance(watcher, RetryWatcher | MediaWatcher):
+                watcher.close()
         ledger.reporter.summarize(
             [gap.text for kind, gap in ledger.gaps.items() if kind is not GapKind.PAUSED]
         )
