@@ -136,6 +136,8 @@ class Link:
             try:
                 if self._broken.is_set():
                     status("it stopped taking writes")
+                    # After a failover, open connections still lead to the old primary.
+                    self._redis.connection_pool.disconnect(inuse_connections=False)
                     self._cursor = self._join()
                     self._broken.clear()
                     status(None)
