@@ -17,9 +17,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
+from queuelib.queue import FifoSQLiteQueue
 from scrapy import Request, signals
 from scrapy.exceptions import NotConfigured
 from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
+from scrapy.utils.misc import load_object
 
 from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.journal.config import JOB_FILE
@@ -29,13 +31,16 @@ from scrapy_resilience.settings import RECURRING_JOB
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
+    from scrapy.settings import BaseSettings
 
 logger = logging.getLogger(__name__)
 
 VERSION = 1
 STATE_FILE = "resilience-job.json"
+#: Until ``start()`` has ended, the fingerprints of the requests that it has yielded, one a line.
+STARTED_FILE = "resilience-job.started"
 #: What a new job must not inherit. The servers' waits and the user's own files stay.
-CLEARED = ("requests.seen*", "spider.state", JOB_FILE)
+CLEARED = ("requests.seen*", "spider.state", JOB_FILE, STARTED_FILE)
 
 
 def _now() -> str:
@@ -47,10 +52,10 @@ class JobState:
     version: int = VERSION
     #: In UTC, and fit for a file name.
     started: str = field(default_factory=_now)
-    #: False also while a run is going on: Scrapy's queue does not survive a kill.
+    #: While a run is going on, whether its queue would survive a kill.
     unfinished: bool = False
     start_ended: bool = False
-    #: Until ``start()`` has ended, the fingerprints of the requests that it has yielded.
+    #: More of ``STARTED_FILE``, as release 0.2 stored them.
     queued: list[str] = field(default_factory=list)
 
 
@@ -71,7 +76,7 @@ class RecurringJob(BaseSpiderMiddleware):
         except Timeout:
             raise RuntimeError(f"Another run is still using the job in {self._folder}") from None
         self._state = self._load()
-        if self._state.unfinished:
+        if self._state.unfinished and (has_queue(self._folder) or not self._state.start_ended):
             logger.info("Going on with the job of %s", self._state.started)
         else:
             self._clear()
@@ -110,7 +115,7 @@ class RecurringJob(BaseSpiderMiddleware):
 
     def _spider_opened(self) -> None:
         self._opened = True
-        self._save(unfinished=False)
+        self._save(unfinished=_survives_kill(self.crawler.settings))
 
     def _spider_closed(self, reason: str) -> None:
         try:
@@ -124,15 +129,27 @@ class RecurringJob(BaseSpiderMiddleware):
         if state.start_ended:
             return
         assert crawler.request_fingerprinter is not None
-        earlier = set(state.queued)
-        async for request in start:
-            if isinstance(request, Request):
-                fingerprint = crawler.request_fingerprinter.fingerprint(request).hex()
-                if fingerprint in earlier:
-                    continue
-                # Once the crawl is closing, the scheduler may no longer keep it.
-                if not scrapy_api.is_closing(crawler):
-                    state.queued.append(fingerprint)
-            yield request
+        path = self._folder / STARTED_FILE
+        with path.open("a+", buffering=1) as started:  # Line by line, to outlast a kill.
+            started.seek(0)
+            earlier = {*state.queued, *started.read().split()}
+            async for request in start:
+                if isinstance(request, Request):
+                    fingerprint = crawler.request_fingerprinter.fingerprint(request).hex()
+                    if fingerprint in earlier:
+                        continue
+                    # Once the crawl is closing, the scheduler may no longer keep it.
+                    if not scrapy_api.is_closing(crawler):
+                        print(fingerprint, file=started)
+                yield request
         if not scrapy_api.is_closing(crawler):
             state.start_ended, state.queued = True, []
+            self._save(unfinished=state.unfinished)
+            path.unlink()
+
+
+def _survives_kill(settings: BaseSettings) -> bool:
+    """Scrapy's conditions, from 2.20. A dupefilter that forgets only lets pages come twice."""
+    paths = [settings["SCHEDULER_DISK_QUEUE"], settings["SCHEDULER_START_DISK_QUEUE"]]
+    in_sqlite = all(issubclass(load_object(path), FifoSQLiteQueue) for path in paths if path)
+    return in_sqlite and scrapy_api.syncs_jobdir(settings)

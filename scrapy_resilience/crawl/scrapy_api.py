@@ -31,7 +31,7 @@ from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 from scrapy.pqueues import _path_safe as queue_folder
 from scrapy.responsetypes import responsetypes
-from scrapy.settings import SETTINGS_PRIORITIES
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.error import TimeoutError as UserTimeoutError
@@ -207,6 +207,11 @@ def scheduler_of(crawler: Crawler) -> object:
     """``engine.scheduler`` is new in Scrapy 2.19."""
     engine: Any = engine_of(crawler)
     return engine.scheduler if hasattr(engine, "scheduler") else engine._slot.scheduler
+
+
+def syncs_jobdir(settings: BaseSettings) -> bool:
+    """The scheduler writes the state of its queue as it goes, and not only as it closes."""
+    return scrapy.version_info >= (2, 20) and settings.getint("JOBDIR_SYNC_EVERY") > 0
 
 
 def pipelines(crawler: Crawler) -> Collection[object]:

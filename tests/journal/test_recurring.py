@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import scrapy
 from filelock import FileLock
 
 from tests.harness import Reply, start_command
@@ -86,9 +87,46 @@ def test_a_night_on_which_the_spider_cannot_open_leaves_the_job_as_it_is(night):
     assert outputs() == [EVERY_PATH]
 
 
-def test_a_killed_job_starts_afresh(night):
-    assert [night(10), night(5, stop=9), night()] == [1, 1, 0]
+SYNCED = ["-sJOBDIR_SYNC_EVERY=1", "-sDUPEFILTER_CLASS=scrapy.dupefilters.DiskDupeFilter"]
+QUEUES = [
+    "-sSCHEDULER_DISK_QUEUE=scrapy.squeues.PickleLifoSQLiteQueue",
+    "-sSCHEDULER_START_DISK_QUEUE=scrapy.squeues.PickleFifoSQLiteQueue",
+]
+since_2_20 = pytest.mark.skipif(scrapy.version_info < (2, 20), reason="new in Scrapy 2.20")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [[], *(pytest.param(some, marks=since_2_20) for some in (QUEUES, SYNCED + QUEUES[:1]))],
+)
+def test_a_killed_job_whose_queue_is_not_durable_starts_afresh(night, options):
+    assert [night(10, *options), night(5, *options, stop=9), night(100, *options)] == [1, 1, 0]
     assert outputs()[-1] == EVERY_PATH
+
+
+@since_2_20
+@pytest.mark.parametrize("start", ["eager", "lazy"])
+def test_a_killed_job_with_durable_queues_goes_on(night, start):
+    Path("broken").write_text(start)
+    durable = [*SYNCED, *QUEUES, "-sCONCURRENT_REQUESTS=1"]
+    # The check fails for the whole job, since a kill takes what was in flight with it.
+    assert [night(10, *durable, stop=9), night(100, *durable)] == [1, 1]
+    asked = [hit.path for hit in night.site.hits]
+    assert len(asked) == len(set(asked)) >= len(EVERY_PATH) - 2
+    assert len(outputs()) == 1
+    assert night(100, *durable) == 0
+    assert outputs()[1] == EVERY_PATH
+
+
+def test_start_requests_that_an_earlier_release_noted_are_not_repeated(night):
+    Path("broken").write_text("lazy")
+    assert night(100, "-sCLOSESPIDER_PAGECOUNT=5") == 1
+    started, state = (Path("jobs/photos/resilience-job" + end) for end in (".started", ".json"))
+    stored = json.loads(state.read_text()) | {"queued": started.read_text().split()}
+    state.write_text(json.dumps(stored))
+    started.unlink()
+    assert night() == 0
+    assert outputs() == [EVERY_PATH]
 
 
 def test_a_crawl_that_never_began_does_not_pass_on_the_run_before(night):
