@@ -82,6 +82,31 @@ _NAVIGATION_CODES = (
 )
 
 
+# curl_cffi's errors, as scrapy-impersonate raises them, are OSErrors with one of libcurl's codes.
+_CURL_CODES = (
+    # The proxy or the host was not found or reached, or the handshake of SOCKS or TLS failed.
+    ({5, 6, 7, 35, 60, 97}, _UNREACHED),
+    ({28}, Diagnosis(kind=Kind.TRANSIENT, timed_out=True)),
+    # A bad browser, URL, option or local file, or an answer over the size limit.
+    ({0, 1, 3, 43, 48, 58, 63, 77}, _PERMANENT),
+)
+#: Some codes stand for failures both before and after the request has left.
+_CURL_UNSENT = re.compile(
+    r"CONNECT tunnel failed|Proxy CONNECT aborted|(Resolving|Connection) timed out after"
+)
+
+
+def curl_code(error: BaseException) -> int | None:
+    return getattr(error, "code", None) if type(error).__module__.startswith("curl_cffi.") else None
+
+
+def _curl_meaning(exception: BaseException, code: int) -> Diagnosis:
+    meanings = (meaning for codes, meaning in _CURL_CODES if code in codes)
+    meaning = next(meanings, Diagnosis(kind=Kind.TRANSIENT))
+    unsent = _CURL_UNSENT.search(str(exception))
+    return replace(_UNREACHED, timed_out=meaning.timed_out) if unsent else meaning
+
+
 def causes(error: BaseException) -> list[BaseException]:
     """The error, and those that led to it."""
     chain = [error]
@@ -110,6 +135,8 @@ def diagnose_exception(exception: BaseException) -> Diagnosis:
     meaning = next(
         (meaning for types, meaning in _MEANINGS if isinstance(exception, types)), _PERMANENT
     )
+    if (code := curl_code(exception)) is not None:
+        meaning = _curl_meaning(exception, code)
     if _is_stalled_handshake(exception):
         meaning = replace(meaning, timed_out=True)
     try:

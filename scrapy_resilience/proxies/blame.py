@@ -13,7 +13,7 @@ from twisted.internet import error as twisted
 
 from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.diagnosis import Diagnosis, Kind, diagnose_exception
-from scrapy_resilience.diagnosis.exceptions import causes
+from scrapy_resilience.diagnosis.exceptions import causes, curl_code
 from scrapy_resilience.proxies.proxy import Proxy
 
 #: Proxies that name themselves in ``Server`` only on error pages of their own.
@@ -24,6 +24,11 @@ _TUNNEL_ERRORS = {
     "ClientHttpProxyError": re.compile(r"^(\d{3})"),
     "ProxyError": re.compile(r"^(\d{3})"),
 }
+#: The same in libcurl's message, and how that says that a SOCKS proxy turned the login down.
+_CURL_TUNNEL = re.compile(r"CONNECT tunnel failed, response (\d{3})")
+_CURL_SOCKS_LOGIN = re.compile(r"User was rejected|No authentication method")
+#: libcurl's codes for a proxy that is not found or not reached, and for a failed SOCKS handshake.
+_CURL_UNREACHABLE, _CURL_SOCKS = (5, 7), 97
 _UNREACHABLE = (
     *scrapy_api.UNRESOLVED_ERRORS,
     ConnectionRefusedError,
@@ -72,12 +77,13 @@ def judge_error(error: Exception, proxy: Proxy) -> Finding:
     proxy.hide_in(error)
     diagnosis = diagnose_exception(error)
     for cause, text in chain:
-        if pattern := _TUNNEL_ERRORS.get(type(cause).__name__):
-            status = match[1] if (match := pattern.search(text)) else "failed"
-            refused = replace(diagnosis, code=f"CONNECT {status}", never_sent=True)
-            if status in ("401", "407"):
-                return Finding(Involvement.DEAD, refused)
-            return Finding(Involvement.SUSPECT, refused, responsive=match is not None)
+        code = curl_code(cause)
+        if code == _CURL_SOCKS and _CURL_SOCKS_LOGIN.search(text):
+            return Finding(Involvement.DEAD, replace(diagnosis, code="SOCKS login refused"))
+        if code is not None and (match := _CURL_TUNNEL.search(text)):
+            return _refused_tunnel(diagnosis, match)
+        if code is None and (pattern := _TUNNEL_ERRORS.get(type(cause).__name__)):
+            return _refused_tunnel(diagnosis, pattern.search(text))
     if diagnosis.kind is not Kind.TRANSIENT:
         return Finding(Involvement.UNKNOWN, diagnosis)
     # The only address that we look up or connect to is the proxy's.
@@ -86,9 +92,17 @@ def judge_error(error: Exception, proxy: Proxy) -> Finding:
     return Finding(Involvement.SUSPECT, diagnosis)
 
 
+def _refused_tunnel(diagnosis: Diagnosis, match: re.Match[str] | None) -> Finding:
+    status = match[1] if match else "failed"
+    refused = replace(diagnosis, code=f"CONNECT {status}", never_sent=True)
+    if status in ("401", "407"):
+        return Finding(Involvement.DEAD, refused)
+    return Finding(Involvement.SUSPECT, refused, responsive=match is not None)
+
+
 def _is_unreachable(error: BaseException) -> bool:
     no_route = isinstance(error, OSError) and error.errno in (errno.EHOSTUNREACH, errno.ENETUNREACH)
-    return no_route or isinstance(error, _UNREACHABLE)
+    return no_route or isinstance(error, _UNREACHABLE) or curl_code(error) in _CURL_UNREACHABLE
 
 
 def judge_response(response: Response, diagnosis: Diagnosis, *, has_worked: bool) -> Finding:

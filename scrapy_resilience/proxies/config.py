@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
@@ -47,7 +47,7 @@ def proxy_checker(settings: BaseSettings) -> Callable[[Proxy], Proxy]:
             paths = settings.getwithbase("DOWNLOAD_HANDLERS")
             handlers.extend(load_object(paths[key]) for key in ("https", "http") if paths.get(key))
         for handler in handlers:
-            usable = _schemes_of(handler)
+            usable = DEFAULT_PORTS if _has_curl(handler) else _schemes_of(handler)
             if proxy.scheme not in usable:
                 kind = f"{proxy.scheme}:// proxies" if usable else "proxies"
                 hint = " Give its http:// address, which serves HTTPS sites too, or set"
@@ -55,9 +55,17 @@ def proxy_checker(settings: BaseSettings) -> Callable[[Proxy], Proxy]:
                     f"Scrapy's {handler.__name__} cannot use {kind}.{hint if usable else ' Set'}"
                     " DOWNLOAD_HANDLERS to a handler that can."
                 )
-        return proxy
+        by_curl = proxy.scheme.startswith("socks") and any(map(_has_curl, handlers))
+        return replace(proxy, by_curl=by_curl)
 
     return check
+
+
+def _has_curl(handler: type) -> bool:
+    """scrapy-impersonate's handler extends Scrapy's, but can also send through libcurl."""
+    return any(
+        cls.__module__ == "scrapy_impersonate.handler" for cls in getattr(handler, "__mro__", ())
+    )
 
 
 def fit_handlers(settings: BaseSettings, proxies: Iterable[Proxy]) -> set[str]:

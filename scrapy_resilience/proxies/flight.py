@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from scrapy import Request
 
-from scrapy_resilience.crawl import clock, scrapy_api, state
+from scrapy_resilience.crawl import clock, state
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.proxies.blame import Finding, Involvement
 from scrapy_resilience.proxies.pool import Member
+from scrapy_resilience.proxies.proxy import detach
 
 if TYPE_CHECKING:
     from scrapy_resilience.proxies.keeper import Keeper
@@ -38,7 +39,7 @@ class Flight:
             return False
         self._landed = True
         self.member.flying -= 1
-        scrapy_api.clear_proxy(request)
+        detach(request)
         return True
 
     def unsent(self) -> None:
@@ -46,7 +47,6 @@ class Flight:
 
     def reroute(self, copy: Request) -> None:
         if other := self._keeper.pool.choose([self.member.name]):
-            scrapy_api.clear_proxy(copy)
             self._put_on(copy, other)
 
     def overtaken(self, copy: Request) -> None:

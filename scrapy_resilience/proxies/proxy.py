@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 from urllib.parse import quote, unquote
 
 from scrapy import Request
@@ -20,6 +21,8 @@ DEFAULT_PORTS = {"http": 80, "https": 443} | dict.fromkeys(
     ["socks4", "socks4a", "socks5", "socks5h"], 1080
 )
 FORMS = "host:port, user:password@host:port or host:port:user:password, with or without http://"
+#: In ``meta["impersonate"]`` while the request is with its proxy.
+_NO_BROWSER = "resilience"
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z\d]*)://(.*)")
 _HOST = r"(?P<host>\[[\da-fA-F:.]+\]|[A-Za-z\d_][A-Za-z\d_.-]*)"
@@ -40,6 +43,8 @@ class Proxy:
     token: str = field(default="", repr=False)
     #: Tells apart entries that differ only in credentials, as the sessions of a gateway do.
     number: int = 0
+    #: It is a SOCKS proxy, which the download handler can reach only through libcurl.
+    by_curl: bool = False
 
     @property
     def name(self) -> str:
@@ -51,15 +56,27 @@ class Proxy:
         return self.url.partition(":")[0]
 
     def attach(self, request: Request) -> None:
-        scrapy_api.clear_proxy(request)
+        detach(request)
         request.meta["proxy"] = self.url
-        if self.token:
+        if self.by_curl:
+            self._attach_for_curl(request.meta)
+        elif self.token:
             request.headers[b"Proxy-Authorization"] = f"Basic {self.token}"
             if extra := request.meta.get("proxy_headers"):
                 # Scrapy would send these credentials instead, and have every proxy benched.
                 headers = Headers(extra)
                 if headers.pop(b"Proxy-Authorization", None):
                     request.meta["proxy_headers"] = dict(headers)
+
+    def _attach_for_curl(self, meta: dict[str, Any]) -> None:
+        # From a header, scrapy-impersonate would fail on a password with a colon.
+        if self.token:
+            login = f"{quote(self.user, safe='')}:{quote(self.password, safe='')}"
+            meta["proxy"] = self.url.replace("//", f"//{login}@")
+        # Others, such as robots.txt, would go to Scrapy's handler. They pose as no browser.
+        if not meta.get("impersonate"):
+            arguments = {"impersonate": None, "timeout": meta.get("download_timeout")}
+            meta.update(impersonate=_NO_BROWSER, impersonate_args=arguments)
 
     def hide_in(self, error: BaseException) -> None:
         """Take the credentials out of an error that Scrapy may log. aiohttp's quote them."""
@@ -75,6 +92,12 @@ class Proxy:
         )
         if any(shown.search(str(cause)) for cause in causes(error)[1:]):
             error.__cause__ = error.__context__ = None
+
+
+def detach(request: Request) -> None:
+    scrapy_api.clear_proxy(request)
+    if request.meta.get("impersonate") == _NO_BROWSER:
+        del request.meta["impersonate"], request.meta["impersonate_args"]
 
 
 def parse_proxy(text: str, encoding: str = "latin-1") -> Proxy:
@@ -124,4 +147,4 @@ async def send_through(proxy: Proxy | None, sender: Sender, request: Request) ->
     try:
         return await sender.send(request)
     finally:
-        scrapy_api.clear_proxy(request)
+        detach(request)
