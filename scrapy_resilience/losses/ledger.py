@@ -11,6 +11,7 @@ from scrapy_resilience.crawl import state
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.losses.gaps import Gap, GapKind
+from scrapy_resilience.losses.injection import Injections
 from scrapy_resilience.losses.snapshots import Snapshots
 from scrapy_resilience.signals import Outcome
 
@@ -25,7 +26,8 @@ class Ledger:
         self.reporter = Controller.of(crawler).reporter
         #: The first of each kind.
         self.gaps: dict[GapKind, Gap] = {}
-        self.snapshots = Snapshots()
+        self.injections = Injections(crawler)
+        self.snapshots = Snapshots(self.injections)
         self._unscraped: WeakSet[Request] = WeakSet()
 
     def stat(self, name: str) -> int:

@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 from scrapy import Request
 
 from scrapy_resilience.crawl.scrapy_api import SLOT_STAMP
+from scrapy_resilience.losses.injection import Injections
 from scrapy_resilience.masking.fields import BOOKKEEPING
 
 #: Bounds the work for each response of a spider that carries a growing list from page to page.
@@ -34,16 +35,17 @@ class _BoundedBuffer(io.BytesIO):
 
 
 class Snapshots:
-    def __init__(self) -> None:
+    def __init__(self, injections: Injections) -> None:
+        self._own_arguments = injections.own_arguments
         # Pickles are the fastest deep copy, and keep nothing alive. They never leave the process.
         self._taken: WeakKeyDictionary[Request, bytes] = WeakKeyDictionary()
 
     def take(self, request: Request) -> None:
-        meta = request.meta
-        if request.cb_kwargs or not _NOT_DATA.issuperset(meta):
+        meta, arguments = request.meta, request.cb_kwargs and self._own_arguments(request)
+        if arguments or not _NOT_DATA.issuperset(meta):
             data = {key: value for key, value in meta.items() if key not in _NOT_DATA}
             with contextlib.suppress(Exception):  # It is too large, or cannot be pickled.
-                pickle.dump((data, request.cb_kwargs), buffer := _BoundedBuffer())
+                pickle.dump((data, arguments), buffer := _BoundedBuffer())
                 self._taken[request] = buffer.getvalue()
 
     def restored(self, request: Request) -> Request:
@@ -52,4 +54,4 @@ class Snapshots:
             with contextlib.suppress(Exception):  # A class of the user's may raise anything.
                 data, cb_kwargs = pickle.loads(taken)
                 return request.replace(meta=request.meta | data, cb_kwargs=cb_kwargs)
-        return request.copy()
+        return request.replace(cb_kwargs=self._own_arguments(request))

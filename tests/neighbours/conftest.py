@@ -1,3 +1,3 @@
-from tests.journal.conftest import project
+from tests.journal.conftest import flaky, project
 
-__all__ = ["project"]
+__all__ = ["flaky", "project"]
