@@ -10,7 +10,7 @@ TESTS ?= tests --ignore tests/neighbours
 # Each test worker and crawl would otherwise compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-neighbours test-package lint worlds bench bench-quick
+.PHONY: demo test test-neighbours test-package lint worlds apps bench bench-quick
 
 demo: $(VENV)/.package
 	cd example_project && $(BIN)/python demo.py
@@ -33,6 +33,9 @@ worlds: $(VENV)/.package
 	$(BIN)/python -m worlds --seeds 5 --mean 0.88
 	$(BIN)/python -m worlds --seeds 5 --mean 0.80 --suite stacks
 	$(BIN)/python -m worlds.generated --count 300
+
+apps: $(VENV)/.package
+	$(BIN)/python -m benchmarks.apps $(ARGS)
 
 bench: $(VENV)/.test
 	sh benchmarks/arena/setup.sh
