@@ -1,11 +1,16 @@
-"""The user's own reading of error codes, problem types and statuses: RESILIENCE_RULES."""
+"""The user's own reading of error codes, statuses and pages: RESILIENCE_RULES."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from scrapy import Selector
+from scrapy.http import HtmlResponse, Response, TextResponse, XmlResponse
 
 from scrapy_resilience.diagnosis.model import (
     Diagnosis,
@@ -15,8 +20,24 @@ from scrapy_resilience.diagnosis.model import (
 )
 from scrapy_resilience.diagnosis.values import MAX_SECONDS, duration, host_of, in_domain
 
-_OPTIONS = ("kind", "wait", "host")
+_OPTIONS = ("kind", "wait", "host", "route", "text", "css", "missing")
 _HOST_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\]")
+
+
+@dataclass(frozen=True, slots=True)
+class _Mark:
+    """What a page has, or lacks."""
+
+    text: str
+    css: str
+    missing: bool
+
+    def matches(self, response: Response | None) -> bool:
+        readable = (HtmlResponse, XmlResponse) if self.css else (TextResponse,)
+        if not isinstance(response, readable) or (self.missing and not _is_whole_page(response)):
+            return False
+        found = bool(response.css(self.css)) if self.css else self.text in response.text
+        return found != self.missing
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +46,18 @@ class _Rule:
     wait: float | None
     #: Empty for every host.
     host: str
+    #: A path in which ``*`` stands for anything. Empty for every path.
+    route: str
+    mark: _Mark | None
+
+    def covers(self, url: str) -> bool:
+        if self.host and not in_domain(host_of(url), self.host):
+            return False
+        if not self.route:
+            return True
+        parts = urlsplit(url)
+        path = (parts.path or "/") + (f"?{parts.query}" if "?" in self.route else "")
+        return fnmatchcase(unquote(path), re.sub(r"[?\[]", r"[\g<0>]", unquote(self.route)))
 
     def apply(self, diagnosis: Diagnosis) -> Diagnosis:
         wait, assumed = diagnosis.retry_after, diagnosis.wait_assumed
@@ -51,6 +84,8 @@ class Rules:
         if mapping is not None and not isinstance(mapping, Mapping):
             raise ValueError(f"the rules must be a dict, not {type(mapping).__name__}")
         self._rules: dict[str, list[_Rule]] = {}
+        #: The rules for pages, by the name that becomes the code of what they match.
+        self._pages: list[tuple[str, _Rule, _Mark]] = []
         for key, value in (mapping or {}).items():
             try:
                 self._add(key, value)
@@ -58,29 +93,45 @@ class Rules:
                 raise ValueError(f"rule {key!r}: {error}") from None
 
     def __bool__(self) -> bool:
-        return bool(self._rules)
+        return bool(self._rules or self._pages)
 
-    def apply(self, diagnosis: Diagnosis, url: str) -> Diagnosis:
-        """Apply the rule for the code, else for the problem type, else for the status."""
+    def apply(self, diagnosis: Diagnosis, url: str, response: Response | None = None) -> Diagnosis:
+        """Apply the rule for the page, else for the code, the problem type or the status."""
+        for name, rule, mark in self._pages:
+            if rule.covers(url) and mark.matches(response):
+                return replace(rule.apply(diagnosis), code=name)
         problem_type = diagnosis.problem.get("type") if diagnosis.problem else None
         for key in (diagnosis.code, problem_type, diagnosis.status):
             for rule in self._rules.get(str(key), ()) if key is not None else ():
-                if not rule.host or in_domain(host_of(url), rule.host):
+                if rule.covers(url):
                     return rule.apply(diagnosis)
         return diagnosis
 
     def _add(self, key: object, value: object) -> None:
         if isinstance(key, bool) or not isinstance(key, (int, str)) or not str(key).strip():
-            raise ValueError("the key must be an error code, a problem type or a status")
+            raise ValueError("the key must be an error code, a problem type, a status or a name")
         entries = value if isinstance(value, (list, tuple)) else [value]
         if not entries:
             raise ValueError("the list is empty")
-        rules = self._rules.setdefault(key.strip() if isinstance(key, str) else str(int(key)), [])
+        name = key.strip() if isinstance(key, str) else str(int(key))
+        rules = self._rules.setdefault(name, [])
         for rule in map(_parse_rule, entries):
-            if any(other.host == rule.host for other in rules):
+            if rule.mark and name.isdecimal():
+                raise ValueError("a rule with text or css needs a name as its key, not a number")
+            if rule.mark:
+                self._pages.append((name, rule, rule.mark))
+            elif any((other.host, other.route) == (rule.host, rule.route) for other in rules):
                 raise ValueError(f"it is given twice for {rule.host or 'all hosts'}")
-            rules.append(rule)
-        rules.sort(key=lambda rule: -len(rule.host))
+            else:
+                rules.append(rule)
+        rules.sort(key=lambda rule: (-len(rule.host), -len(rule.route)))
+
+
+def _is_whole_page(response: Response) -> bool:
+    """Anything else lacks every mark: an error, a redirect, or a body that is not in memory."""
+    request = response.request
+    bodiless = request and (request.method == "HEAD" or request.meta.get("body_file"))
+    return response.status == 200 and not bodiless and not response.url.endswith("/robots.txt")
 
 
 def _names_a_wait(diagnosis: Diagnosis) -> bool:
@@ -102,7 +153,31 @@ def _parse_rule(entry: object) -> _Rule:
         raise ValueError(
             f"kind must be one of {', '.join(Kind)}, not {options.get('kind')!r}"
         ) from None
-    return _Rule(kind, _parse_wait(options.get("wait")), _parse_host(options.get("host")))
+    host, route = _parse_host(options.get("host")), options.get("route", "")
+    if not isinstance(route, str) or route[:1] not in ("", "/"):
+        raise ValueError(f"route must be a path such as '/product/*', not {route!r}")
+    mark = _parse_mark(options)
+    if mark and mark.missing and not (host or route):
+        raise ValueError("a rule for what is missing needs a host or a route")
+    return _Rule(kind, _parse_wait(options.get("wait")), host, route, mark)
+
+
+def _parse_mark(options: Mapping[str, Any]) -> _Mark | None:
+    given = [name for name in ("text", "css") if name in options]
+    if not given and "missing" not in options:
+        return None
+    if len(given) != 1:
+        raise ValueError("give either text or css")
+    if not isinstance(value := options[given[0]], str) or not value.strip():
+        raise ValueError(f"{given[0]} must be a string that is not blank, not {value!r}")
+    if not isinstance(missing := options.get("missing", False), bool):
+        raise ValueError(f"missing must be True or False, not {missing!r}")
+    if "css" in options:
+        try:
+            Selector(text="").css(value)
+        except Exception as error:  # Those of cssselect and of lxml have no base in common.
+            raise ValueError(f"{value!r} is not a CSS selector: {error}") from None
+    return _Mark(options.get("text", ""), options.get("css", ""), missing)
 
 
 def _parse_wait(wait: object) -> float | None:
