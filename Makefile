@@ -48,6 +48,7 @@ bench: $(VENV)/.test
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/journal.py
+	$(BIN)/python benchmarks/history.py
 	$(BIN)/python -m benchmarks.preflight
 	$(BIN)/python benchmarks/forecast.py
 	$(BIN)/python benchmarks/cache.py

@@ -25,7 +25,11 @@ COMPONENTS: dict[str, dict[str, int | None]] = {
     },
     "SPIDER_MIDDLEWARES": {
         "scrapy_resilience.recurring.RecurringJob": 1,
+        # Just ahead of HttpErrorMiddleware.
+        "scrapy_resilience.losses.redirects.UnfollowedRedirects": 49,
         "scrapy_resilience.RequestIdMiddleware": 950,
+        # Next to the spider, to see what a callback yields before anything is filtered.
+        "scrapy_resilience.history.middleware.HistoryMiddleware": 1010,
     },
     "EXTENSIONS": {
         "scrapy_resilience.CircuitBreaker": 0,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from datetime import datetime
+from pathlib import Path
 
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
@@ -52,6 +53,11 @@ class Command(ScrapyCommand):
             type=_moment,
             help="exit with 2 if no run began since TIME (epoch seconds or ISO 8601)",
         )
+        action = parser.add_mutually_exclusive_group().add_argument
+        text = "write the page that was kept for the commonest cause, or for the request's"
+        action("--sample", metavar="FILE", type=Path, help=text)
+        action("--dismiss", action="store_true", help="let these lost requests fail no check")
+        action("--accept", action="store_true", help="take a short run for the new normal")
         for options, verb in (
             (("-o", "--output"), "append"),
             (("-O", "--overwrite-output"), "write"),
@@ -76,10 +82,24 @@ class Command(ScrapyCommand):
         feeds = feeds_from(opts, settings)
         if feeds and args:
             raise UsageError("a request's history cannot be exported; use --json")
+        acts = opts.sample or opts.dismiss or opts.accept
+        if acts and (feeds or opts.check or opts.json or opts.since is not None):
+            raise UsageError("--sample, --dismiss and --accept cannot check, export or print JSON")
+        if opts.accept and (args or opts.code or opts.kind or opts.host):
+            raise UsageError("--accept takes a whole run, and no request ID or filter")
 
         def command() -> int:
             journals = Journals(journal_places(opts, settings), opts.spider)
             listing = Listing(journals, as_json=opts.json, name_journals=names_journals(opts))
+            if opts.accept:
+                return listing.accept(opts.run)
+            if acts:
+                entries = listing.entries(args[0] if args else None, opts.run, filters_from(opts))
+                return (
+                    listing.dismiss(entries)
+                    if opts.dismiss
+                    else listing.sample(entries, opts.sample)
+                )
             if args:
                 return listing.show_history(args[0])
             return listing.show_runs(

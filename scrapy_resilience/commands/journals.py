@@ -45,7 +45,7 @@ def _host(value: str) -> str:
     return value
 
 
-def add_journal_options(parser: argparse.ArgumentParser, *, default_run: str) -> None:
+def add_journal_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--journal",
         metavar="PATH",
@@ -54,6 +54,10 @@ def add_journal_options(parser: argparse.ArgumentParser, *, default_run: str) ->
         default=[],
         help="a journal file or a folder of them, in place of RESILIENCE_JOURNAL",
     )
+
+
+def add_journal_options(parser: argparse.ArgumentParser, *, default_run: str) -> None:
+    add_journal_option(parser)
     parser.add_argument(
         "--run",
         type=_run,
@@ -74,7 +78,7 @@ def reject_options(args: list[str], prefix: str = "-") -> None:
 
 
 def add_filter_options(parser: argparse.ArgumentParser) -> None:
-    kinds = [kind.value for kind in Kind if kind is not Kind.OK]
+    kinds = [kind.value for kind in Kind if kind is not Kind.OK] + ["barren"]
     options: tuple[tuple[str, str, dict[str, Any]], ...] = (
         ("--code", "error code or HTTP status", {}),
         ("--kind", "kind of failure", {"choices": kinds}),

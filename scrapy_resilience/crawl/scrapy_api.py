@@ -218,6 +218,11 @@ def pipelines(crawler: Crawler) -> Collection[object]:
     return getattr(engine_of(crawler).scraper.itemproc, "middlewares", ())
 
 
+def callback_of(request: Request, spider: scrapy.Spider) -> Callable[..., Any]:
+    """A CrawlSpider applies its rules to a start page in a private default callback."""
+    return request.callback or spider._parse
+
+
 def rule_name(rule: Rule) -> str | None:
     """A CrawlSpider's rules can have names from Scrapy 2.20."""
     return getattr(rule, "name", None)

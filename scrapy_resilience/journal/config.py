@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from scrapy.settings import BaseSettings
 
@@ -21,6 +21,10 @@ def masked_names(settings: BaseSettings) -> Names:
 
 def journal_file(folder: Path, spider: str) -> Path:
     return folder / (quote(spider, safe="") + SUFFIX)
+
+
+def spider_of(journal: Path) -> str:
+    return unquote(journal.name.removesuffix(SUFFIX))
 
 
 def lock_file(journal: Path, holder: int | str) -> Path:

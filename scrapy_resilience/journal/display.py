@@ -18,7 +18,9 @@ from scrapy_resilience.journal.reader import (
     RecordedAttempt,
     RecordedRun,
 )
+from scrapy_resilience.journal.records import BARREN, DISMISSED, KNOWN, USUAL, Cause
 from scrapy_resilience.journal.tally import Group, Tally, count_of
+from scrapy_resilience.losses.gaps import GapKind
 from scrapy_resilience.masking import printable
 from scrapy_resilience.masking.spans import MASK
 
@@ -33,6 +35,7 @@ STATES = {
     "unknown": "outcome unknown",
     "unsent": "never sent",
     "unscraped": "answered, but not scraped",
+    BARREN: "answered, but gave nothing",
     "interrupted": "interrupted",
     RUNNING: "still being retried",
     IN_JOBDIR: "waiting in JOBDIR",
@@ -41,6 +44,9 @@ STATES = {
     "fetched": "fetched by a later run",
     "superseded": "tried again by a later run",
     "dropped": "dropped by Scrapy",
+    USUAL: "as barren as is usual",
+    KNOWN: "a known loss",
+    DISMISSED: "dismissed",
 }
 
 
@@ -100,26 +106,27 @@ def body_excerpt(reader: Reader, entry: Entry) -> str | None:
 
 
 def cause_of(failure: Entry | RecordedAttempt) -> str:
-    parts = (failure.status, failure.kind, failure.code)
-    return " ".join(str(part) for part in parts if part) or "no answer"
+    return Cause(None, failure.status, failure.kind, failure.code).name
 
 
 def _lost_groups(tally: Tally) -> list[Group]:
     return [group for group in tally.groups if group.example.lost]
 
 
+def _group_record(group: Group) -> dict[str, Any]:
+    e = group.example
+    cause = {"count": group.count, "state": e.state, "status": e.status, "kind": e.kind}
+    return _clean(cause | {"code": e.code, "request_id": e.shown_id, "url": e.url})
+
+
 def tally_record(tally: Tally) -> dict[str, Any]:
-    causes = []
-    for group in _lost_groups(tally):
-        e = group.example
-        cause = {"count": group.count, "state": e.state, "status": e.status, "kind": e.kind}
-        causes.append(_clean(cause | {"code": e.code, "request_id": e.shown_id, "url": e.url}))
+    causes, known = (list(map(_group_record, g)) for g in (_lost_groups(tally), tally.known))
     gaps = [
         _clean({"spider": run.spider, "run": run.id, "kind": kind, "text": text})
         for run, kind, text in tally.gaps
     ]
     runs = list(map(run_record, tally.runs))
-    return {"runs": runs, "lost": tally.lost, "gaps": gaps, "causes": causes}
+    return {"runs": runs, "lost": tally.lost, "gaps": gaps, "causes": causes, "known": known}
 
 
 def tally_lines(tally: Tally, *, name_journals: bool) -> Iterator[str]:
@@ -130,9 +137,9 @@ def tally_lines(tally: Tally, *, name_journals: bool) -> Iterator[str]:
     if tally.lost:
         yield f"{count_of(tally.lost, 'request')} lost."
     elif tally.passes:
-        yield "No request lost."
+        yield "No new loss." if tally.known else "No request lost."
     yield from gap_lines(tally)
-    groups = _lost_groups(tally)
+    groups = _lost_groups(tally) + tally.known
     for group in groups[:SHOWN_CAUSES]:
         yield from _group_lines(group)
     yield from ([""] if groups else [])
@@ -140,7 +147,8 @@ def tally_lines(tally: Tally, *, name_journals: bool) -> Iterator[str]:
         yield f"{count_of(len(rest), 'rarer cause')} not shown; --json has all."
     others: Counter[str] = Counter()
     for group in tally.groups:
-        others[group.example.state] += 0 if group.example.lost else group.count
+        listed = group.example.lost or group.example.state in (KNOWN, DISMISSED)
+        others[group.example.state] += 0 if listed else group.count
     for state, count in (+others).most_common():
         yield f"{count:,} more failed at first: {STATES.get(state, state)}."
     places = [part for reader, _ in tally.selection for part in ("--journal", str(reader.path))]
@@ -148,6 +156,9 @@ def tally_lines(tally: Tally, *, name_journals: bool) -> Iterator[str]:
         options = ["--spider", spider, "--run", "all", *(places if name_journals else ())]
         yield f"{count:,} unresolved from other runs: scrapy failures {shlex.join(options)}"
     yield from tally.replay_notes()
+    for spider in dict.fromkeys(gap.run.spider for gap in tally.gaps if gap.kind == GapKind.SHORT):
+        options = ["--spider", spider, *(places if name_journals else ()), "--accept"]
+        yield f"If that is the new normal: scrapy failures {shlex.join(options)}"
     for _, command in tally.replay_commands(name_journals=name_journals):
         yield f"To send them again: {command} -o FILE"
 
@@ -194,7 +205,7 @@ def history_lines(reader: Reader, entry: Entry) -> Iterator[str]:
         if attempt.detail:
             yield f"      {attempt.detail}"
     if not attempts and entry.kind:
-        verb = "ended in" if entry.outcome == "unscraped" else "held back by"
+        verb = "ended in" if entry.outcome in ("unscraped", BARREN) else "held back by"
         yield f"  {verb} {cause_of(entry)}" + (f": {entry.detail}" if entry.detail else "")
     if entry.resolved and entry.outcome in STATES:
         yield f"  {timestamp(entry.time)}  {STATES[entry.outcome]}"

@@ -6,16 +6,19 @@ import functools
 import logging
 import shlex
 import time
+import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from scrapy import Request, Spider
 from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
+from scrapy.http import Response
 from scrapy.settings import SETTINGS_PRIORITIES
 from scrapy.utils.project import inside_project
+from twisted.python.failure import Failure
 
 from scrapy_resilience import losses, signals
 from scrapy_resilience.crawl import state
@@ -23,22 +26,30 @@ from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.examiner import UNKNOWN
 from scrapy_resilience.crawl.outcomes import REDIRECT_LOOP
 from scrapy_resilience.crawl.scrapy_api import in_thread, is_interactive, spider_arguments
-from scrapy_resilience.diagnosis import Diagnosis
-from scrapy_resilience.journal.arguments import arguments_digest
+from scrapy_resilience.diagnosis import Diagnosis, Kind
+from scrapy_resilience.journal.arguments import (
+    arguments_digest,
+    storable_arguments,
+    without_credentials,
+)
 from scrapy_resilience.journal.config import journal_file, masked_names
 from scrapy_resilience.journal.encoder import Encoder, EncodingContext
 from scrapy_resilience.journal.identity import Identities, as_number
+from scrapy_resilience.journal.logins import is_login
 from scrapy_resilience.journal.packing import Packer
 from scrapy_resilience.journal.records import (
+    BARREN,
     PENDING,
     Cause,
     Ended,
     Failed,
     Fetched,
+    Noted,
     Record,
     Resolved,
 )
 from scrapy_resilience.journal.redirects import is_detour, wanted
+from scrapy_resilience.journal.samples import Samples
 from scrapy_resilience.journal.sources import START_REQUESTS
 from scrapy_resilience.journal.spiders import replay_target
 from scrapy_resilience.journal.store import Store
@@ -46,6 +57,7 @@ from scrapy_resilience.journal.writer import Writer
 from scrapy_resilience.losses import events
 from scrapy_resilience.losses.gaps import Gap, GapKind
 from scrapy_resilience.masking import printable
+from scrapy_resilience.masking.fields import request_fields
 from scrapy_resilience.settings import journal_folder
 from scrapy_resilience.signals import Outcome
 
@@ -61,6 +73,8 @@ MANY_UNSENT = 10_000
 REPLAY_KEY = "resilience_replay"
 #: In a replay, the first run of the crawl that a request descends from.
 SINCE_KEY = "resilience_since"
+#: On the requests by which a replay logs in. Their pages are not scraped, so they are not recorded.
+LOGIN_KEY = "resilience_login"
 #: Keys that tell a start request from a retry, a redirect or a link that has copied its ``meta``.
 _SECOND_HAND = ("depth", "download_latency", "redirect_times", state.DIAGNOSIS)
 #: Under ``resilience/``, the stats that are stored for the report.
@@ -77,6 +91,9 @@ COUNTS = {
 class Journal:
     context: EncodingContext
     identities: Identities
+    samples: Samples
+    path: Path
+    started: float
     _packer: Packer
     _writer: Writer
 
@@ -89,11 +106,17 @@ class Journal:
         if folder is None:
             raise NotConfigured
         self._crawler, self._folder = crawler, folder
-        self._arguments = arguments_digest(spider_arguments(crawler), self._names)
+        given = spider_arguments(crawler)
+        self.arguments = arguments_digest(given, self._names)
+        self._given, self._given_noted = storable_arguments(given, self._names), False
         self._reporter = Controller.of(crawler).reporter
         #: ``scrapy replay`` sets this, before the spider opens, to the file that it replays.
         self.replaying: Path | None = None
-        self._lost: WeakSet[Request] = WeakSet()
+        self.lost: WeakSet[Request] = WeakSet()
+        #: In a replay, the answered requests that have resolved an entry: its ID and its kind.
+        self.resolving: WeakKeyDictionary[Request, tuple[str, str | None]] = WeakKeyDictionary()
+        #: Is shown each entry that is recorded as lost.
+        self.on_loss: Callable[[Failed], None] = lambda entry: None
         self._scheduled = self._unsent = 0
         self._repeats = Controller.of(crawler).examiner.repeats
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
@@ -110,6 +133,8 @@ class Journal:
     def add(self, record: Record) -> None:
         if self._writer.working:
             self._writer.add(record)
+            if isinstance(record, Failed) and record.outcome != PENDING:
+                self.on_loss(record)
 
     def _opened(self, spider: Spider) -> None:
         crawler = self._crawler
@@ -118,18 +143,19 @@ class Journal:
         sources = self.context.sources
         self.identities = Identities(self._names, sources, crawler.request_fingerprinter)
         self._packer = Packer(self.context, self.identities, self.is_repeatable)
-        path = self.replaying or journal_file(self._folder, spider.name)
+        self.samples = Samples(self.context)
+        self.path = path = self.replaying or journal_file(self._folder, spider.name)
         jobdir = Path(job).absolute() if (job := crawler.settings["JOBDIR"]) else None
-        replay, now = bool(self.replaying), time.time()
+        replay, self.started = bool(self.replaying), time.time()
         store = functools.partial(
             Store,
             path,
             spider.name,
             replay=replay,
             jobdir=jobdir,
-            started=now,
+            started=self.started,
             target=replay_target(spider),
-            arguments=self._arguments,
+            arguments=self.arguments,
         )
         self._writer = Writer(path, store)
         self._reporter.see_failures = self._command(spider, path)
@@ -139,6 +165,8 @@ class Journal:
             signals.request_recovered: self._request_recovered,
             scrapy_signals.response_received: self._response_received,
             events.file_missing: self._file_missing,
+            scrapy_signals.spider_error: self._raised,
+            scrapy_signals.item_error: self._raised,
         }
         if replay:
             handlers[events.file_stored] = self._file_stored
@@ -165,7 +193,7 @@ class Journal:
             )
 
     def _response_received(self, request: Request) -> None:
-        if not self._writer.working or is_detour(request) or (self._lost and request in self._lost):
+        if not self._writer.working or _is_aside(request) or (self.lost and request in self.lost):
             return
         self._snapshots.take(request)
         identity = self.identities.of(request)
@@ -177,6 +205,7 @@ class Journal:
             replayed = meta.pop(REPLAY_KEY, None)
             if replayed and not replayed["files"]:  # A file's entry waits for the file.
                 self.add(Resolved(replayed["id"], "replayed"))
+                self.resolving[request] = replayed["id"], Cause(*replayed["cause"]).kind
             elif not replayed and not request.dont_filter:
                 self.add(Fetched(as_number(identity)))
 
@@ -186,26 +215,59 @@ class Journal:
     def _request_lost(
         self, request: Request, diagnosis: Diagnosis | None, failure_id: str, outcome: Outcome
     ) -> None:
-        self._lost.add(request)
+        self.lost.add(request)
         self._unsent += outcome == Outcome.UNSENT
         if self._unsent == MANY_UNSENT and outcome == Outcome.UNSENT:
             logger.info("Recording the unsent requests. Stopping the process now would lose them.")
         self._record(request, diagnosis, failure_id, str(outcome))
 
     def _request_recovered(self, request: Request, failure_id: str) -> None:
-        self._lost.discard(request)
+        self.lost.discard(request)
         self.add(Resolved(failure_id, "retried"))
+        if self.replaying:
+            self.resolving[request] = failure_id, None
+
+    def _raised(self, failure: Failure, response: object) -> None:
+        cause = Cause(kind=str(Kind.PERMANENT), code=type(failure.value).__name__)
+        self._sample(cause, response)
+
+    def _sample(self, cause: Cause, response: object) -> None:
+        if isinstance(response, Response) and (page := self.samples.take(cause.name, response)):
+            self.add(page)
+
+    def barren(self, response: Response, request: Request) -> Failed:
+        """The entry for a page that gave none of its data. The caller adds it, with its route."""
+        failure_id = self.resolving.get(request, (uuid.uuid4().hex,))[0]
+        stored, _ = self._packer.pack_queued(wanted(self._snapshots.restored(request)))
+        cause = Cause(failure_id, response.status, BARREN)
+        since = request.meta.get(SINCE_KEY) if self.replaying else None
+        return Failed(failure_id, time.time(), BARREN, cause, stored, since, not self.replaying)
+
+    def note_arguments(self, request: Request) -> None:
+        """As late as can be: each request may show that one of them is a credential."""
+        if not self.replaying and self._given:
+            fields = request_fields(request, self._names) if is_login(request) else []
+            sent = [str(f.value) for f in fields if f.secret and f.name.startswith("body:")]
+            self._given = without_credentials(self._given, self._packer.pack(request).shown, sent)
+        if not self.replaying:
+            self.add(Noted("given", list(self._given.items())))
+            self._given_noted = True
 
     def _record(
         self, request: Request, diagnosis: Diagnosis | None, failure_id: str, outcome: str
     ) -> None:
-        if not self._writer.working or is_detour(request):
+        if not self._writer.working or _is_aside(request):
             return
+        if not self._given_noted:
+            self.note_arguments(request)
+        attempt = Controller.of(self._crawler).attempts.get(request)
         if outcome == Outcome.UNSCRAPED or diagnosis is REDIRECT_LOOP:
             request = wanted(request)
         pack = self._packer.pack_queued if outcome == Outcome.UNSENT else self._packer.pack
         stored, shown = pack(request)
         cause = _cause(diagnosis, shown, failure_id, outcome)
+        if attempt and outcome != PENDING:
+            self._sample(cause, attempt.diagnosed)
         replayed = request.meta.pop(REPLAY_KEY, None) if self.replaying else None
         if replayed and outcome == Outcome.UNSENT:  # Nothing new has happened to it.
             if replayed["files"]:
@@ -261,8 +323,13 @@ class Journal:
             for name, value in stats.get_stats().items()
             if str(name).startswith(tuple(f"resilience/{prefix}" for prefix in FINDINGS))
         }
+        self.note_arguments(Request("data:,"))
         self.add(Ended(printable(reason), counts, texts, findings))
         await in_thread(self._writer.close)
+
+
+def _is_aside(request: Request) -> bool:
+    return is_detour(request) or LOGIN_KEY in request.meta
 
 
 def _cause(

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from scrapy.settings import BaseSettings
 
+from scrapy_resilience.journal import amending
 from scrapy_resilience.journal.display import (
     body_excerpt,
     entry_record,
@@ -19,9 +23,10 @@ from scrapy_resilience.journal.display import (
     to_json,
 )
 from scrapy_resilience.journal.journals import Journals
-from scrapy_resilience.journal.reader import Filters
+from scrapy_resilience.journal.reader import Entry, Filters, Reader
 from scrapy_resilience.journal.schema import JournalError
-from scrapy_resilience.journal.tally import Tally
+from scrapy_resilience.journal.tally import Tally, count_of
+from scrapy_resilience.losses.gaps import GapKind
 from scrapy_resilience.masking import printable
 
 
@@ -48,6 +53,48 @@ class Listing:
         if not found:
             print(printable(f"No failed request has the ID {request_id}."), file=sys.stderr)
         return 0 if found else 1
+
+    def entries(
+        self, request_id: str | None, run: str, filters: Filters
+    ) -> Iterable[tuple[Reader, Entry]]:
+        journals = self._journals
+        journals.raise_errors()
+        if request_id:
+            return [(r, entry) for r in journals.readers for entry in r.history(request_id.strip())]
+        return journals.tally(run, filters).entries(resolved=True)
+
+    def dismiss(self, entries: Iterable[tuple[Reader, Entry]]) -> int:
+        count = amending.dismiss(entries)
+        print(f"Dismissed {count_of(count, 'lost request')}.")
+        return 0 if count else 1
+
+    def accept(self, run: str) -> int:
+        self._journals.raise_errors()
+        gaps = [g for g in self._journals.tally(run, Filters()).gaps if g.kind == GapKind.SHORT]
+        for gap in gaps:
+            amending.accept(gap.run)
+        _show([f"Accepted as usual: {gap}" for gap in gaps] or ["No such run was short."])
+        return 0 if gaps else 1
+
+    def sample(self, entries: Iterable[tuple[Reader, Entry]], file: Path) -> int:
+        counts = Counter((entry.lost, reader, entry.cause.name) for reader, entry in entries)
+        ranked = sorted(counts, key=lambda key: (not key[0], -counts[key]))
+        sample = next(filter(None, (reader.sample(cause) for _, reader, cause in ranked)), None)
+        if sample is None:
+            print("No page was kept for these requests.", file=sys.stderr)
+            return 1
+        if any(file.resolve() == reader.path for reader in self._journals.readers):
+            raise JournalError(f"{file} is a journal. Name another file for the page.")
+        try:
+            # It may show an account's data, so it is as private as the journal.
+            with open(file, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
+                out.write(sample.page)
+        except OSError as error:
+            raise JournalError(
+                f"The page cannot be written to {file}: {error.strerror}."
+            ) from error
+        _show([f"Wrote {file}: {sample.cause}, from {sample.url} at {timestamp(sample.time)}"])
+        return 0
 
     def show_runs(
         self,

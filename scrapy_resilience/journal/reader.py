@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from scrapy_resilience.diagnosis.values import in_domain
 from scrapy_resilience.journal.config import SUFFIX, journal_file, lock_file
-from scrapy_resilience.journal.records import PENDING, Cause
+from scrapy_resilience.journal.records import BARREN, PENDING, Cause, Decided, SamplePage
 from scrapy_resilience.journal.schema import JOURNAL
 from scrapy_resilience.journal.spiders import crawls_on_import, split_target
 from scrapy_resilience.journal.store import job_id
@@ -115,7 +115,7 @@ class Entry(NamedTuple):
     @property
     def may_have_run(self) -> bool:
         """A write that the server may have carried out, if only while the process was killed."""
-        sent = self.state in (INTERRUPTED, Outcome.UNSCRAPED) or self.page is not None
+        sent = self.state in (INTERRUPTED, Outcome.UNSCRAPED, BARREN) or self.page is not None
         return self.state == Outcome.UNKNOWN or (sent and not self.repeatable)
 
 
@@ -189,14 +189,18 @@ _JSON_COLUMNS: dict[str, tuple[Any, str]] = {
     "findings": (dict, "{}"),
     "target": (list | None, "null"),
 }
+_LAST_JOB = """
+WHERE id >= ifnull((SELECT since FROM runs WHERE command = 'crawl' ORDER BY id DESC LIMIT 1), 0)
+"""
 _ENTRY_COLUMNS = ", ".join(Entry._fields[2:])
 
 
 class Reader:
     """One journal file. Every method may raise ``StorageError``."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, last_job_only: bool = False) -> None:
         self.path = path
+        self._which_runs = _LAST_JOB if last_job_only else ""
         self._pending_states: dict[int, str] = {}
         self._db = JOURNAL.open_for_reading(path)
 
@@ -215,23 +219,37 @@ class Reader:
             field.name for field in fields(RecordedRun) if field.name not in ("journal", "alive")
         ]
         runs = {}
-        for row in self.query(f"SELECT {', '.join(names)} FROM runs ORDER BY id"):
+        for row in self.query(
+            f"SELECT {', '.join(names)} FROM runs {self._which_runs} ORDER BY id"
+        ):
             values = dict(zip(names, row, strict=True))
             for name, (kind, absent) in _JSON_COLUMNS.items():
-                try:
-                    values[name] = json.loads(values[name] or absent)
-                except (ValueError, TypeError) as error:
-                    raise JOURNAL.damaged(self.path, str(error)) from error
-                if not isinstance(values[name], kind):
-                    raise JOURNAL.damaged(self.path, f"a run's {name} has the wrong type")
+                values[name] = self._parsed(name, values[name] or absent, kind)
             alive = values["ended"] is None and _is_locked(lock_file(self.path, values["id"]))
             runs[values["id"]] = RecordedRun(journal=self.path, alive=alive, **values)
         return runs
 
+    def _parsed(self, name: str, text: str, kind: Any) -> Any:
+        try:
+            value = json.loads(text)
+        except (ValueError, TypeError) as error:
+            raise JOURNAL.damaged(self.path, str(error)) from error
+        if not isinstance(value, kind):
+            raise JOURNAL.damaged(self.path, f"a run's {name} has the wrong type")
+        return value
+
+    def noted(self, column: str, since: int) -> list[list[Any]]:
+        """What the runs of a crawl have noted for a replay, the oldest first."""
+        statement = (
+            f"SELECT {column} FROM runs WHERE since = ? AND {column} IS NOT NULL ORDER BY id"
+        )
+        return [self._parsed(column, text, list) for (text,) in self.query(statement, since)]
+
     def last_runs(self) -> list[RecordedRun]:
-        """The last run, and any that ran beside it."""
+        """The last run, and any that ran beside it. A replay comes with the crawl before it."""
         runs = list(self.runs.values())
-        return [run for run in runs if run is runs[-1] or run.outlasts(runs[-1].started)]
+        last = self.last_job() if runs[-1].command == "replay" else runs[-1:]
+        return [run for run in runs if run.id >= last[0].id or run.outlasts(runs[-1].started)]
 
     def last_job(self) -> list[RecordedRun]:
         """The runs from the start of the last crawl's job on, its replays included."""
@@ -276,6 +294,14 @@ class Reader:
     def timeline(self, run: int) -> list[str]:
         rows = self.query("SELECT point FROM timeline WHERE run = ? ORDER BY position", run)
         return [point for (point,) in rows]
+
+    def decisions(self, run: int) -> list[Decided]:
+        statement = f"SELECT {', '.join(Decided._fields)} FROM decisions WHERE run = ?"
+        return [Decided(*row) for row in self.query(f"{statement} ORDER BY rowid", run)]
+
+    def sample(self, cause: str) -> SamplePage | None:
+        rows = list(self.query("SELECT * FROM samples WHERE cause = ?", cause))
+        return SamplePage(*rows[0]) if rows else None
 
     def request(self, entry: Entry) -> str | None:
         rows = list(self.query("SELECT request FROM requests WHERE id = ?", entry.id))

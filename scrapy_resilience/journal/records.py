@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 #: The outcome of a request that has failed and whose end is not known yet.
 PENDING = "pending"
+#: The outcome, and the kind, of a page that was answered and gave none of its data.
+BARREN = "barren"
+#: The resolutions of requests that stay lost, but fail no check.
+KNOWN, DISMISSED = "known", "dismissed"
+#: What became of a harvest: it is learnt from, it is a gap, or its crawl did not go to its end.
+USUAL, SHORT, CUT = "usual", "short", "cut"
 
 
 class Cause(NamedTuple):
@@ -15,6 +21,11 @@ class Cause(NamedTuple):
     kind: str | None = None
     code: str | None = None
     detail: str | None = None
+
+    @property
+    def name(self) -> str:
+        parts = (self.status, self.kind, self.code)
+        return " ".join(str(part) for part in parts if part) or "no answer"
 
 
 class Stored(NamedTuple):
@@ -69,6 +80,45 @@ class Sampled(NamedTuple):
     points: list[str]
 
 
+class Decided(NamedTuple):
+    time: float
+    scope: str | None
+    action: str
+    rule: str
+    measured: str
+    threshold: str
+
+
+class SamplePage(NamedTuple):
+    """Takes the place of any earlier page for this cause."""
+
+    cause: str
+    time: float
+    url: str
+    page: bytes
+
+
+class Noted(NamedTuple):
+    """What a replay needs to know of the run, for that column of ``runs``."""
+
+    column: Literal["given", "logins"]
+    value: object
+
+
+class Harvested(NamedTuple):
+    """What a crawl got. It is stored when the run ends."""
+
+    #: Harvests are compared with those of the same series.
+    series: str
+    standing: str
+    items: int
+    usual: int | None
+    counts: str
+    #: From a replay: the crawl that it has added to, and that crawl's gap if it is still short.
+    run: int | None = None
+    gap: str | None = None
+
+
 class Ended(NamedTuple):
     reason: str
     counts: dict[str, float]
@@ -78,4 +128,15 @@ class Ended(NamedTuple):
     findings: Mapping[str, object] = {}
 
 
-Record = Failed | Resolved | Sending | Fetched | Sampled | Ended
+Record = (
+    Failed
+    | Resolved
+    | Sending
+    | Fetched
+    | Sampled
+    | Decided
+    | SamplePage
+    | Noted
+    | Harvested
+    | Ended
+)

@@ -39,10 +39,28 @@ ALTER TABLE runs ADD target TEXT;
 ALTER TABLE runs ADD arguments TEXT;
 ALTER TABLE requests ADD page INTEGER
 """
+
+TO_VERSION_3 = """
+ALTER TABLE runs ADD given TEXT;
+ALTER TABLE runs ADD logins TEXT;
+CREATE TABLE harvests (
+    run INTEGER PRIMARY KEY, since INTEGER NOT NULL, job TEXT, started REAL NOT NULL,
+    series TEXT NOT NULL, standing TEXT NOT NULL, items INTEGER NOT NULL, usual INTEGER,
+    counts TEXT NOT NULL
+);
+CREATE TABLE samples (
+    cause TEXT PRIMARY KEY, time REAL NOT NULL, url TEXT NOT NULL, page BLOB NOT NULL
+);
+CREATE TABLE decisions (
+    run INTEGER NOT NULL, time REAL NOT NULL, scope TEXT, action TEXT NOT NULL,
+    rule TEXT NOT NULL, measured TEXT NOT NULL, threshold TEXT NOT NULL
+);
+CREATE INDEX decisions_by_run ON decisions (run)
+"""
 JOURNAL = Schema(
     noun="journal",
     application_id=b"ScRe",
-    steps=(TABLES, TO_VERSION_2),
+    steps=(TABLES, TO_VERSION_2, TO_VERSION_3),
     # Checking every page of a larger file would keep a crawl's first records waiting.
     checked_size=64 * 2**20,
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import sqlite3
 import struct
 import time
 import uuid
@@ -14,25 +15,34 @@ from filelock import FileLock
 
 from scrapy_resilience.journal.config import JOB_FILE, lock_file
 from scrapy_resilience.journal.records import (
+    CUT,
     PENDING,
+    USUAL,
     Cause,
+    Decided,
     Ended,
     Failed,
     Fetched,
+    Harvested,
+    Noted,
     Record,
     Resolved,
     Sampled,
+    SamplePage,
     Sending,
     Stored,
 )
 from scrapy_resilience.journal.schema import JOURNAL
-from scrapy_resilience.losses.gaps import REPLAY_FINISHED, UNSTORED
+from scrapy_resilience.losses.gaps import REPLAY_FINISHED, TAKEN_BACK, GapKind
 from scrapy_resilience.signals import Outcome
 from scrapy_resilience.sqlite import transaction
 
 KEEP_SECONDS = 30 * 86400
 #: The latest runs that keep their timeline.
 KEEP_TIMELINES = 100
+#: The latest harvests that are kept: of each series and standing, and in all.
+KEEP_HARVESTS, KEEP_ALL_HARVESTS = 28, 2000
+KEEP_SAMPLES = 100
 #: The most entries that one run prunes, so that other writers are not kept waiting.
 PRUNE_LIMIT = 50_000
 # A thread must win the interpreter back from a busy event loop after each row that it executes
@@ -63,6 +73,13 @@ def job_id(jobdir: Path) -> str | None:
         return None
 
 
+def set_short_gap(db: sqlite3.Connection, run: int, text: str | None) -> None:
+    for (stored,) in db.execute("SELECT gaps FROM runs WHERE id = ?", (run,)).fetchall():
+        gaps = json.loads(stored or "{}") | {GapKind.SHORT.value: text}
+        left = json.dumps({kind: text for kind, text in gaps.items() if text})
+        db.execute("UPDATE runs SET gaps = ? WHERE id = ?", (left, run))
+
+
 class Store:
     def __init__(
         self,
@@ -77,6 +94,7 @@ class Store:
     ) -> None:
         """``target`` and ``arguments`` are as in ``RecordedRun``."""
         self._replay, self._started = replay, started
+        self._harvests: list[Harvested] = []
         self._db = JOURNAL.open_for_writing(path)
         self._job = self._claim_job(jobdir) if jobdir else None
         with transaction(self._db):
@@ -112,6 +130,7 @@ class Store:
             self._add([record for record in records if isinstance(record, Failed)])
             self._settle(records)
             self._chart(record for record in records if isinstance(record, Sampled))
+            self._note(records)
             fetched = [record.identity for record in records if isinstance(record, Fetched)]
             if done:
                 self._db.execute("INSERT INTO done VALUES (?, ?)", (self.run, done))
@@ -165,6 +184,35 @@ class Store:
             rows = [(self.run, position, point) for position, point in enumerate(points, first)]
             self._many("INSERT INTO timeline VALUES {}", rows)
 
+    def _note(self, records: Sequence[Record]) -> None:
+        for record in records:
+            if isinstance(record, Harvested):
+                self._harvests.append(record)
+            elif isinstance(record, Decided):
+                self._many("INSERT INTO decisions VALUES {}", [(self.run, *record)])
+            elif isinstance(record, SamplePage):
+                self._many("REPLACE INTO samples VALUES {}", [record])
+            elif isinstance(record, Noted):
+                statement = f"UPDATE runs SET {record.column} = ? WHERE id = ?"
+                self._db.execute(statement, (json.dumps(record.value), self.run))
+
+    def _keep(self, harvest: Harvested) -> None:
+        *values, crawl, gap = harvest
+        if crawl is None:  # It includes what the job's run before it got, if that was cut short.
+            self._db.execute(
+                f"DELETE FROM harvests WHERE job = ? AND standing = '{CUT}'", (self._job,)
+            )
+            row = (self.run, self._since, self._job, self._started, *values)
+            self._many("REPLACE INTO harvests VALUES {}", [row])
+        else:
+            self._db.execute(
+                "UPDATE harvests SET series = ?, standing = ?, items = ?, usual = ?, counts = ?"
+                " WHERE run = ?",
+                (*values, crawl),
+            )
+            if gap or harvest.standing == USUAL:
+                set_short_gap(self._db, crawl, gap)
+
     def _resolve_earlier(self, identities: Iterable[int], resolution: str) -> None:
         # Within one run, equal requests may be meant as different ones: for two accounts, say.
         if self._has_backlog:
@@ -197,8 +245,11 @@ class Store:
                 " AND run IN (SELECT run FROM attempts WHERE failure = requests.id)",
                 {"now": now, "run": self.run, "job": self._job},
             )
-        if self._replay and (texts := [ended.gaps[k] for k in UNSTORED if k in ended.gaps]):
+        if self._replay and (texts := [ended.gaps[k] for k in TAKEN_BACK if k in ended.gaps]):
             self._take_back(texts[0])
+        else:
+            for harvest in self._harvests:
+                self._keep(harvest)
         self._prune(now - KEEP_SECONDS)
 
     def _take_back(self, why: str) -> None:
@@ -241,11 +292,29 @@ class Store:
             (horizon,),
         ).fetchall()
         self._many("DELETE FROM runs WHERE id IN ({})", stale)
-        self._many("DELETE FROM timeline WHERE run IN ({})", stale)
+        for table in ("timeline", "decisions"):
+            self._many(f"DELETE FROM {table} WHERE run IN ({{}})", stale)
+            self._db.execute(
+                f"DELETE FROM {table} WHERE run IN"
+                " (SELECT id FROM runs ORDER BY updated DESC LIMIT -1 OFFSET ?)",
+                (KEEP_TIMELINES,),
+            )
         self._db.execute(
-            "DELETE FROM timeline WHERE run IN"
-            " (SELECT id FROM runs ORDER BY updated DESC LIMIT -1 OFFSET ?)",
-            (KEEP_TIMELINES,),
+            "DELETE FROM samples WHERE time < ? OR cause IN"
+            " (SELECT cause FROM samples ORDER BY time DESC LIMIT -1 OFFSET ?)",
+            (horizon, KEEP_SAMPLES),
+        )
+        self._db.execute(
+            """
+            DELETE FROM harvests WHERE run IN (
+                SELECT run FROM (
+                    SELECT run, row_number() OVER (ORDER BY run DESC) AS place, row_number()
+                    OVER (PARTITION BY series, standing ORDER BY run DESC) AS place_in_series
+                    FROM harvests
+                ) WHERE place > ? OR place_in_series > ?
+            )
+            """,
+            (KEEP_ALL_HARVESTS, KEEP_HARVESTS),
         )
 
     def close(self) -> None:

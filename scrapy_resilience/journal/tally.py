@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from scrapy_resilience.journal.reader import Entry, Filters, Reader, RecordedRun
+from scrapy_resilience.journal.records import DISMISSED, KNOWN
 from scrapy_resilience.losses.gaps import (
+    TAKEN_BACK,
     UNFINISHED,
-    UNSTORED,
     GapKind,
     unfinished_kind,
     was_cut_short,
@@ -20,7 +21,7 @@ from scrapy_resilience.losses.gaps import (
 #: A later run of the job goes on with what these left, and calls ``start()`` again.
 _RESUMED = (GapKind.PAUSED, GapKind.HELD_BACK, GapKind.START)
 #: In a replay these leave entries unresolved, and nothing else.
-_ENTRIES_STAY = (GapKind.START, GapKind.ROBOTS, *UNSTORED)
+_ENTRIES_STAY = (GapKind.START, GapKind.ROBOTS, *TAKEN_BACK)
 
 
 def count_of(count: int, noun: str) -> str:
@@ -95,6 +96,11 @@ class Tally:
     @property
     def lost(self) -> int:
         return sum(group.count for group in self._groups.values() if group.example.lost)
+
+    @property
+    def known(self) -> list[Group]:
+        """The losses that fail no check."""
+        return [group for group in self.groups if group.example.state in (KNOWN, DISMISSED)]
 
     @property
     def failed(self) -> int:

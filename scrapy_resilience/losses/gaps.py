@@ -31,8 +31,13 @@ class GapKind(str, Enum):
     HELD_BACK = "held_back"
     #: It keeps them because the run was stopped, which is no failure.
     PAUSED = "paused"
-    #: These two are never stored: a journal's reader infers them from how the run ended.
+    #: It got less than its spider usually gets, or pages that stand in for the real ones.
+    SHORT = "short"
+    #: A media pipeline stored a web page in place of a file.
+    MEDIA = "media"
+    #: Its process was killed, or it ran a killed job again and found nothing queued.
     KILLED = "killed"
+    #: This is never stored: a journal's reader infers it from how the run ended.
     GIVEN_UP = "given_up"
 
     def __str__(self) -> str:
@@ -42,10 +47,12 @@ class GapKind(str, Enum):
 UNFINISHED = "The job is unfinished: resume it."
 #: After one of these, it is not known which of a run's items were kept.
 UNSTORED = (GapKind.FEED, GapKind.PIPELINE)
+#: After one of these, a replay leaves all that it fetched to the next one.
+TAKEN_BACK = (*UNSTORED, GapKind.SHORT)
 
 
 class Gap(NamedTuple):
-    #: A sentence that holds no text of a server's or an exception's.
+    #: Sentences that hold no message of a server's or an exception's. They may name a route.
     text: str
     #: What the exception said, which may quote a credential.
     detail: str = ""

@@ -8,15 +8,16 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING
 
-from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
 
-from scrapy_resilience import settings, signals
+from scrapy_resilience import losses, settings, signals
 from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.wording import spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
+from scrapy_resilience.losses import events as loss_events
+from scrapy_resilience.losses.gaps import GapKind
 from scrapy_resilience.monitoring.digest import Digest, Incident, lines, quoted
 from scrapy_resilience.monitoring.webhook import Delivery
 from scrapy_resilience.outbound import FINISH_REASONS, AllowList
@@ -64,7 +65,8 @@ class Alerts:
         crawler.signals.connect(self._paused, signals.scope_paused)
         crawler.signals.connect(self._resumed, signals.scope_resumed)
         crawler.signals.connect(self._retrying, signals.retry_scheduled)
-        crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
+        self._ledger = losses.watch(crawler)
+        crawler.signals.connect(self._closed, loss_events.crawl_ended)
 
     def _add(self, scope: str | None, event: Incident, remark: str = "") -> None:
         self._digest.add(scope, event, remark)
@@ -167,12 +169,20 @@ class Alerts:
         stats = self._crawler.stats
         assert stats is not None
         lost, delivered = (stats.get_value(f"resilience/{n}", 0) for n in ("lost", "delivered"))
-        if not lost:
+        # A gap's own text may name a route or a field, so only its kind is told.
+        gaps = [kind for kind in self._ledger.gaps if kind is not GapKind.PAUSED]
+        if lost <= self._ledger.stat("resilience/known_losses") and not gaps:
             return []
         outcomes = {outcome: stats.get_value(f"resilience/lost/{outcome}") for outcome in Outcome}
         split = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items() if count)
         how = f"as {quoted(reason)}" if str(reason) in FINISH_REASONS else "for a reason of its own"
-        ending = [f"Ended {how} with {lost:,} of {lost + delivered:,} requests lost: {split}"]
+        losing = f"{lost:,} of {lost + delivered:,} requests lost: {split}"
+        ending = [f"Ended {how} with {losing if lost else 'no request lost'}"]
+        if gaps:
+            ending.append(f"Incomplete: {', '.join(gaps)}")
+        if GapKind.SHORT in gaps and (usual := self._ledger.stat("resilience/usual_items")):
+            items = self._ledger.stat("item_scraped_count")
+            ending.append(f"Items: {items:,}, against the usual {usual:,}")
         if command := self._controller.reporter.see_failures:
             ending.append(f"To see them: {quoted(command, longest=1000)}")
         return ending

@@ -28,13 +28,14 @@ from scrapy_resilience.journal.config import masked_names
 from scrapy_resilience.journal.extension import REPLAY_KEY, SINCE_KEY, Journal
 from scrapy_resilience.journal.identity import as_number
 from scrapy_resilience.journal.reader import Entry
-from scrapy_resilience.journal.records import Resolved, Sending
+from scrapy_resilience.journal.records import BARREN, Resolved, Sending
 from scrapy_resilience.journal.schema import JournalError
 from scrapy_resilience.journal.values import Unreplayable
 from scrapy_resilience.losses.gaps import REPLAY_FINISHED
 from scrapy_resilience.replay.credentials import FreshCredentials, explain, unmet
 from scrapy_resilience.replay.decoder import parse
 from scrapy_resilience.replay.files import FILES_KEY, FileItemsMiddleware
+from scrapy_resilience.replay.login import Relogin
 from scrapy_resilience.replay.plan import Plan
 from scrapy_resilience.sqlite import StorageError
 
@@ -188,10 +189,15 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         assert self.crawler.spider
         credentials = FreshCredentials(self.crawler.spider, masked_names(self.crawler.settings))
+        # A spider that has this hook logs in there.
+        credentials.needs_login = self._plan.logs_in
+        ways = () if hasattr(self.crawler.spider, "resilience_authorize") else self._plan.ways
+        login = Relogin(self.crawler, ways, lambda r: credentials.add_start_request(r, None))
         try:
             if self._plan.wants_credentials and not self._shares_start:
-                await self._read_start(start, credentials)
-                credentials.read_configuration()
+                await self._read_start(start, credentials, login)
+            await login.run()
+            credentials.read_configuration()
             for entry in self._plan:
                 while self._waiting() > WINDOW:
                     await sleep(0.05)
@@ -208,7 +214,9 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
         count: Any = self.crawler.stats.get_value if self.crawler.stats else None
         return int(count("scheduler/enqueued", 0) - count("scheduler/dequeued", 0))
 
-    async def _read_start(self, start: AsyncIterator[Any], credentials: FreshCredentials) -> None:
+    async def _read_start(
+        self, start: AsyncIterator[Any], credentials: FreshCredentials, login: Relogin
+    ) -> None:
         deadline = time.monotonic() + START_SECONDS
 
         async def read() -> None:
@@ -216,6 +224,7 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             async for request in start:
                 if isinstance(request, Request):
                     self._journal.context.sources.add_start_request(request)
+                    login.add_start_request(request)
                     pending.append(request)
                 count += 1
                 if count % 100 == 0:
@@ -262,8 +271,8 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             "cause": list(entry.cause),
             "unknown": entry.may_have_run,
             "repeatable": bool(entry.repeatable),
-            # What it redirects to counts as done, although its callback raised there.
-            "dont_filter": request.dont_filter or entry.partly_scraped,
+            # What it redirects to counts as done, although its callback got nothing there.
+            "dont_filter": request.dont_filter or entry.partly_scraped or entry.state == BARREN,
             "had_cookies": "jar" in stored,
             "needs": needs,
             "files": bool(files),

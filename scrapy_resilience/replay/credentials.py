@@ -83,6 +83,8 @@ class FreshCredentials:
         self._by_identity: dict[int, Fields] = {}
         self._authorized: dict[tuple[str, str | None], Fields] = {}
         self._beyond_the_hook: set[tuple[str, str]] = set()
+        #: The crawl had logged in, which a request that was never sent does not show.
+        self.needs_login = False
         self._configured: Fields = {}
         self._header_spellings: dict[str, bytes] = {}
         self._constants = constants(spider.settings, spider)
@@ -124,7 +126,8 @@ class FreshCredentials:
         lacking = {(key[0], hole["field"]) for hole in decoder.missing}
         wanted = "login" in stored or any(hole.get("sure") for hole in decoder.holes)
         if hasattr(self._spider, "resilience_authorize") and (
-            lacking - self._beyond_the_hook or (wanted and key not in self._authorized)
+            lacking - self._beyond_the_hook
+            or ((wanted or self.needs_login) and key not in self._authorized)
         ):
             before = request
             authorized, fresh = await self._authorize(request, key)

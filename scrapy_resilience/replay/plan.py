@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
+from scrapy_resilience.journal.logins import Way
 from scrapy_resilience.journal.reader import IN_JOBDIR, RUNNING, Entry, Filters, Reader
+from scrapy_resilience.journal.records import DISMISSED, KNOWN
 from scrapy_resilience.journal.schema import JOURNAL
 from scrapy_resilience.sqlite import temporary
 
@@ -26,6 +28,9 @@ class Plan:
         self._oldest = _ALWAYS
         self._turns: Counter[int] = Counter()
         self.wants_credentials = False
+        #: Whether one of its crawls had sent a password, and the ways to their logins.
+        self.logs_in = False
+        self.ways: set[Way] = set()
         self.has_files = False
         self.partly_scraped = 0
         self._db = temporary()
@@ -57,19 +62,26 @@ class Plan:
         skip: Callable[[Entry, str], None],
         *,
         include_unknown: bool,
+        but: Collection[int] = (),
     ) -> None:
+        """``but`` has the first runs of crawls to leave out."""
+        crawls = set()
         with JOURNAL.explained(self.reader.path):
             for entry in self.reader.entries(Filters()):
                 obstacle = self._obstacle(entry, include_unknown)
-                selected = filters.match(entry) and entry.run in runs
+                selected = filters.match(entry) and entry.run in runs and entry.since not in but
                 if selected and obstacle:
                     skip(entry, obstacle)
                 elif selected:
                     self._add(entry)
+                    crawls.add(entry.since)
                 # A link must not send it either, unless that is the only way to get it.
                 if (selected and not obstacle) or obstacle != entry.unreplayable:
                     self._db.execute("INSERT INTO done VALUES (?, ?)", (entry.identity, _ALWAYS))
             self._queue_pages()
+        for ways in (ways for since in crawls for ways in self.reader.noted("logins", since)):
+            self.logs_in = self.wants_credentials = True
+            self.ways |= {tuple(way) for way in ways if isinstance(way, list)}
 
     def _add(self, entry: Entry) -> None:
         if entry.page is None:
@@ -114,6 +126,10 @@ class Plan:
             for run, blob in self.reader.query(statement, self._oldest):
                 identities = struct.iter_unpack(">q", blob[: len(blob) // 8 * 8])
                 self._db.executemany(f"INSERT INTO done VALUES (?, {run:d})", identities)
+            # A link to a known loss would make it a new one.
+            statement = "SELECT identity, ? FROM requests WHERE resolution IN (?, ?) AND since >= ?"
+            known = self.reader.query(statement, _ALWAYS, KNOWN, DISMISSED, self._oldest)
+            self._db.executemany("INSERT INTO done VALUES (?, ?)", known)
             self._db.execute("CREATE INDEX done_by_identity ON done (identity, run)")
 
     def __iter__(self) -> Iterator[Entry]:

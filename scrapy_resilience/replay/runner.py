@@ -19,6 +19,7 @@ from scrapy_resilience.journal.tally import Tally, count_of
 from scrapy_resilience.journal.values import Unreplayable
 from scrapy_resilience.losses.gaps import GIVEN_UP, UNSTORED, GapKind
 from scrapy_resilience.masking import printable
+from scrapy_resilience.replay.arguments import recall
 from scrapy_resilience.replay.components import Replay, enabled_pipelines
 from scrapy_resilience.replay.decoder import Decoder, parse
 from scrapy_resilience.replay.plan import Plan
@@ -59,7 +60,18 @@ class Runner:
         self._say(f"Not replayed: {entry.method} {entry.url} ({entry.shown_id}): {reason}")
 
     def select(self, filters: Filters, runs: list[int], *, include_unknown: bool) -> None:
-        self._plan.select(filters, set(runs), self._skip, include_unknown=include_unknown)
+        crawls = {entry.since: entry.run for entry in self._reader.entries(filters, runs)}
+        given, recalled = self._arguments, recall(self._reader, crawls, self._arguments)
+        self._arguments = recalled.arguments
+        if names := [name for name in recalled.arguments if name not in given]:
+            self._say(f"Arguments as in the crawl: {', '.join(names)}.")
+        if recalled.lacking:
+            self._say(f"The crawl also had {', '.join(recalled.lacking)}: pass with -a if needed.")
+        for run in sorted({crawls[since] for since in recalled.others}):
+            self._say(f"Run {run} had other arguments, so replay it by itself: --run {run}")
+        self._plan.select(
+            filters, set(runs), self._skip, include_unknown=include_unknown, but=recalled.others
+        )
 
     def dry_run(self) -> int:
         crawler = self._crawler
@@ -116,6 +128,8 @@ class Runner:
         stats = crawler.stats.get_stats() if crawler.stats else {}
         if any(f"resilience/gaps/{kind}" in stats for kind in UNSTORED):
             raise JournalError("The items were not stored: see the log. Their requests stay.")
+        if f"resilience/gaps/{GapKind.SHORT}" in stats:
+            raise JournalError("The pages gave stand-ins: see the log. Their requests stay.")
         return int(stats.get("finish_reason") in GIVEN_UP or bool(stats.get("finish_reason_error")))
 
     def _say_what_is_left(self, opening: str) -> None:
@@ -124,7 +138,8 @@ class Runner:
         self._say(f"{opening} Unresolved now: {tally.lost:,}.")
         for line in gap_lines(tally):
             self._say(line)
-        if any(gap.kind != GapKind.GIVEN_UP for gap in tally.gaps):
+        mendable = (GapKind.GIVEN_UP, GapKind.SHORT) if tally.lost else (GapKind.GIVEN_UP,)
+        if any(gap.kind not in mendable for gap in tally.gaps):
             self._say("A replay cannot fetch that part: run the crawl again.")
 
     def _confirm(self, pipelines: list[str]) -> bool:

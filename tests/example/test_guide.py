@@ -3,13 +3,13 @@
 import json
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from example_project.mock_api import Gazette, Window
 from tests.harness import scrapy_command
-from tests.journal.test_recurring import commands_of
 
 pytestmark = pytest.mark.virtual_time
 GUIDE = (Path(__file__).parents[2] / "docs/guide.md").read_text()
@@ -28,9 +28,25 @@ def titles(feed):
     return sorted(json.loads(line)["title"] for line in Path(feed).read_text().splitlines())
 
 
+def night(network):
+    """Run the script in a shell that hands each ``scrapy`` to this test, for its exit status."""
+    network.sleep(86400)
+    stubs = f"""exec 3>&1; date() {{ echo {int(network.now)}; }}
+        scrapy() {{ echo "$@" >&3; read status; return $status; }}"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    commands = []
+    with subprocess.Popen(["sh", "-c", f"{stubs}; . ./nightly.sh"], **pipes) as shell:
+        for line in shell.stdout:
+            commands.append(line.split()[0])
+            print(scrapy_command(*line.split()).exit_code, file=shell.stdin, flush=True)
+    return shell.returncode, commands
+
+
 def test_the_guide_leads_from_a_new_project_to_a_nightly_job(mock, network, monkeypatch):
     site = Gazette(Window(50, 5), ban=5)
-    (start, cd), (crawl,), (cut, listing, replay, check, report) = map(str.splitlines, blocks("sh"))
+    (start, cd), (crawl,), (cut, listing, replay, check, report), nightly = map(
+        str.splitlines, blocks("sh")
+    )
     settings, spider = blocks("python")
     assert run(start).exit_code == 0
     monkeypatch.chdir(cd.removeprefix("cd "))
@@ -50,8 +66,11 @@ def test_the_guide_leads_from_a_new_project_to_a_nightly_job(mock, network, monk
     run(report)
     assert Path("scrapy-report.html").exists()
 
-    network.sleep(86400)
-    line = re.search(r"^0 2 \* \* \* (.*)", GUIDE, re.MULTILINE)[1]
-    nightly = commands_of(line.replace("\\%", "%"), int(network.now))
-    assert [scrapy_command(*command).exit_code for command in nightly] == [0, 0]
-    assert [titles(feed) for feed in Path().glob("news-*.jsonl")] == [TITLES]
+    Path("news.jsonl").unlink()
+    Path("nightly.sh").write_text("\n".join(nightly))
+    assert night(network) == (0, ["crawl", "failures", "failures"])
+    assert titles("news.jsonl") == TITLES
+
+    site.articles = 0
+    assert night(network) == (1, ["crawl", "failures", "replay", "failures"])
+    assert titles("news.jsonl") == TITLES

@@ -66,7 +66,8 @@ class Project:
 
     def passes(self, run="last"):
         checked = self.failures("--check", "--run", run)
-        assert (checked.exit_code == 0) == ("No request lost." in checked.out)
+        says_so = "No request lost." in checked.out or "No new loss." in checked.out
+        assert (checked.exit_code == 0) == says_so
         return checked.exit_code == 0
 
     def gaps(self, *options):

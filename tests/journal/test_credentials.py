@@ -61,9 +61,19 @@ def login_site(flaky, reply):
     return flaky(broken, lambda hit: reply if hit.path == "/login" else None)
 
 
+def test_a_token_comes_from_logging_in_again(project, flaky):
+    site = login_site(flaky, Reply(body="issued-token-1"))
+    project.crawl("login", base=site.url)
+    site.mend()
+    site.broken["/login"] = Reply(body="issued-token-2")
+    project.replay("login", base=site.url)
+    assert [hit.headers["Authorization"] for hit in site.hits[1:]] == ["Bearer issued-token-2"] * 3
+
+
 def test_a_request_is_not_sent_without_its_credential(project, flaky):
     site = login_site(flaky, Reply(body="issued-token-1"))
     project.crawl("login", base=site.url)
+    project.sql("login", "UPDATE runs SET logins = NULL")
     site.mend()
     replay = project.replay("login", base=site.url)
     assert replay.out.count("no fresh value for header authorization") == 3
@@ -74,6 +84,7 @@ def test_a_request_is_not_sent_without_its_credential(project, flaky):
 def test_nor_without_the_cookie_of_a_login(project, flaky):
     site = login_site(flaky, Reply(body="", headers={"Set-Cookie": "sessionid=issued-cookie-1"}))
     project.crawl("login", base=site.url)
+    project.sql("login", "UPDATE runs SET logins = NULL")
     site.mend()
     assert "no fresh value for cookie sessionid" in project.replay("login", base=site.url).out
     assert not site.hits
@@ -114,7 +125,7 @@ def test_a_key_that_was_missing_altogether_is_added(project, serve):
 
 
 def test_a_cursor_called_token_is_not_replaced_by_another(project, flaky):
-    site = flaky({"/more": 404})
+    site = flaky({"/more": 400})
     project.crawl("tokens", base=site.url)
     assert "no fresh value for url token" in project.replay("tokens", base=site.url).out
     assert site.counts.total() == 2

@@ -92,11 +92,12 @@ def test_every_file_of_the_package_is_installed_and_nothing_else(installed, sour
     assert top_level.read_text().split() == ["scrapy_resilience"]
 
 
-def test_a_crawl_and_all_four_commands(scrapy, serve):
+def test_a_crawl_and_all_five_commands(scrapy, serve):
     broken = {"/page/1": Reply(502, {"code": "UPSTREAM_FAILED", "title": "No answer"})}
     site = serve(lambda hit: broken.get(hit.path))
     first, lost, last = site.urls(3)
 
+    assert json.loads(scrapy("status", "--json").stdout)["spiders"]
     assert json.loads(scrapy("preflight", first).stdout)["status"] == "HEALTHY"
 
     log = scrapy("crawl", "shop", f"-asite={site.url}", "-o", "items.jsonl").stderr

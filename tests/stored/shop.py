@@ -1,5 +1,6 @@
 """The spiders whose journal, cache and job are stored here."""
 
+import asyncio
 import datetime
 
 import scrapy
@@ -7,6 +8,7 @@ from scrapy import Request
 from scrapy.http import JsonRequest
 
 SHOP, API, PLANS = "https://shop.example", "https://api.example", "https://plans.example"
+BANNING = "https://banning.example"
 #: The key that the stored crawl had.
 KEY = "0ld-k3y-0123456789abcdef"
 
@@ -58,3 +60,30 @@ class Job(scrapy.Spider):
     def parse(self, response, note=None):
         kept = {key: response.meta.get(key) for key in ("shelf", "retry_times", "resilience_scope")}
         yield {"url": response.url, "note": note, **kept}
+
+
+class Nightly(scrapy.Spider):
+    """Its callback raises on one page, and its ``start()`` is stopped before it has ended."""
+
+    name = "nightly"
+    mended = False
+
+    async def start(self):
+        for name in ("fine", "odd", "down"):
+            yield Request(f"{SHOP}/{name}", dont_filter=True)
+        if not self.mended:
+            await asyncio.sleep(60)
+        yield Request(f"{SHOP}/late", dont_filter=True)
+
+    def parse(self, response):
+        if response.url.endswith("odd") and not self.mended:
+            raise ValueError("no price")
+        yield {"url": response.url}
+
+
+class Many(scrapy.Spider):
+    name = "many"
+    start_urls = [f"{BANNING}/page/{n}" for n in range(200)]
+
+    def parse(self, response):
+        yield {"url": response.url}

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field
 
+from scrapy_resilience.history.status import SpiderStatus, status_of, worst_first
 from scrapy_resilience.journal.display import cause_of
 from scrapy_resilience.journal.reader import Entry, Reader, RecordedAttempt, RecordedRun
+from scrapy_resilience.journal.records import Decided
 from scrapy_resilience.journal.schema import JournalError
 from scrapy_resilience.journal.tally import Tally
 from scrapy_resilience.monitoring.series import Point
@@ -26,6 +29,8 @@ class CauseRow:
 class Findings:
     tally: Tally
     timelines: list[tuple[RecordedRun, list[Point]]] = field(default_factory=list)
+    spiders: list[SpiderStatus] = field(default_factory=list)
+    decisions: list[Decided] = field(default_factory=list)
     causes: dict[str, CauseRow] = field(default_factory=dict)
     listed: list[tuple[Entry, list[RecordedAttempt]]] = field(default_factory=list)
 
@@ -34,6 +39,11 @@ def gather(tally: Tally) -> Findings:
     findings = Findings(tally)
     for reader, runs in tally.selection:
         findings.timelines += [(run, points) for run in runs if (points := _points(reader, run))]
+        findings.decisions += [each for run in runs for each in reader.decisions(run.id)]
+    if len({run.spider for run in tally.runs}) > 1:
+        now = time.time()
+        statuses = (status_of(runs[-1].spider, r, now) for r, runs in tally.selection if runs)
+        findings.spiders = worst_first(statuses)
     for group in tally.groups:
         row = findings.causes.setdefault(cause_of(group.example), CauseRow(group.example))
         if group.example.lost:

@@ -11,8 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from importlib.resources import files
 
+from scrapy_resilience.history.status import HEADINGS, RECENT, SpiderStatus
 from scrapy_resilience.journal.display import STATES, cause_of, gap_lines
 from scrapy_resilience.journal.reader import Entry, RecordedAttempt, RecordedRun
+from scrapy_resilience.journal.records import Decided
 from scrapy_resilience.journal.tally import count_of
 from scrapy_resilience.masking import printable
 from scrapy_resilience.monitoring.report.charts import Charts, duration
@@ -20,7 +22,7 @@ from scrapy_resilience.monitoring.report.columns import align
 from scrapy_resilience.monitoring.report.findings import Findings
 from scrapy_resilience.monitoring.report.markup import Markup, tag
 
-MAX_CAUSES, MAX_RUNS = 30, 50
+MAX_CAUSES, MAX_RUNS, MAX_DECISIONS, MAX_NAMES = 30, 50, 300, 5
 MAX_DETAIL = 300
 
 
@@ -31,7 +33,8 @@ def render(findings: Findings, *, name_journals: bool, warnings: Sequence[str] =
         for name in ("report.css", "report.js")
     )
     policy = f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}"
-    spiders = ", ".join(dict.fromkeys(run.spider for run in findings.tally.runs))
+    names = dict.fromkeys(run.spider for run in findings.tally.runs)
+    spiders = ", ".join(names) if len(names) <= MAX_NAMES else count_of(len(names), "spider")
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -43,11 +46,13 @@ def render(findings: Findings, *, name_journals: bool, warnings: Sequence[str] =
     main = tag(
         "main",
         _header(findings, spiders),
+        *_spiders(findings.spiders),
         *(tag("p", warning, class_="warning") for warning in warnings),
         *(tag("p", line, class_="warning gap") for line in gap_lines(findings.tally)),
         tag("dl", *_tiles(findings), class_="tiles"),
         tag("section", tag("h2", "Timeline"), *_timeline(findings)),
         *_conclusions(findings.tally.runs),
+        *_decisions(findings.decisions),
         *_keys(findings.tally.runs),
         tag("section", tag("h2", "Failures by cause"), *_causes(findings, name_journals)),
         *_requests(findings),
@@ -117,6 +122,39 @@ def _timeline(findings: Findings) -> Iterator[Markup]:
 def _table(headings: Iterable[str], rows: Iterable[Markup], style: str) -> Markup:
     head = tag("thead", tag("tr", *(tag("th", heading) for heading in headings)))
     return tag("table", head, tag("tbody", *rows), class_=style)
+
+
+def _spiders(statuses: list[SpiderStatus]) -> Iterator[Markup]:
+    def row(status: SpiderStatus) -> Markup:
+        name, state, *rest = status.cells
+        cells = [tag("td", name), tag("td", state, class_="" if status.passes else "bad")]
+        return tag("tr", *cells, *(tag("td", cell) for cell in rest), tag("td", _bars(status)))
+
+    if statuses:
+        table = _table([*HEADINGS, "Items in recent runs"], map(row, statuses), "spiders")
+        yield tag("section", tag("h2", "Spiders"), table)
+
+
+def _bars(status: SpiderStatus) -> Markup:
+    """The last run is on the right. One with no items still has a mark."""
+    most, bars = max([1, *status.recent]), []
+    for place, items in enumerate(status.recent, RECENT - len(status.recent)):
+        height = max(1.0, 20 * items / most)
+        style = "failed" if place == RECENT - 1 and status.state == "short" else "ok"
+        shape = {"x": 6 * place, "y": 20 - height, "width": 5, "height": height}
+        bars.append(tag("rect", tag("title", count_of(items, "item")), class_=style, **shape))
+    return tag("svg", *bars, viewBox=f"0 0 {6 * RECENT} 20", role="img", aria_label="Recent runs")
+
+
+def _decisions(decisions: list[Decided]) -> Iterator[Markup]:
+    def row(decided: Decided) -> Markup:
+        cells = (_moment(decided.time), decided.scope or "The whole crawl", *decided[2:])
+        return tag("tr", *(tag("td", cell) for cell in cells))
+
+    if decisions:
+        rows = map(row, sorted(decisions, key=lambda each: each.time)[-MAX_DECISIONS:])
+        headings = ["Time", "Scope", "Action", "Rule", "Measured", "Threshold"]
+        yield tag("section", tag("h2", "Decisions"), _table(headings, rows, "decisions"))
 
 
 def _causes(findings: Findings, name_journals: bool) -> Iterator[Markup]:

@@ -1,0 +1,1 @@
+"""What a spider usually gets, and whether a run got it."""

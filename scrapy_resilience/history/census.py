@@ -1,0 +1,137 @@
+"""Counting a run's pages and items as they come, in bounded memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+from itemadapter import ItemAdapter
+
+from scrapy_resilience.history.harvest import Harvest, RouteCounts, wider
+
+#: Routes that are counted apart during a run. Each wider kind of route gets as many again.
+MAX_COUNTED = 1000
+MAX_KINDS, MAX_NAMES = 20, 200
+#: After so many items of a kind, only one in ``STRIDE`` is looked into, and stands for the others.
+#: A prime, so that it falls on every place of a page in turn.
+ALL_ITEMS, STRIDE = 1000, 13
+#: A route's items have differed if so many have, and this share of them.
+DIFFERED, DIFFERED_SHARE = 5, 0.8
+
+_EMPTIABLE = (bytes, list, dict, tuple, set, frozenset)
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+
+
+@dataclass(slots=True)
+class _Likeness:
+    """How the first items of a route's pages follow each other."""
+
+    url: str = ""
+    values: list[object] = field(default_factory=list)
+    pairs: int = 0
+    differed: int = 0
+    #: Items in a row that are alike.
+    run: int = 0
+
+    def is_alike(self, url: str, values: list[object]) -> bool:
+        before, earlier, self.url, self.values = self.url, self.values, url, values
+        if len(earlier) != len(values):
+            return False
+        for old, new in zip(earlier, values, strict=True):
+            if old != new and not (str(old) in before and str(new) in url):
+                return False
+        return True
+
+    def add(self, url: str, values: list[object], counts: RouteCounts) -> None:
+        self.pairs += 1
+        if not self.is_alike(url, values):
+            self.differed, self.run = self.differed + 1, 1
+            return
+        self.run += 1
+        counts.alike += 1
+        if self.differed > max(DIFFERED, DIFFERED_SHARE * (self.pairs - self.run)):
+            counts.streak = max(counts.streak, self.run)
+
+
+class Census:
+    def __init__(self) -> None:
+        self.routes: dict[str, RouteCounts] = {}
+        self._likeness: dict[str, _Likeness] = {}
+        #: By kind of item: how many came, how many the fields were counted for, and those counts.
+        self._seen: Counter[str] = Counter()
+        self._kinds: Counter[str] = Counter()
+        self._filled: dict[str, dict[Any, int]] = {}
+
+    def name(self, route: str) -> str:
+        """Under which name the route's pages are counted."""
+        if route not in self.routes:
+            for level, name in enumerate((route, *wider(route)), 1):
+                if name in self.routes or len(self.routes) < level * MAX_COUNTED:
+                    self.routes.setdefault(name, RouteCounts())
+                    return name
+        return route
+
+    def page(self, name: str, items: int, requests: int, *, again: bool) -> None:
+        """``again`` is for a page that has been counted, when it gave nothing."""
+        counts = self.routes[name]
+        counts.pages += not again
+        counts.items += items
+        counts.with_items += bool(items)
+        counts.with_output += bool(items or requests)
+
+    def item(self, item: Any, callback: str) -> None:
+        kind = callback if type(item) is dict else type(item).__name__
+        if kind not in self._filled:
+            if len(self._filled) >= MAX_KINDS:
+                return
+            self._filled[kind] = {}
+        self._seen[kind] = seen = self._seen[kind] + 1
+        if seen > ALL_ITEMS and (seen - ALL_ITEMS) % STRIDE:
+            return
+        weight, filled = STRIDE if seen > ALL_ITEMS else 1, self._filled[kind]
+        names = [name for name, value in _fields(item).items() if _is_filled(value)]
+        self._kinds[kind] += weight
+        for name in names:
+            if name in filled or len(filled) < MAX_NAMES:
+                filled[name] = filled.get(name, 0) + weight
+
+    def first_item(self, name: str, url: str, item: Any) -> None:
+        counts = self.routes[name]
+        # Where each page has a path of its own, they are compared with their neighbours.
+        key = name if counts.with_items else wider(name)[0]
+        likeness = self._likeness.get(key)
+        if likeness is None:
+            if len(self._likeness) >= MAX_COUNTED:
+                return
+            likeness = self._likeness[key] = _Likeness()
+        values = _fields(item).values()
+        likeness.add(url, [v if type(v) in _PLAIN else _comparable(v) for v in values], counts)
+
+    def harvest(self, masked: Callable[[str], str]) -> Harvest:
+        """Without its total. ``masked`` makes a name fit to be stored."""
+        harvest = Harvest(kinds=+self._kinds)
+        for name, counts in self.routes.items():
+            harvest.routes[masked(name)] = harvest.route(masked(name)) + counts
+        for kind, filled in self._filled.items():
+            harvest.filled[kind] = Counter({masked(str(n)[:60]): c for n, c in filled.items()})
+        return harvest
+
+
+def _fields(item: Any) -> Any:
+    return item if type(item) is dict else ItemAdapter(item)
+
+
+def _is_filled(value: object) -> bool:
+    if isinstance(value, str):
+        return bool(value) and not value.isspace()
+    return bool(value) if isinstance(value, _EMPTIABLE) else value is not None
+
+
+def _comparable(value: object) -> object:
+    """Keeps nothing alive, and cannot change later. A time may be that of the scraping."""
+    if type(value) is list and len(value) == 1 and type(value[0]) in _PLAIN:
+        return value[0]  # As an item loader gives it.
+    return None if isinstance(value, date) else hash(repr(value))

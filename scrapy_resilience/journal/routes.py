@@ -1,0 +1,17 @@
+"""What the journal calls a route: its host and its path, as in ``shop.example/product/*``."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from scrapy_resilience.policy.routes import route_of
+
+
+def route_name(url: str) -> str:
+    return _host(url.partition("//")[2].partition("/")[0]) + route_of(urlsplit(url).path)
+
+
+@lru_cache(maxsize=512)
+def _host(netloc: str) -> str:
+    return urlsplit(f"//{netloc}").hostname or ""

@@ -1,0 +1,41 @@
+"""One page for each cause of loss, to see what the site sent."""
+
+from __future__ import annotations
+
+import time
+
+from scrapy.http import Response, TextResponse
+
+from scrapy_resilience.journal.encoder import Encoder, EncodingContext
+from scrapy_resilience.journal.records import SamplePage
+from scrapy_resilience.masking.fields import request_fields
+from scrapy_resilience.masking.text import scrub_fields
+
+#: Masking a page takes the event loop's time, so both their size and their number are capped.
+MAX_BYTES, MAX_SAMPLES = 128 * 1024, 30
+
+
+class Samples:
+    def __init__(self, context: EncodingContext) -> None:
+        self._context = context
+        self._taken: set[str] = set()
+
+    def take(self, cause: str, response: Response) -> SamplePage | None:
+        """None unless it is the run's first page of text for this cause."""
+        request, context = response.request, self._context
+        if cause in self._taken or len(self._taken) >= MAX_SAMPLES:
+            return None
+        if not (request and isinstance(response, TextResponse) and response.body):
+            return None
+        self._taken.add(cause)
+        try:
+            text = response.body[:MAX_BYTES].decode(response.encoding, "replace")
+            # With the cookies that the answer sets, which the page may repeat.
+            issued = [value.partition(b";")[0] for value in response.headers.getlist("Set-Cookie")]
+            fields = request_fields(request, context.names) + context.sources.distinctive()
+            fields += request_fields(request.replace(headers={"Cookie": issued}), context.names)
+            page = scrub_fields(text, fields, context.names).encode(response.encoding, "replace")
+            url = Encoder(request, context).shown_url()
+        except Exception:  # An object in ``meta`` may raise anything when it is read.
+            return None
+        return SamplePage(cause, time.time(), url, page[:MAX_BYTES])

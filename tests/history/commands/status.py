@@ -1,0 +1,5 @@
+from scrapy_resilience.commands import status
+
+
+class Command(status.Command):
+    pass

@@ -1,0 +1,76 @@
+import pytest
+
+from tests.harness import Reply
+from tests.history.conftest import PASSWORD, html, paths, products
+
+pytestmark = pytest.mark.virtual_time
+STOP = ("-sCLOSESPIDER_ITEMCOUNT=10", "-sCONCURRENT_REQUESTS=1")
+
+
+@pytest.fixture
+def stop(shop, night):
+    """Log in, and stop with most of the products still queued."""
+    shop.password, shop.reviews = PASSWORD, 0
+
+    def crawl(**arguments):
+        result = night(*STOP, spider="member", word=PASSWORD, **arguments)
+        shop.sessions.clear()
+        return result
+
+    return crawl
+
+
+def test_a_replay_logs_in_as_the_spider_did(project, shop, stop):
+    stopped = stop()
+    assert PASSWORD.encode() not in project.written()
+    replay = project.replay("member", word=PASSWORD)
+    assert paths(stopped, replay) == products(30)
+    assert shop.sent() == sorted(["/", "/login", "/login", "/", *paths(replay)])
+    assert project.passes("all")
+
+
+@pytest.mark.parametrize(
+    ("given", "why"),
+    [({}, "raises AttributeError"), ({"word": "wrong"}, "does not go on after the login")],
+)
+def test_a_replay_that_cannot_log_in_refuses(project, shop, stop, given, why):
+    stop()
+    lost = len(project.lost())
+    replay = project.replay("member", **given)
+    assert (replay.exit_code, replay.items) == (2, [])
+    assert why in replay.log
+    assert ("The crawl also had word" in replay.out) == (not given)
+    assert not [path for path in shop.sent() if "product" in path]
+    assert (len(project.lost()), project.passes()) == (lost, False)
+
+
+@pytest.mark.parametrize("careless", ["", "1"])
+def test_login_forms_in_place_of_the_pages_resolve_nothing(project, shop, stop, careless):
+    stopped = stop(checks="", careless=careless)
+    lost = len(project.lost())
+    project.replay("member", word="wrong")
+    assert (len(project.lost()), project.passes()) == (lost, False)
+    assert paths(stopped, project.replay("member", word=PASSWORD)) == products(30)
+    assert project.passes("all")
+
+
+def test_a_page_that_may_well_be_barren_is_resolved(project, shop, night):
+    shop.pages = dict.fromkeys(products(8), html("Sold out")) | {"/product/9": Reply(400)}
+    night()
+    shop.pages["/product/9"] = html("Sold out")
+    project.replay("shop")
+    assert project.passes("all")
+
+
+def test_crawls_with_other_arguments_are_replayed_apart(project, shop, night):
+    for currency, products_, path in (("PLN", 30, "/product/20"), ("CHF", 10, "/product/2")):
+        shop.products, shop.pages = products_, {path: Reply(400)}
+        night(currency=currency, api_key=f"k3y-0123456789abcdef{currency}")
+    assert b"k3y-" not in project.written()
+    shop.pages = {}
+    first, second = project.replay("shop"), project.replay("shop")
+    assert "Run 1 had other arguments" in first.out
+    assert [(i["path"], i["currency"]) for i in first.items + second.items] == [
+        ("/product/2", "CHF"),
+        ("/product/20", "PLN"),
+    ]
