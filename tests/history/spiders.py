@@ -89,4 +89,7 @@ class Files(scrapy.Spider):
     }
 
     async def start(self):
+        yield Request(f"{self.base}/")
+
+    def parse(self, response):
         yield {"file_urls": [f"{self.base}/{name}" for name in ("a.pdf", "b.html", "c.svg")]}

@@ -150,7 +150,7 @@ def test_items_that_turn_alike_are_a_gap_on_the_first_night(project, shop, night
     shop.site.answer = lambda hit: (
         html(f"<h2>Sign in</h2>{' ' * hit.index}") if hit.index > 20 else shop.answer(hit)
     )
-    night(careless=1)
+    night("-sCONCURRENT_REQUESTS=1", careless=1)
     assert gaps(project) == [
         "`/product/*` gave 40 items in a row that are alike in all but their URL."
     ]
