@@ -2,6 +2,7 @@
 
 from scrapy_resilience import exceptions, signals
 from scrapy_resilience.addon import Addon
+from scrapy_resilience.crawl.barren import YieldMiddleware
 from scrapy_resilience.crawl.callbacks import retry
 from scrapy_resilience.crawl.ending import CircuitBreaker
 from scrapy_resilience.crawl.middlewares import (
@@ -9,8 +10,8 @@ from scrapy_resilience.crawl.middlewares import (
     RateLimitMiddleware,
     RetryMiddleware,
 )
-from scrapy_resilience.crawl.queue import PriorityQueue
 from scrapy_resilience.crawl.stamping import RequestIdMiddleware
+from scrapy_resilience.crawl.waiting.queue import PriorityQueue
 from scrapy_resilience.diagnosis import Diagnosis, Kind, RateLimit, diagnose
 from scrapy_resilience.journal import Journal
 
@@ -26,6 +27,7 @@ __all__ = [
     "RateLimitMiddleware",
     "RequestIdMiddleware",
     "RetryMiddleware",
+    "YieldMiddleware",
     "diagnose",
     "exceptions",
     "retry",

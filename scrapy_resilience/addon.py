@@ -28,6 +28,7 @@ COMPONENTS: dict[str, dict[str, int | None]] = {
         # Just ahead of HttpErrorMiddleware.
         "scrapy_resilience.losses.redirects.UnfollowedRedirects": 49,
         "scrapy_resilience.RequestIdMiddleware": 950,
+        "scrapy_resilience.YieldMiddleware": 990,
         # Next to the spider, to see what a callback yields before anything is filtered.
         "scrapy_resilience.history.middleware.HistoryMiddleware": 1010,
     },

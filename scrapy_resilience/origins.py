@@ -45,7 +45,8 @@ def parse_host(text: str) -> Pattern | None:
 
 @cache
 def _suffixes() -> TLDExtract:
-    return TLDExtract(cache_dir=None, suffix_list_urls=())  # the list in the package
+    """The list in the package, with its private part, as Scrapy's cookies have it."""
+    return TLDExtract(cache_dir=None, suffix_list_urls=(), include_psl_private_domains=True)
 
 
 @lru_cache(maxsize=4096)

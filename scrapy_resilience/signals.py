@@ -40,6 +40,8 @@ request_recovered = object()
 scope_paused = object()
 #: ``scope``, ``waited`` (seconds).
 scope_resumed = object()
+#: A pause, a learnt limit or a giving-up, with its grounds: ``scope``, ``decision``.
+decision_made = object()
 #: ``scope`` (None for the spider's breaker), ``state`` ("closed", "open" or "half_open").
 breaker_changed = object()
 #: ``scope`` (None for the whole spider), ``reason`` (a finish reason), ``diagnosis``.

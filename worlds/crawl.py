@@ -167,6 +167,8 @@ class TraceHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         seconds = time.time() - self.tally.began if self.tally.began else 0
+        if record.levelno < logging.INFO and record.name != "scrapy_resilience":
+            return
         level = "site" if record.name == logger.name else record.levelname
         print(f"{seconds:9.2f} {level} {self.format(record)}", file=sys.stderr, flush=True)
 
@@ -198,7 +200,7 @@ def crawl(
     clock.set_alarm(start + LONGEST, give_up)
     process = AsyncCrawlerProcess(settings_for(world, client))
     logging.root.addHandler(TraceHandler(tally))
-    logging.disable(logging.DEBUG if trace else logging.CRITICAL)
+    logging.disable(logging.NOTSET if trace else logging.CRITICAL)
     crawler = process.create_crawler(WorldSpider)
     if client == "addon":
         from scrapy_resilience.signals import request_lost

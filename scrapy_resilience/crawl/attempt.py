@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 from scrapy import Request
 from scrapy.http import Response
 
 from scrapy_resilience.crawl import neighbours, state
+from scrapy_resilience.crawl.key import Key
+from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.places import Place
-from scrapy_resilience.diagnosis import Diagnosis
-from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
+from scrapy_resilience.crawl.visitor import Visitor
+from scrapy_resilience.diagnosis import Diagnosis, Kind
+from scrapy_resilience.diagnosis.model import REFUSALS
+from scrapy_resilience.diagnosis.redirects import StandIn
+from scrapy_resilience.policy.exchange import BARREN, Answer, Fault, Look, Permit, Purpose
 from scrapy_resilience.signals import Outcome
 
-if TYPE_CHECKING:
-    from scrapy_resilience.crawl.controls import Control
-    from scrapy_resilience.crawl.keys import Key
-    from scrapy_resilience.crawl.live import LiveScope
+#: What it means that nothing came of a page, by the kind of page that it redirected to.
+MEANINGS = {
+    "login": (Kind.AUTH, "RedirectToLogin"),
+    "maintenance": (Kind.TRANSIENT, "RedirectToMaintenance"),
+    "block": (Kind.BLOCKED, "RedirectToBlockPage"),
+    None: (Kind.TRANSIENT, "Barren"),
+}
 
 
 class SentBack(BaseException):
@@ -32,12 +40,6 @@ class Carrier(Protocol):
 
     def unsent(self) -> None:
         """Take the proxy off again."""
-
-    def reroute(self, copy: Request) -> None:
-        """Put another proxy on a second copy."""
-
-    def overtaken(self, copy: Request) -> None:
-        """That copy was answered, and the first is broken off."""
 
 
 @dataclass(slots=True, eq=False)
@@ -61,7 +63,17 @@ class Attempt:
     #: It came from no scheduler: robots.txt, a media pipeline or ``engine.download_async``.
     direct: bool = False
     begun: bool = False
-    control: Control | None = None
+    #: It is a failed page that a closure has asked for as its next probe.
+    recalled: bool = False
+    #: For a redirect, the attempt that began its chain.
+    first: Attempt | None = None
+    #: The kind of page that its own redirect leads to, if that stands in for others.
+    leads_to: StandIn | None = None
+    #: Its callback, or its redirect, is to show whether it was barren.
+    handed_on: bool = False
+    is_followed: bool = False
+    #: Noted as it left through a proxy, which a pool takes off again.
+    visitor: Visitor | None = None
     key: Key | None = None
     carrier: Carrier | None = None
     permit: Permit | None = None
@@ -99,13 +111,34 @@ class Attempt:
         if (place := self.queued_as) and place != self.place:
             state.note(copy, queued_as=[place.home, place.identity])
 
+    def stands_in(self, diagnosis: Diagnosis) -> bool:
+        """Whether this failure is a refusal of the page that redirected here, and not its own."""
+        if self.first is None or self.first.request.method != "GET" or self.handled:
+            return False
+        notice = diagnosis.kind in REFUSALS and (diagnosis.status or 0) < 300
+        named = self.first.leads_to in ("block", "maintenance") and diagnosis.status is not None
+        return notice or named or diagnosis.kind is Kind.BLOCKED
+
+    def stand_in_fault(self) -> Fault:
+        """What it means that nothing came of it."""
+        if self.leads_to is None:
+            return BARREN
+        expired = self.leads_to == "login" and b"Cookie" in self.request.headers
+        return Fault(f"redirect to {self.leads_to}", Look.BARREN if expired else Look.DENIAL)
+
+    def meaning(self) -> Diagnosis:
+        """The diagnosis of a barren page or a redirect, taken for a failure."""
+        assert self.diagnosis is not None
+        kind, code = MEANINGS[self.leads_to]
+        return replace(self.diagnosis, kind=kind, code=code)
+
     @property
     def scope_name(self) -> str | None:
         return self.scope.name if self.scope else None
 
     @property
     def aside(self) -> bool:
-        """It is not one of the spider's own requests, but a control request or robots.txt."""
+        """It is not one of the spider's own requests, but robots.txt."""
         return self.purpose is not Purpose.PAGE
 
     @property

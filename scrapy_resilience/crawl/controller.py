@@ -17,35 +17,41 @@ from scrapy import Request, signals
 from scrapy.http import Response
 
 from scrapy_resilience import settings
-from scrapy_resilience.crawl import clock, excuses, jobdir, scrapy_api, state
+from scrapy_resilience.crawl import clock, jobdir, scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt
-from scrapy_resilience.crawl.controls import Controls
+from scrapy_resilience.crawl.canary import Canaries
 from scrapy_resilience.crawl.denials import Denials
-from scrapy_resilience.crawl.directory import Directory, identity_in
+from scrapy_resilience.crawl.directory import Directory
 from scrapy_resilience.crawl.examiner import Examiner
+from scrapy_resilience.crawl.excuses import Excuses
 from scrapy_resilience.crawl.grouping import Grouping
 from scrapy_resilience.crawl.heirs import Heirs
-from scrapy_resilience.crawl.keys import Key, KeyPool
+from scrapy_resilience.crawl.key import Key
+from scrapy_resilience.crawl.keys import KeyPool
 from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.memory import Memory
+from scrapy_resilience.crawl.peers import News, Peers
 from scrapy_resilience.crawl.places import Place, place_of
 from scrapy_resilience.crawl.reporting import Reporter
 from scrapy_resilience.crawl.slots import Slots
+from scrapy_resilience.crawl.visitor import Visitor
 from scrapy_resilience.crawl.vitals import Vitals
-from scrapy_resilience.crawl.wording import describe
+from scrapy_resilience.crawl.wording import describe, name_of
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.policy.backoff import Backoff
-from scrapy_resilience.policy.bracket import Lesson
 from scrapy_resilience.policy.breaker import State
-from scrapy_resilience.policy.effects import AskControl, Concluded, Effect, Shut
-from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
+from scrapy_resilience.policy.decisions import Decision, Effect, OwnAnswer, SendCanary, Spread
+from scrapy_resilience.policy.exchange import Answer, Fault, Permit, Purpose
+from scrapy_resilience.policy.limits import BRIEF
+from scrapy_resilience.policy.retry import LAST_RETRY
 from scrapy_resilience.policy.routes import ROBOTS_TXT
 from scrapy_resilience.policy.rules import GivenUp
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
-    from scrapy_resilience.crawl.peers import Peers
+#: The share of the wait that a page asks for, below which it is not waited at all.
+WORTHWHILE = 0.25
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,7 +77,9 @@ class Controller:
         #: False without the rate-limit middleware. Then no request has a scope.
         self.gated = False
         #: A request that goes back to the scheduler will be there for the next run.
-        self.scheduler_persists = bool(values.get("JOBDIR")) or values.getbool("SCHEDULER_PERSIST")
+        self.scheduler_persists = bool(jobdir.lasting(crawler)) or values.getbool(
+            "SCHEDULER_PERSIST"
+        )
         #: Whatever is queued at the end is recorded, however long that takes.
         self.records_all = False
         self.reporter = Reporter(crawler)
@@ -79,18 +87,22 @@ class Controller:
         self.scopes = Directory(settings.scope_rules(values), settings.LIMITS.read(values))
         self.scopes.on_new = self._introduce
         self.keys = KeyPool(settings.KEYS.read(values), self.reporter)
-        self.denials = Denials(crawler, self._renewed)
+        self._excuses = Excuses(
+            self.examiner, self.keys, Denials(crawler, self._renewed), self.reporter
+        )
+        #: False without the spider middleware. Then no page counts as barren.
+        self.sees_yields = False
         self.heirs = Heirs()
         self.attempts: dict[Request, Attempt] = {}
         self.shutdown = clock.Shutdown(partial(scrapy_api.is_closing, crawler))
         self.caution = Caution()
         self.peers: Peers | None = None
         self.slots = Slots(self._reservation_lapsed)
-        self.controls = Controls(
-            crawler, self.reporter, self.examiner.revisits, self._without_control
-        )
-        self.vitals = Vitals(self.scopes.rules, self.reporter, self.controls, self.all_changed)
-        self.grouping = Grouping(self.scopes, self.reporter, self.changed)
+        self.vitals = Vitals(self.scopes.rules, self.reporter, self.all_changed)
+        self.grouping = Grouping(self.scopes, self.changed)
+        self._canaries = Canaries(crawler, self.slots, self.reporter, self._canary_answered)
+        #: The latest attempt that got a page.
+        self.latest: Attempt | None = None
         remembers = settings.MEMORY.read(values) and not self.interactive
         self._memory = Memory(settings.journal_folder(values) if remembers else None, self.reporter)
         self._waits = jobdir.load_waits(crawler)
@@ -101,11 +113,13 @@ class Controller:
         await self._memory.load()
         for scope in self.scopes:
             self._recall(scope)
-        self.grouping.restore([*self._memory.scopes, *self._waits])
 
     async def _closed(self) -> None:
         self.slots.close()
-        self.vitals.close()
+        self._canaries.close()
+        for scope in self.scopes:
+            if scope.alarm:
+                scope.alarm.cancel()
         jobdir.save_waits(self.crawler, self._pending_waits)
         await self._memory.close()
 
@@ -117,14 +131,23 @@ class Controller:
     def _introduce(self, scope: LiveScope) -> None:
         if self._waits and scope.name in self._waits:
             scope.policy.wait_until(self._waits.pop(scope.name))
+        if self.peers:
+            scope.policy.wait_until(self.peers.wait_of(scope.name))
         if scope.name in self.vitals.health.worked:
-            scope.policy.assume_working()
+            scope.policy.judge.worked = True
         self._recall(scope)
 
     def _recall(self, scope: LiveScope) -> None:
-        if lesson := self._memory.recall(scope.name):
-            scope.policy.recall(lesson)
-            self.reporter.recalled(scope, lesson, self._memory.path)
+        policy, memory = scope.policy, self._memory
+        lessons = memory.lessons(scope.name)
+        for circuit in policy.tree.shared:
+            if lesson := memory.lessons(circuit.name).get(""):
+                lessons[circuit.name] = lesson
+        for name, lesson in lessons.items():
+            if policy.recall(name, lesson) and lesson.confirmed:
+                self.reporter.recalled(scope, name_of(scope.name, name), lesson, memory.path)
+        for route, symptom in memory.own_answers(scope.name):
+            policy.recall_own_answer(route, symptom)
 
     # Questions, which change nothing
 
@@ -148,16 +171,20 @@ class Controller:
         route: str | None,
         identity: str | None,
         ahead: Sequence[str] = (),
+        *,
+        recalled: bool = False,
     ) -> float:
         """When such a page may leave, behind those on the routes ``ahead`` that are about to."""
         return (
-            math.inf if self.vitals.stopped else scope.policy.ready_at(now, route, identity, ahead)
+            math.inf
+            if self.vitals.stopped
+            else scope.policy.ready_at(now, route, identity, ahead, recalled=recalled)
         )
 
     def outlook(self, place: Place, now: float) -> tuple[bool, float]:
         """Whether a page for this place is barred, and when it may leave. Lower is better."""
         scope = self.scopes.resolve(place)
-        wanted = scope, now, place.route, identity_in(scope, place)
+        wanted = scope, now, place.route, place.identity
         return self.barred(*wanted) is not None, max(now, self.ready_at(*wanted))
 
     def tells_apart(self, place: Place, now: float) -> bool:
@@ -174,6 +201,31 @@ class Controller:
     def outlook_with(self, key: Key, carried: Place, now: float) -> tuple[bool, float]:
         barred, ready = self.outlook(key.on(carried), now)
         return barred, max(ready, key.rests_until)
+
+    def visitor_of(self, attempt: Attempt) -> Visitor | None:
+        """None where a request of ours would be billed, or would go around a browser."""
+        if not self.examiner.is_free(attempt.request):
+            return None
+        return attempt.visitor or Visitor.of(attempt.request)
+
+    def hurried(self, request: Request, until: float, deadline: float) -> float:
+        """When a page's own wait ends, in a crawl that waits for nothing else after ``deadline``."""
+        noted, place = state.of(request), self.place_of(request)
+        failed_at = noted["failed_at"]
+        if place and self.scopes.resolve(place).policy.is_own_answer(place.route, noted["symptom"]):
+            return 0.0
+        passed_at = self.vitals.passed_at
+        if until <= max(deadline, passed_at + LAST_RETRY + BRIEF / 2) or not passed_at:
+            return until
+        if until > failed_at + LAST_RETRY + BRIEF and failed_at > passed_at + BRIEF:
+            return until  # nothing shows that the wait is for this page alone
+        # Waiting as long as we can is of use only if that is a good part of the wait.
+        return deadline if deadline - failed_at >= WORTHWHILE * (until - failed_at) else 0.0
+
+    def is_shared(self, scope: LiveScope) -> bool:
+        """Its permits have to be claimed from the fleet first."""
+        peers = self.peers
+        return bool(peers and peers.is_up and (scope.policy.knows_limit or scope.policy.is_shut))
 
     def place_of(self, request: Request) -> Place | None:
         return place_of(request) if self.gated else None
@@ -196,18 +248,14 @@ class Controller:
         if attempt is None or attempt.begun:
             # Attempts are known by their request, so one that is in flight already is copied.
             attempt = self._unqueued(request.copy() if attempt else request)
-        attempt.begun = True
+        attempt.begun, attempt.recalled = True, "recalled" in state.of(attempt.request)
         return attempt
 
     def _unqueued(self, request: Request) -> Attempt:
         state.drop_inherited(request)
         attempt = self.attempts[request] = Attempt(request, self.place_of(request))
         attempt.direct = not state.take(request, "scheduled") and attempt.place is not None
-        if "control" in state.of(request):
-            attempt.control = self.controls.find(state.of(request)["control"])
-            attempt.purpose = Purpose.CONTROL if attempt.control else Purpose.ASIDE
-            attempt.place = attempt.place if attempt.control else None
-        elif attempt.direct and attempt.place and attempt.place.route == ROBOTS_TXT:
+        if attempt.direct and attempt.place and attempt.place.route == ROBOTS_TXT:
             attempt.purpose = Purpose.ASIDE
         attempt.scope = attempt.place and self.scopes.resolve(attempt.place)
         return attempt
@@ -216,7 +264,7 @@ class Controller:
         queued_in = attempt.queued_in or scope
         self.slots.send(attempt)
         scope.busy, scope.sent_since_wait = scope.busy + 1, scope.sent_since_wait + 1
-        identity, backlog = identity_in(scope, place), queued_in.backlog
+        identity, backlog = place.identity, queued_in.backlog
         permit = attempt.permit = scope.policy.admit(
             now, place.route, identity, attempt.purpose, random.random(), backlog
         )
@@ -229,20 +277,11 @@ class Controller:
             self.changed(queued_in)
         return permit
 
-    def admit_copy(self, attempt: Attempt, scope: LiveScope, first: Permit) -> Permit:
-        """A permit for a second copy of a request that hangs."""
-        self.slots.occupy(attempt.slot)
-        self.slots.copies += 1
-        return scope.policy.admit(clock.now(), first.route, first.identity, Purpose.ASIDE, 0.5, 0)
-
-    def end_copy(self, attempt: Attempt, scope: LiveScope, permit: Permit, *, won: bool) -> None:
-        if won and attempt.permit:
-            permit.purpose = attempt.permit.purpose
-            attempt.permit, permit = permit, attempt.permit
-        scope.policy.withdraw(permit, clock.now(), counted=True)
-        self.slots.free(attempt.slot)
-        self.slots.copies -= 1
-        self.changed(scope)
+    def broken_off(self, attempt: Attempt) -> None:
+        if attempt.scope and attempt.permit:
+            attempt.stalled = True
+            self.reporter.count("stalls/broken_off")
+            attempt.scope.policy.broken_off(attempt.permit, clock.now())
 
     def land(self, attempt: Attempt, result: Response | Exception) -> None:
         """Its place is free at once: a middleware may download a login before passing it on."""
@@ -266,7 +305,9 @@ class Controller:
             except Exception as error:  # it must not cost the page
                 self.reporter.fault(error)
         elif not attempt.permit and attempt.scope and not diagnosis.cached:
-            attempt.scope.policy.widen()  # a middleware has fetched it by itself
+            attempt.scope.policy.concurrency.widen(
+                math.inf
+            )  # a middleware has fetched it by itself
         return diagnosis
 
     def record_unread(self, attempt: Attempt) -> None:
@@ -275,50 +316,101 @@ class Controller:
             self.examiner.diagnose(attempt, attempt.result, hook=False)
             self.record(attempt, intercepted=True)
 
-    def record(
-        self, attempt: Attempt, target: str | None = None, *, intercepted: bool = False
-    ) -> None:
-        """Learn from a diagnosed attempt. ``target`` is where it redirects to."""
+    def record(self, attempt: Attempt, *, intercepted: bool = False) -> None:
+        """Learn from a diagnosed attempt."""
         scope, permit = self.grouping.settle(attempt)
-        answer = attempt.answer = self.examiner.answer(attempt, scope.policy, target)
+        answer = attempt.answer = self.examiner.answer(attempt)
         now = permit.answered
-        if attempt.control:
-            self.controls.answered(attempt.control, permit)
-        if not answer.symptom:
-            self.controls.passed(attempt, scope, answer, now)
-            self.grouping.passed(scope, permit)
-        else:
-            excuses.excuse(self, attempt, scope, answer, intercepted=intercepted)
-            scope, permit = self.grouping.failed(attempt, answer)
-            self.controls.failed(attempt, scope)
-        if attempt.key and (not answer.symptom or answer.diagnosis.kind is Kind.PERMANENT):
+        if answer.fault:
+            answer.excused = self._excuses.excuses(attempt, scope, answer, intercepted=intercepted)
+            self._note_failure(attempt, scope, describe(answer.diagnosis, attempt.request))
+        elif not (attempt.aside or answer.diagnosis.cached):
+            self.latest = attempt
+            answer.pending = self._may_be_barren(attempt, scope, permit)
+            scope.pending += answer.pending
+        if attempt.key and (not answer.fault or answer.diagnosis.kind is Kind.PERMANENT):
             self.keys.passed(attempt.key, attempt.request, now)
-        effects = scope.policy.record(permit, now, answer, random.random())
-        if answer.symptom and not attempt.aside:
-            scope.cause = describe(answer, attempt.request)
+        scope.policy.record(permit, now, answer)
         self.vitals.answered(scope, permit, answer)
         self.reporter.diagnosed(attempt, scope, permit, answer)
         if self.peers:
-            self.peers.answered(attempt, scope, permit, answer)
-        self.apply(scope, effects)
+            policy = scope.policy
+            news = News(scope.name, policy.is_shut, policy.knows_limit, policy.lesson_of(""))
+            self.peers.answered(attempt, news)
+        self.apply(scope)
+
+    def _note_failure(self, attempt: Attempt, scope: LiveScope, cause: str) -> None:
+        if not attempt.aside:
+            proxy = attempt.place.identity.partition("|")[2] if attempt.place else ""
+            scope.cause = f"{cause} via {proxy}" if proxy else cause
+            scope.visitor = self.visitor_of(attempt)
+
+    def _may_be_barren(self, attempt: Attempt, scope: LiveScope, permit: Permit) -> bool:
+        if not self.sees_yields or attempt.direct or attempt.request.method != "GET":
+            return False
+        if first := attempt.first:
+            return first.answer is not None and first.answer.pending
+        return attempt.leads_to is not None or scope.policy.expects_yield(permit.route)
+
+    def follow(self, attempt: Attempt) -> bool:
+        """Its redirect is followed. True if that is to be a closure's next probe."""
+        scope, permit, answer = attempt.scope, attempt.permit, attempt.answer
+        if not (scope and permit and answer and answer.pending):
+            return False
+        scope.pending -= 1  # the redirect may never be sent
+        attempt.is_followed = True
+        return scope.policy.followed(permit)
+
+    def _end_pending(self, attempt: Attempt) -> tuple[LiveScope, Permit, Answer] | None:
+        scope, permit, answer = attempt.scope, attempt.permit, attempt.answer
+        if not (scope and permit and answer and answer.pending):
+            return None
+        answer.pending, scope.pending = False, scope.pending - (not attempt.is_followed)
+        return scope, permit, answer
+
+    def settle_page(self, attempt: Attempt, *, fruitful: bool) -> None:
+        """A page that was answered with 2xx or 3xx is not sent again."""
+        if attempt.scope and attempt.permit:
+            attempt.scope.policy.count_page(
+                attempt.permit.route, fruitful=fruitful and not attempt.leads_to
+            )
+        self.settle_hop(attempt, fruitful=True)
+
+    def settle_hop(self, attempt: Attempt, *, fruitful: bool) -> None:
+        """A pending answer counts as served, or as nothing."""
+        if pending := self._end_pending(attempt):
+            scope, permit, answer = pending
+            scope.policy.yielded(permit, answer) if fruitful else scope.policy.set_aside(permit)
+            self.apply(scope)
+            self.scopes.release(scope)
+
+    def take_for_failure(self, attempt: Attempt, fault: Fault) -> None:
+        """A page that was answered with 2xx or 3xx has turned out to be barren, or refused."""
+        self._end_pending(attempt)
+        if attempt.scope and attempt.answer:
+            self.examiner.add_fault(attempt, attempt.answer, fault)
+            self._note_failure(attempt, attempt.scope, fault.symptom)
+            attempt.answer.excused = True
+            self.hold_against(attempt)
 
     def hold_against(self, attempt: Attempt) -> None:
-        """New credentials were to mend this failure, and there are none."""
+        """A failure that was excused has turned out to be nobody else's to mend."""
         scope, permit, answer = attempt.scope, attempt.permit, attempt.answer
-        if scope and permit and answer and answer.excused:
-            self.apply(scope, scope.policy.hold_against(permit, answer, random.random()))
+        if scope and permit and answer and answer.fault and answer.excused:
+            answer.excused = False
+            scope.policy.hold_against(permit, answer, clock.now())
+            self.apply(scope)
 
-    def wonder(self, scope: LiveScope, permit: Permit, answer: Answer) -> None:
-        """An answer is being held, and no success is about to vouch for it."""
-        self.apply(scope, scope.policy.wonder(permit, answer, clock.now()))
+    def suspect(self, attempt: Attempt) -> None:
+        """A failure is being held, and no page is about to show that its site was open."""
+        if attempt.scope and attempt.permit and attempt.answer:
+            attempt.scope.policy.suspect(attempt.permit, attempt.answer, clock.now())
+            self.apply(attempt.scope)
 
-    def accept(self, attempt: Attempt, scope: LiveScope, permit: Permit, answer: Answer) -> None:
-        """An odd answer goes on as the page's own."""
-        scope.policy.accept(permit, answer)
-        self.controls.let_through(attempt, answer)
-
-    def _without_control(self, scope: LiveScope) -> None:
-        self.apply(scope, scope.policy.without_control(clock.now(), random.random()))
+    def accept(self, attempt: Attempt) -> None:
+        """A failure is not sent again."""
+        if attempt.scope and attempt.permit:
+            attempt.scope.policy.accept(attempt.permit)
 
     def finish(self, attempt: Attempt) -> None:
         del self.attempts[attempt.request]
@@ -334,6 +426,8 @@ class Controller:
                 self.changed(scope)
                 if self.peers:
                     self.peers.withdrawn(attempt)
+            elif attempt.answer.pending and not attempt.handed_on:
+                self.settle_hop(attempt, fruitful=True)  # a middleware has taken it away
             scope.busy -= 1
         elif attempt.reserved and queued_in:
             self.slots.unreserve(attempt)
@@ -344,28 +438,51 @@ class Controller:
             self.scopes.release(scope)
         if queued_in and queued_in is not scope:
             self.scopes.release(queued_in)
+        if not self.attempts:
+            self.vitals.on_quiet()
 
     # Effects
 
-    def apply(self, scope: LiveScope, effects: Sequence[Effect]) -> None:
-        for effect in effects:
-            if isinstance(effect, AskControl):
-                self.controls.ask(scope, effect)
-            elif isinstance(effect, Concluded):
-                self.reporter.concluded(scope, effect)
-                self._keep_lesson(scope, scope.policy.lesson)
-            elif isinstance(effect, Shut):
-                self.controls.resend(scope, effect.digest)
-            else:
-                for other in self.grouping.apply(scope, effect):
-                    self.vitals.review(other)
-        if effects or scope.policy.is_shut or scope in self.vitals.troubled:
+    def apply(self, scope: LiveScope) -> None:
+        """Carry out what the scope has decided."""
+        policy = scope.policy
+        if policy.is_shut and not scope.is_idle:
+            scope.alarm = scope.alarm or clock.Alarm(partial(self.apply, scope))
+            scope.alarm.set(policy.review(clock.now(), scope.queued()))
+        reviewing = policy.effects or policy.is_shut or scope in self.vitals.troubled
+        while policy.effects:
+            self._carry_out(scope, policy.effects.pop(0))
+        if reviewing:
             self.vitals.review(scope)
         self.changed(scope)
 
-    def _keep_lesson(self, scope: LiveScope, lesson: Lesson | None) -> None:
-        if not scope.whole:
-            self._memory.note(scope.name, lesson)
+    def _carry_out(self, scope: LiveScope, effect: Effect) -> None:
+        if isinstance(effect, Decision):
+            self.reporter.decided(scope, effect)
+            self._keep_lesson(scope, effect)
+        elif isinstance(effect, SendCanary):
+            latest = self.visitor_of(self.latest) if self.latest else None
+            self._canaries.send(scope, latest if effect.anywhere else scope.visitor)
+        elif isinstance(effect, OwnAnswer):
+            self._memory.note_own_answer(scope.name, effect.route, effect.symptom)
+        elif isinstance(effect, Spread):
+            for other in self.scopes.sharing_circuit(effect.circuit):
+                other.policy.advance(clock.now())
+                other.cause = other.cause or scope.cause
+                self.vitals.review(other)
+                self.changed(other)
+        else:
+            self.grouping.rejoin(scope)
+
+    def _keep_lesson(self, scope: LiveScope, decision: Decision) -> None:
+        circuit = decision.circuit
+        if decision.action == "limit" and not (scope.whole or "|" in circuit):
+            name, route = (circuit, "") if scope.policy.shares(circuit) else (scope.name, circuit)
+            self._memory.note(name, route, scope.policy.lesson_of(circuit))
+
+    def _canary_answered(self, scope: LiveScope, fault: Fault | None, conclusive: bool) -> None:
+        scope.policy.canary_answered(clock.now(), fault, conclusive=conclusive)
+        self.apply(scope)
 
     def changed(self, scope: LiveScope) -> None:
         """Let whatever holds the scope's requests look again."""
@@ -384,40 +501,37 @@ class Controller:
     def turned_away(self, scope: LiveScope, given_up: GivenUp, route: str | None) -> None:
         """A request is not sent, nor could it be with another key or proxy that is given up."""
         home, now = self.scopes.find(scope.whole or scope.name), clock.now()
-        if home and home.choices and given_up.route not in (scope.reported or ()):
+        if home and home.choices and given_up.part not in (scope.reported or ()):
             for name, identity in home.choices.seen:
                 other = self.scopes.resolve(Place(name, home.choices.origin, identity, route or ""))
                 if why := other.policy.barred(now, route, identity):
-                    self.vitals.health.update(other.name, other.hosts, failing=True, given_up=why)
+                    self.vitals.health.update(other.name, failing=True, given_up=why)
         self.vitals.turned_away(scope, given_up)
 
     def scheduled_again(self, request: Request) -> None:
-        """The spider may be retrying by itself, after a site's notice or from an errback."""
-        self.controls.settle(request.url)
+        """The spider may be retrying by itself, from an errback."""
         self.heirs.scheduled(request)
+
+    def asked(self, request: Request, scope: LiveScope, place: Place) -> None:
+        """The spider has made a new request."""
+        if request.method == "GET":
+            scope.policy.asked(place.route, hash(request.url))
+        if scope.reported:
+            self.asked_again(scope)
 
     def asked_again(self, scope: LiveScope) -> None:
         """A new request has come for a scope that was given up."""
         scope.policy.asked_again(clock.now())
         if not scope.policy.given_up:
-            self.apply(scope, ())
+            self.apply(scope)
 
-    def _renewed(self, place: Place) -> None:
-        """The spider has a new credential, so what shut the old one out was no limit to learn."""
-        scope = self.scopes.resolve(place)
-        scope.policy.open_elsewhere(clock.now())
-        self.apply(scope, ())
+    def _renewed(self, scope: LiveScope) -> None:
+        scope.policy.explain_closures(clock.now())
+        self.apply(scope)
 
     def hurry(self, scope: LiveScope, deadline: float) -> None:
         if scope.policy.hurry(deadline):
-            self.changed(scope)
-
-    def wait_until(self, name: str, until: float) -> None:
-        """Another worker is in this wait."""
-        if scope := self.scopes.find(name):
-            scope.policy.wait_until(until)
-        else:
-            self._waits[name] = until
+            self.apply(scope)
 
     def count_probe(
         self, request: Request, diagnosis: Diagnosis, latency: float, proxy: str = ""
@@ -426,9 +540,10 @@ class Controller:
         if place := self.place_of(request):
             place = place.via(proxy) if proxy else place
             scope, now = self.scopes.resolve(place), clock.now()
-            identity = identity_in(scope, place)
+            identity = place.identity
             permit = scope.policy.admit(now - latency, place.route, identity, Purpose.ASIDE, 0.5, 0)
-            self.apply(scope, scope.policy.record(permit, now, Answer(diagnosis, latency), 0.5))
+            scope.policy.record(permit, now, Answer(diagnosis, latency))
+            self.apply(scope)
             self.scopes.release(scope)
 
     def be_cautious(self, caution: Caution) -> None:

@@ -1,22 +1,25 @@
 """The scopes of a running crawl: which one a request belongs to, and forgetting idle ones.
 
-A request's scope is its origin, or the name that the user gave it, until evidence says otherwise.
-A key, a proxy or a route that proves to have a budget of its own becomes a part with its own scope,
-and hosts that prove to share a limit are joined into one scope for their domain.
+A request's scope is its origin, or the name that the user gave it. A key or a proxy whose counts
+prove to be its own becomes a part, with a scope of its own. All scopes share the network's circuit,
+and those of one domain the domain's.
 """
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from weakref import WeakValueDictionary
 
 from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock
 from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.places import Place
+from scrapy_resilience.crawl.wording import described
 from scrapy_resilience.origins import ByHost, domain_of
+from scrapy_resilience.policy.bans import Bans
+from scrapy_resilience.policy.circuit import Circuit, Level
 from scrapy_resilience.policy.limits import Ration, Window
-from scrapy_resilience.policy.members import credential_in
 from scrapy_resilience.policy.rules import ScopeRules
 from scrapy_resilience.policy.scope import Scope
 
@@ -36,13 +39,14 @@ class Directory:
         self._limits = limits
         self._all: dict[str, LiveScope] = {}
         self._idle: OrderedDict[str, None] = OrderedDict()
-        #: By a scope's name and an identity or route, the name of the part.
+        #: By a scope's name and an identity, the name of the part.
         self._parts: dict[tuple[str, str], str] = {}
-        self._joined: set[str] = set()
+        self._network = Circuit(Level.NETWORK, "the network", Bans())
+        self._domains: WeakValueDictionary[str, Circuit] = WeakValueDictionary()
         #: The user's limits, whose counts outlast idle scopes: by origin, or by a wildcard's entry.
         self._rations: dict[str | int, Ration] = {}
-        #: By origin: its Crawl-delay, and that as a limit if it is kept to.
-        self._delays: dict[str, tuple[float, Ration | None]] = {}
+        #: By origin, the Crawl-delay that is kept to.
+        self._delays: dict[str, Ration] = {}
 
     def __iter__(self) -> Iterator[LiveScope]:
         return iter(list(self._all.values()))
@@ -57,11 +61,9 @@ class Directory:
 
     def home(self, name: str, origin: str) -> LiveScope:
         """The scope of a request's origin or chosen name, whatever key or route it has."""
-        if self._joined and (domain := domain_of(name)) in self._joined:
-            name = name if self.has_own_limits(origin) else f"*.{domain}"
         scope = self._all.get(name)
         if scope is None:
-            scope = self._add(name, Scope(self.rules))
+            scope = self._add(name, Scope(name, self.rules, self._shared(name)))
             self._set_limits(scope, origin)
         elif self._idle:
             self._idle.pop(name, None)
@@ -71,17 +73,26 @@ class Directory:
         scope = self.home(place.home, place.origin)
         if self.per_address and (proxy := place.identity.partition("|")[2]):
             scope = self._part_named(scope, f"{scope.name} via {proxy}", own_limits=True)
-        if self._parts:
-            if name := self._parts.get((scope.name, place.identity)):
-                scope = self._part_named(scope, name)
-            if name := self._parts.get((scope.name, scope.policy.route_name(place.route))):
-                scope = self._part_named(scope, name)
+        if self._parts and (name := self._parts.get((scope.name, place.identity))):
+            scope = self._part_named(scope, name)
         return scope
+
+    def _shared(self, name: str) -> tuple[Circuit, ...]:
+        """A host for which the user has stated a limit answers for no other."""
+        domain = None if self._limits and self._limits.all(name) else domain_of(name)
+        if domain is None:
+            return (self._network,)
+        circuit = self._domains.get(domain)
+        if circuit is None:
+            circuit = self._domains[domain] = Circuit(Level.DOMAIN, f"*.{domain}", Bans())
+        return self._network, circuit
+
+    def sharing_circuit(self, name: str) -> list[LiveScope]:
+        return [scope for scope in self._all.values() if scope.policy.shares(name)]
 
     def _add(self, name: str, policy: Scope, whole: LiveScope | None = None) -> LiveScope:
         scope = self._all[name] = LiveScope(name, policy, whole=whole.name if whole else None)
         scope.feeders = {whole.name} if whole else None
-        scope.is_domain = name.startswith("*.") and whole is None
         self.on_new(scope)
         return scope
 
@@ -93,8 +104,8 @@ class Directory:
         )
 
     def _set_limits(self, scope: LiveScope, origin: str) -> None:
-        delay, kept = self._delays.get(origin, (0.0, None))
-        if not (self._limits or delay) or scope.is_domain:
+        kept = self._delays.get(origin)
+        if not (self._limits or kept):
             return
         share, rations = 1 - self.rules.reserve, [kept] if kept else []
         if own := self._limits.exact(origin, scope.name):
@@ -104,21 +115,15 @@ class Directory:
         for entry in self._limits.wildcards(origin):
             ration = Ration(tuple(window.share(share) for window in entry))
             rations.append(self._rations.setdefault(id(entry), ration))
-        scope.policy.keep_to(tuple(rations), delay)
+        scope.policy.keep_to(tuple(rations))
 
-    def set_crawl_delay(self, origin: str, seconds: float, *, obey: bool) -> None:
-        self._delays[origin] = seconds, Ration((Window(1, seconds),)) if obey else None
-        self.version += obey and domain_of(origin) in self._joined
+    def set_crawl_delay(self, origin: str, seconds: float) -> None:
+        self._delays[origin] = Ration((Window(1, seconds),))
         if scope := self.find(origin):
             self._set_limits(scope, origin)
 
-    def has_own_limits(self, origin: str) -> bool:
-        delay = self._delays.get(origin)
-        return bool((delay and delay[1]) or (self._limits and self._limits.all(origin)))
-
     def set_apart(self, whole: LiveScope, member: str, policy: Scope) -> LiveScope:
-        """``member`` is an identity or a route."""
-        name = f"{whole.name} {_described(member)}"
+        name = f"{whole.name} {described(member)}"
         self.assign(whole, member, name)
         if part := self._all.get(name):
             part.policy = policy
@@ -146,17 +151,7 @@ class Directory:
         if not part.is_shared or self._parts.get((whole, identity)) != part.name:
             return []
         members = (member for (_, member), name in self._parts.items() if name == part.name)
-        return [member for member in members if f"{whole} {_described(member)}" != part.name]
-
-    def join(self, domain: str) -> tuple[LiveScope, list[LiveScope]]:
-        """The domain's scope, and those of the hosts that it takes over."""
-        hosts = [s for s in self._all.values() if domain in s.name and domain_of(s.name) == domain]
-        hosts = [host for host in hosts if not self.has_own_limits(host.name)]
-        self._joined.add(domain)
-        self.version += 1
-        self._all.pop(f"*.{domain}", None)
-        self._idle.pop(f"*.{domain}", None)
-        return self._add(f"*.{domain}", Scope(self.rules)), hosts
+        return [member for member in members if f"{whole} {described(member)}" != part.name]
 
     def take_back(self, whole: LiveScope, part: LiveScope) -> bool:
         """False if the user has set it apart."""
@@ -164,13 +159,6 @@ class Directory:
         for member in members:
             self.assign(whole, member, None)
         return bool(members)
-
-    def dissolve(self, scope: LiveScope) -> bool:
-        """False if that has been done."""
-        joined = (domain := scope.name.removeprefix("*.")) in self._joined
-        self._joined.discard(domain)
-        self.version += 1
-        return joined
 
     def release(self, scope: LiveScope) -> None:
         """Note that the scope may have become idle."""
@@ -187,15 +175,3 @@ class Directory:
                 self._idle[name] = None
             elif idle.is_idle:
                 del self._all[name]
-
-
-def identity_in(scope: LiveScope, place: Place) -> str:
-    """In a domain's scope, hosts are told apart just as keys and proxies are."""
-    return f"{credential_in(place.identity)}|{place.home}" if scope.is_domain else place.identity
-
-
-def _described(member: str) -> str:
-    if "|" not in member:
-        return f"on {member}" if member else "without a key or proxy"
-    credential, _, proxy = member.partition("|")
-    return " ".join(filter(None, (credential and f"with {credential}", proxy and f"via {proxy}")))

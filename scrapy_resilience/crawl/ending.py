@@ -11,7 +11,6 @@ from scrapy import signals
 
 from scrapy_resilience.crawl import clock, scrapy_api, state
 from scrapy_resilience.crawl.passage import Passage
-from scrapy_resilience.policy.limits import BRIEF
 from scrapy_resilience.policy.retry import STRAGGLERS_WAIT
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN
 from scrapy_resilience.settings import GIVE_UP_AFTER
@@ -25,7 +24,7 @@ SMALL_SHARE, LARGEST_SHARE, MANY_HOSTS, WORTH_WAITING = 0.15, 0.5, 3, 0.1
 #: How long a given-up spider may go on reading start requests, only to record or queue them.
 LONGEST_DRAIN = 30.0
 #: Nothing announces that the other work is done, so a crawl in trouble is looked at this often.
-PERIOD = 1.0
+PERIOD, MOMENT = 1.0, 0.05
 
 
 class CircuitBreaker:
@@ -39,19 +38,30 @@ class CircuitBreaker:
         self._vitals = controller.vitals
         controller.scopes.rules = replace(controller.scopes.rules, guarded=True)
         self._vitals.guarded, self._vitals.on_trouble = True, self._look_soon
+        self._vitals.on_quiet = self._quiet
         #: A user who has said how long to wait is waited for.
         self._hurries = not GIVE_UP_AFTER.is_set(crawler.settings)
         self._alarm = clock.Alarm(self._look)
         self._began, self._ending_since = clock.now(), math.inf
         self._explained = False
+        self._counts_items = crawler.settings.getint("CLOSESPIDER_TIMEOUT_NO_ITEM") > 0
+        crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(self._idle, signals.spider_idle)
         crawler.signals.connect(self._closed, signals.spider_closed)
+
+    def _opened(self) -> None:
+        if self._counts_items:
+            self._look_soon()
+
+    def _quiet(self) -> None:
+        if any(queue.backoffs for queue in self._passage.queues):
+            self._alarm.set(clock.now() + MOMENT)
 
     def _closed(self) -> None:
         self._alarm.cancel()
 
     def _look_soon(self) -> None:
-        self._alarm.set(clock.now() + (0.05 if self._vitals.is_ending else PERIOD))
+        self._alarm.set(clock.now() + (MOMENT if self._vitals.is_ending else PERIOD))
 
     def _look(self) -> None:
         if scrapy_api.is_closing(self._crawler):
@@ -63,7 +73,11 @@ class CircuitBreaker:
         else:
             self._ending_since = math.inf
             self._hurry_stragglers()
-        if self._vitals.is_ending or self._vitals.troubled or any(q.backoffs for q in queues):
+        waits = self._vitals.troubled or any(queue.backoffs for queue in queues)
+        if self._counts_items and not self._controller.slots.downloads:
+            if waits or any(scope.waiting for scope in self._controller.scopes):
+                scrapy_api.count_as_item(self._crawler)  # the silence is of our own making
+        if self._vitals.is_ending or waits or self._counts_items:
             self._look_soon()
 
     def _hurry_stragglers(self) -> None:
@@ -77,9 +91,8 @@ class CircuitBreaker:
             return
         deadline = vitals.passed_at + STRAGGLERS_WAIT
         for queue in queues:
-            queue.hurry(deadline, vitals.passed_at + BRIEF)
-        closed = (scope for scope in troubled if not scope.policy.shuts_out_old_failures)
-        theirs = waiting + sum(scope.pages_passed for scope in closed)
+            queue.hurry(deadline)
+        theirs = waiting + sum(scope.pages_passed for scope in troubled)
         share = theirs / (vitals.pages_passed + waiting or 1)
         if not (self._hurries and vitals.pages_passed and troubled):
             return
@@ -130,7 +143,7 @@ class CircuitBreaker:
 
     def _idle(self) -> None:
         vitals, reason = self._vitals, self._reason()
-        if reason is None:
+        if reason is None or not (vitals.given_up or self._controller.reporter.is_short):
             return
         if not (vitals.health.given_up or vitals.given_up or self._explained):
             self._explained = True

@@ -1,4 +1,4 @@
-"""Reading what came back: its diagnosis, by the user's rules too, and what is odd about it."""
+"""Reading what came back: its diagnosis, by the user's rules too, and what may be done about it."""
 
 from __future__ import annotations
 
@@ -6,12 +6,10 @@ import logging
 from collections.abc import Container
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from scrapy import Request
-from scrapy.http import Response, TextResponse
+from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
-from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_resilience import settings
 from scrapy_resilience.crawl import neighbours, state
@@ -19,13 +17,12 @@ from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.revisits import Revisits
 from scrapy_resilience.diagnosis import Diagnosis, Kind, diagnose, diagnose_exception
 from scrapy_resilience.diagnosis.model import REFUSALS
-from scrapy_resilience.diagnosis.redirects import purpose_of
 from scrapy_resilience.diagnosis.repeat import is_harmless, is_lasting
 from scrapy_resilience.masking import scrub
-from scrapy_resilience.policy import looks
-from scrapy_resilience.policy.exchange import Answer
-from scrapy_resilience.policy.routes import ROBOTS_TXT, route_of
-from scrapy_resilience.policy.scope import Scope
+from scrapy_resilience.policy.exchange import Answer, Fault
+from scrapy_resilience.policy.routes import ROBOTS_TXT
+from scrapy_resilience.policy.stated import told_wait
+from scrapy_resilience.policy.stated.members import credential_in
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -34,8 +31,6 @@ logger = logging.getLogger(__name__)
 
 #: An attempt of which nothing is known, to ask if its request may be sent twice.
 UNKNOWN = Diagnosis(kind=Kind.TRANSIENT)
-#: A body up to this long is hashed whole. Of a longer one, so much from three places.
-HASHED, SAMPLE = 2048, 256
 
 
 def is_denial(diagnosis: Diagnosis) -> bool:
@@ -78,83 +73,42 @@ class Examiner:
         attempt.diagnosis, attempt.diagnosed = diagnosis, result
         return diagnosis
 
-    def answer(self, attempt: Attempt, scope: Scope, target: str | None) -> Answer:
-        """Put a diagnosed attempt in the policy's terms. ``target`` is where it redirects to."""
-        request, result, diagnosis = attempt.request, attempt.diagnosed, attempt.diagnosis
+    def answer(self, attempt: Attempt) -> Answer:
+        """Put a diagnosed attempt in the policy's terms."""
+        request, diagnosis = attempt.request, attempt.diagnosis
         assert diagnosis is not None
-        assert attempt.permit is not None
         values, latency = request.meta, attempt.latency
         answer = Answer(diagnosis, min(values.get("download_latency", latency), latency))
         if noted := values.get(state.STATE):
             answer.earlier, answer.earlier_at = noted.get("symptom", ""), noted.get("failed_at", 0)
-            answer.closures = noted.get("outages", 0)
-        if not attempt.aside:
+            answer.tries = noted.get("tries", 0)
+        if request.dont_filter and not attempt.aside:
             self.revisits.note(request)
-        answer.stalled = attempt.stalled
-        answer.weak = attempt.control is not None and attempt.control.page.route == ROBOTS_TXT
         if diagnosis.kind is not Kind.OK:
-            size = len(result.body) if isinstance(result, TextResponse) else 0
-            answer.symptom, answer.handled = looks.of_failure(diagnosis, size), attempt.handled
-        elif target is not None:
-            self._look_at_redirect(attempt, answer, target)
-        elif isinstance(result, TextResponse) and result.status == 200 and not answer.weak:
-            self._look_at_page(attempt, answer, scope, result)
+            self.add_fault(attempt, answer, Fault.of(diagnosis, told_wait(diagnosis)))
         return answer
 
-    def _look_at_page(self, attempt: Attempt, answer: Answer, scope: Scope, page: Response) -> None:
-        if attempt.request.method == "HEAD" or attempt.request.meta.get("body_file"):
-            return
-        body, permit = page.body, attempt.permit
-        answer.size = size = len(body) or 1
-        if size > HASHED:
-            third = size // 3
-            body = body[:SAMPLE] + body[third : third + SAMPLE] + body[-third : SAMPLE - third]
-        answer.digest = hash(body) + size
-        # A budget that the server counts is too dear to spend on doubts.
-        if answer.diagnosis.windows or attempt.overruled or permit is None:
-            return
-        own = attempt.control.page.digest if attempt.control else None
-        # The same body again has not healed, whatever has come to look usual meanwhile.
-        again = answer.earlier and state.of(attempt.request).get("digest") == answer.digest
-        symptom = answer.earlier if again else scope.looks_odd(permit.route, size, answer.digest)
-        if symptom and answer.digest != own:
-            request = attempt.request
-            # A redirect to a login or block page has been judged, and it leads to no other.
-            expected = "redirect_urls" in request.meta and purpose_of(request.url)
-            doubted = attempt.control or (self.may_doubt(attempt) and not expected)
-            answer.symptom = symptom if doubted else ""
+    def add_fault(self, attempt: Attempt, answer: Answer, fault: Fault) -> None:
+        answer.fault, answer.awaited, answer.has_account = (
+            fault,
+            attempt.direct,
+            self.has_account(attempt),
+        )
+        known = answer.has_account or b"Cookie" in attempt.request.headers
+        answer.personal = known and (is_denial(answer.diagnosis) or attempt.leads_to == "login")
 
-    def _look_at_redirect(self, attempt: Attempt, answer: Answer, target: str) -> None:
-        request, url = attempt.request, urlsplit(target)
-        purpose = purpose_of(target)
-        if purpose == purpose_of(request.url):
-            purpose = None  # one step of a login leads to the next
-        own = urlparse_cached(request).path.rstrip("/").rpartition("/")[2].lower()
-        # The same page at a better address: another scheme, host, language or ending.
-        path = url.path.lower()
-        moved = not purpose and own in {*path.split("/"), *path.replace(".", "/").split("/")}
-        if answer.weak and (moved or purpose == "login"):
-            return
-        if attempt.control or not (moved or attempt.overruled or not self.may_doubt(attempt)):
-            start = "/".join(route_of(url.path).split("/")[:2])
-            answer.symptom = looks.of_redirect(purpose or f"{url.hostname}{start}")
-            answer.digest, answer.leads_to = hash((url.netloc, url.path)), purpose
-            answer.has_session = b"Cookie" in request.headers
+    def has_account(self, attempt: Attempt) -> bool:
+        """It carries a key, or the cookies of a login."""
+        request, place = attempt.request, attempt.place
+        keyed = place is not None and bool(credential_in(place.identity))
+        return keyed or bool(request.cookies) or self.repeats.is_logged_in(request)
 
-    def may_doubt(self, attempt: Attempt) -> bool:
-        """Whether an answer that plain Scrapy would accept may be set aside and fetched again."""
+    def is_spare(self, attempt: Attempt) -> bool:
+        """Whether sending it once more than plain Scrapy would could do no harm."""
         request = attempt.request
-        if attempt.aside or attempt.is_awaited:
-            return False
-        if request.method == "POST":
-            return self.is_free(request) and self.repeats.only_reads(request)
-        if request.url in self.revisits:
+        if attempt.aside or request.url in self.revisits:
             return False
         return self.is_free(request) and is_harmless(request) and is_lasting(request.url)
-
-    def may_double(self, attempt: Attempt) -> bool:
-        """Whether two copies of a request may be out at once."""
-        return self.may_doubt(attempt) and not attempt.request.meta.get("dont_retry")
 
     def may_repeat(self, attempt: Attempt) -> bool:
         """Whether sending a diagnosed attempt's request again could do no harm."""
@@ -162,11 +116,11 @@ class Examiner:
         rejected = 400 <= (diagnosis.status or 0) < 500 and diagnosis.kind is not Kind.TRANSIENT
         return rejected or self.repeats.is_safe(attempt.request, diagnosis)
 
-    def calls_for_renewal(self, attempt: Attempt, answer: Answer | None) -> bool:
+    def calls_for_renewal(self, attempt: Attempt) -> bool:
         """Whether the spider's ``resilience_authorize`` may mend the failure."""
         if attempt.handled or attempt.aside or attempt.has_other_key or not attempt.diagnosis:
             return False
-        denied = is_denial(attempt.diagnosis) or (answer is not None and answer.leads_to == "login")
+        denied = is_denial(attempt.diagnosis) or attempt.leads_to == "login"
         return denied and hasattr(self._crawler.spider, "resilience_authorize")
 
     def is_free(self, request: Request) -> bool:

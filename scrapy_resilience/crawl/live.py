@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from scrapy_resilience.crawl.choices import Choices
+from scrapy_resilience.crawl.clock import Alarm
+from scrapy_resilience.crawl.visitor import Visitor
 from scrapy_resilience.policy.breaker import State
-from scrapy_resilience.policy.effects import Insight
+from scrapy_resilience.policy.decisions import Insight
 from scrapy_resilience.policy.scope import Scope
-
-if TYPE_CHECKING:
-    from scrapy_resilience.crawl.choices import Choices
-    from scrapy_resilience.crawl.probes import Pages
 
 
 class Watcher(Protocol):
@@ -28,6 +28,8 @@ class Waiting:
     since: float
     until: float
     route: str | None
+    #: The scope's name, with the route, key or proxy that waits alone.
+    name: str
     announced: bool
     failing: bool
 
@@ -51,14 +53,16 @@ class LiveScope:
     partings: int = 0
     #: It is a part that further identities have joined, since their counts agreed.
     is_shared: bool = False
-    is_domain: bool = False
-    #: For a domain, the names of the hosts' scopes that it has taken over.
-    hosts: tuple[str, ...] = ()
     #: Where middlewares, or a pool, have sent the requests that were queued here.
     choices: Choices | None = None
     #: The scopes whose queued requests have come here in that way.
     feeders: set[str] | None = None
-    pages: Pages | None = None
+    #: Pages of which it is not yet known whether they are barren.
+    pending: int = 0
+    #: As whom its latest failure was met, if a canary may be sent so.
+    visitor: Visitor | None = None
+    #: Rings when a closure's time may be up.
+    alarm: Alarm | None = None
 
     # The rest is what has been reported of it, and what that needs.
     waiting: Waiting | None = None
@@ -71,13 +75,19 @@ class LiveScope:
     condition: State = State.CLOSED
     #: A limit or a failure has kept its requests waiting.
     was_held: bool = False
-    #: A page was reached after its redirect to a login had been followed, so those need no wait.
-    logs_in: bool = False
     challenged: bool = False
     #: The routes whose giving up has been logged, with None for the whole scope.
     reported: set[str | None] | None = None
     #: Fingerprints of requests that were turned away because it was given up.
     rejected: set[bytes] | None = None
+
+    def queued(self) -> Counter[str | None]:
+        """Its waiting requests by route, with None for a mix of routes."""
+        counts: Counter[str | None] = Counter(self.reserved)
+        for watcher in self.watchers:
+            route, count = watcher.contents()
+            counts[route] += count
+        return counts
 
     def fed_by(self, home: LiveScope) -> None:
         """Requests that are queued in ``home`` come here."""
@@ -86,4 +96,4 @@ class LiveScope:
 
     @property
     def is_idle(self) -> bool:
-        return not (self.watchers or self.reserved or self.busy)
+        return not (self.watchers or self.reserved or self.busy or self.pending)

@@ -74,7 +74,7 @@ class RetryMiddleware(_Middleware):
 
     async def _retry(self, request: Request, result: Response | Exception) -> Request | None:
         attempt = self._attempts.get(request)
-        if attempt is None or attempt.provoking or "control" in state.of(request):
+        if attempt is None or attempt.provoking:
             return None
         diagnosis = self._controller.examine(attempt, result)
         return None if diagnosis.kind is Kind.OK else await self._retrier.failed(attempt, diagnosis)

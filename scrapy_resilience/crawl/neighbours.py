@@ -50,15 +50,6 @@ def is_ordinary(request: Request, response: Response | None = None) -> bool:
     )
 
 
-def allows_robots_txt(request: Request, crawler: Crawler) -> bool:
-    """Whether the request's host may be asked for robots.txt as a control."""
-    if bills_everything(crawler) or is_billed(request) or request.meta.get(HANDLER):
-        return False
-    # It would go around the browser's proxy, unless Scrapy fetches it in that way anyway.
-    obeys = crawler.settings.getbool("ROBOTSTXT_OBEY")
-    return obeys or not any(map(request.meta.get, BROWSER_META))
-
-
 def has_rotating_proxy(request: Request) -> bool:
     """scrapy-rotating-proxies chose it, and keeps choosing it until it sees a request fail."""
     return bool(request.meta.get("_rotating_proxy"))

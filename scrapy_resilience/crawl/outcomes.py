@@ -6,7 +6,6 @@ first. Here too each request is counted as delivered or lost, however it left th
 
 from __future__ import annotations
 
-from dataclasses import replace
 from urllib.parse import parse_qsl, urlsplit
 from weakref import WeakKeyDictionary
 
@@ -17,53 +16,39 @@ from scrapy.http import Response
 from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.barren import Yields
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.examiner import UNKNOWN
-from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.places import place_of
 from scrapy_resilience.crawl.retrier import Retrier
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
-from scrapy_resilience.diagnosis.redirects import purpose_of
+from scrapy_resilience.diagnosis.redirects import StandIn, purpose_of
 from scrapy_resilience.exceptions import Blocked, NotSent, RetriesExhausted, SoftError
-from scrapy_resilience.policy.exchange import Answer
 from scrapy_resilience.signals import Outcome
 
-#: What a redirect means, by the page that it leads to.
-DETOURS = {
-    "login": (Kind.AUTH, "RedirectToLogin"),
-    "maintenance": (Kind.TRANSIENT, "RedirectToMaintenance"),
-    "block": (Kind.BLOCKED, "RedirectToBlockPage"),
-}
 REDIRECT_LOOP = Diagnosis(
     kind=Kind.PERMANENT, code="RedirectLoop", detail="The redirects never end."
 )
-#: What a link gives that was good only once.
-USED_UP = frozenset({403, 404, 410})
-MAX_SET_ASIDE, MAX_DETOURED = 32, 1024
+MAX_DETOURED = 1024
 
 
 class Outcomes:
-    def __init__(self, controller: Controller, retrier: Retrier) -> None:
+    def __init__(self, controller: Controller, retrier: Retrier, yields: Yields) -> None:
+        self._yields = yields
         self._controller, self._reporter, self._retrier = controller, controller.reporter, retrier
         #: Redirects back to an earlier address, and the attempts that are lost if they are dropped.
         self._loops: WeakKeyDictionary[Request, Attempt] = WeakKeyDictionary()
         #: Requests that are on record as lost to a detour, by URL.
-        self._detoured: dict[str, tuple[Request, LiveScope | None]] = {}
-        #: Odd pages that are being fetched again, with their digests, by URL.
-        self._odd_pages: dict[str, tuple[int, Response]] = {}
+        self._detoured: dict[str, Attempt] = {}
 
     def is_page(self, attempt: Attempt) -> bool:
         """Count the usual case as delivered: a first attempt that got an ordinary page."""
         answer = attempt.answer
-        if (
-            answer is None
-            or answer.symptom
-            or state.STATE in attempt.request.meta
-            or attempt.direct
-        ):
+        if answer is None or answer.fault or state.STATE in attempt.request.meta or attempt.direct:
             return False
         self._reporter.delivered(attempt.request, None)
+        self._yields.delivered(attempt)
         if self._detoured:
             self._regain(attempt.request.url)
         return True
@@ -72,24 +57,12 @@ class Outcomes:
         request, answer, diagnosis = attempt.request, attempt.answer, attempt.diagnosis
         state.restore(request)  # if it was not downloaded
         if diagnosis is None or diagnosis.kind is not Kind.OK or answer is None:
-            diagnosis, answer = self._controller.examine(attempt, response), attempt.answer
-        if attempt.control or (attempt.aside and attempt.place is None):
-            return response
+            diagnosis = self._controller.examine(attempt, response)
         if diagnosis.kind is not Kind.OK:
             return await self._failure(attempt, diagnosis, response)
-        if answer and answer.symptom and answer.diagnosis.kind is Kind.OK:
-            diagnosis = _meaning(answer)
-            if attempt.left_to_spider:
-                self._lose(attempt, diagnosis)
-                return response
-            if retry := await self._retrier.doubted(attempt, diagnosis):
-                self._set_aside(attempt, answer, response)
-                return retry
-            if attempt.outcome:
-                self._lose(attempt, diagnosis)
-                raise SoftError(response.copy(), "The site sent a notice in place of the page")
         if not attempt.aside:
             self._reporter.delivered(request, attempt.scope_name)
+            self._yields.delivered(attempt)
             self._regain(request.url)
         state.mark_finished(request)
         return response
@@ -100,10 +73,6 @@ class Outcomes:
         request, kind = attempt.request, diagnosis.kind
         if retry := await self._retry(attempt, diagnosis):
             return retry
-        if first := self._only_answer(attempt, response):
-            self._reporter.delivered(request, attempt.scope_name)
-            state.mark_finished(request)
-            return first.replace(request=request)
         if attempt.handled:
             self._reporter.delivered(request, attempt.scope_name)
             state.mark_finished(request)
@@ -124,20 +93,6 @@ class Outcomes:
         if reports_error and state.of(request).get("muted"):
             raise SoftError(response.copy(), f"Error inside a {response.status} response")
         return response
-
-    def _set_aside(self, attempt: Attempt, answer: Answer, response: Response) -> None:
-        scope = attempt.scope
-        if scope and not scope.policy.is_shut and not answer.earlier:
-            self._odd_pages[attempt.request.url] = answer.digest, response.copy()
-            trim(self._odd_pages, MAX_SET_ASIDE)
-
-    def _only_answer(self, attempt: Attempt, response: Response) -> Response | None:
-        """The odd page that we set aside, if its link has turned out to work only once."""
-        digest, first = self._odd_pages.pop(attempt.request.url, (0, None))
-        scope, retried = attempt.scope, attempt.answer and attempt.answer.earlier
-        if not scope or not retried or response.status not in USED_UP:
-            return None
-        return None if scope.policy.is_shut or scope.policy.is_shared(digest) else first
 
     async def _retry(self, attempt: Attempt, diagnosis: Diagnosis) -> Request | None:
         return None if attempt.outcome else await self._retrier.failed(attempt, diagnosis)
@@ -171,8 +126,6 @@ class Outcomes:
                 self._reporter.recovered(request, attempt.scope_name)
                 return None
             diagnosis = seen
-        if attempt.control or (attempt.aside and attempt.place is None):
-            return None
         # The project wants no more requests, though Scrapy takes it for a failed download.
         if not isinstance(error, CloseSpider) and (retry := await self._retry(attempt, diagnosis)):
             return retry
@@ -189,19 +142,12 @@ class Outcomes:
         if attempt.permit and not attempt.answer and isinstance(response, Response):
             if attempt.diagnosed is not response:  # a meta refresh
                 self._controller.examiner.diagnose(attempt, response, hook=False)
-            self._controller.record(attempt, successor.url)
-        answer = attempt.answer
-        if answer and answer.symptom and answer.diagnosis.kind is Kind.OK and not attempt.aside:
-            diagnosis = _meaning(answer)
-            if retry := await self._retrier.doubted(attempt, diagnosis):
-                return retry
-            # It is followed as in plain Scrapy, but what it leads to is not the page.
-            if attempt.outcome or (
-                answer.leads_to and attempt.scope and attempt.scope.policy.is_detour(answer)
-            ):
-                self._lose(attempt, diagnosis)
-                state.note(successor, detour=True)
-                self._note_detour(attempt)
+            attempt.leads_to = _stand_in(request.url, successor.url)
+            self._controller.record(attempt)
+        if attempt.leads_to and not attempt.aside and request.method == "GET":
+            if renewed := await self._retrier.renewed(attempt):
+                return renewed
+            self._note_detour(attempt, successor)
         if (wanted := state.wanted_url(request)) and _is_same_page(wanted, successor.url):
             self._came_back(attempt, successor, wanted)
         if not self._reporter.is_lost(request):
@@ -209,29 +155,38 @@ class Outcomes:
         state.restore(successor)
         state.forget_failures(successor)
         state.note_wanted(request, successor)
+        if not attempt.direct:
+            self._yields.redirected(attempt, successor)
         if successor.url in hops and not successor.dont_filter:
+            if hops.count(successor.url) == 1 and successor.method == "GET":
+                # The way back from a page that sets a cookie is no duplicate.
+                return state.for_rescheduling(successor)
             self._loops[successor] = attempt
             self._controller.crawler.signals.connect(self._dropped, signals.request_dropped)
         return successor
 
     def _came_back(self, attempt: Attempt, successor: Request, wanted: str) -> None:
         """The redirects were a round trip to get a cookie, so nothing stands in for the page."""
-        self._controller.controls.settle(wanted)
+        if attempt.first:
+            attempt.first.leads_to = None
         state.take(successor, "detour")
         state.take(attempt.request, "detour")
         self._regain(wanted)
 
-    def _note_detour(self, attempt: Attempt) -> None:
-        if self._reporter.is_lost(attempt.request):
-            self._detoured[attempt.request.url] = attempt.request, attempt.scope
+    def _note_detour(self, attempt: Attempt, successor: Request) -> None:
+        """It is followed as in plain Scrapy, but where pages were had before, this one is lost."""
+        scope, permit = attempt.scope, attempt.permit
+        expired = attempt.leads_to != "login" or self._controller.examiner.has_account(attempt)
+        if scope and permit and expired and scope.policy.has_yielded(permit.route):
+            self._lose(attempt, attempt.meaning())
+            state.note(successor, detour=True)
+            self._detoured[attempt.request.url] = attempt
             trim(self._detoured, MAX_DETOURED)
 
     def _regain(self, url: str) -> None:
         """A page that was lost to a login form has been reached after all."""
-        request, scope = self._detoured.pop(url, (None, None))
-        if request and scope:
-            scope.logs_in = True
-            self._reporter.recovered(request, scope.name)
+        if (attempt := self._detoured.pop(url, None)) and self._reporter.is_lost(attempt.request):
+            self._reporter.recovered(attempt.request, attempt.scope_name)
 
     def _dropped(self, request: Request) -> None:
         if attempt := self._loops.pop(request, None):
@@ -263,9 +218,7 @@ def _is_same_page(wanted: str, url: str) -> bool:
     return same_path and kept and purpose_of(url) == purpose_of(wanted)
 
 
-def _meaning(answer: Answer) -> Diagnosis:
-    """The diagnosis of an odd answer, if it is no page."""
-    redirects = 300 <= (answer.diagnosis.status or 0) < 400
-    unnamed = Kind.RATE_LIMITED, "RedirectToNotice" if redirects else "Notice"
-    kind, code = DETOURS.get(answer.leads_to or "", unnamed)
-    return replace(answer.diagnosis, kind=kind, code=code)
+def _stand_in(url: str, target: str) -> StandIn | None:
+    """One step of a login leads to the next."""
+    purpose = purpose_of(target)
+    return None if purpose and purpose == purpose_of(url) else purpose

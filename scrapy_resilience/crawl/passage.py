@@ -16,14 +16,16 @@ from scrapy.http import Response
 
 from scrapy_resilience.crawl import clock, leftovers, neighbours, scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt, SentBack
+from scrapy_resilience.crawl.barren import Yields
 from scrapy_resilience.crawl.controller import Controller
-from scrapy_resilience.crawl.gate import Gate
-from scrapy_resilience.crawl.hedging import Hedger
 from scrapy_resilience.crawl.outcomes import Outcomes
 from scrapy_resilience.crawl.retrier import Retrier
 from scrapy_resilience.crawl.robots import CrawlDelays
 from scrapy_resilience.crawl.scrapy_api import Chain, Download, DownloaderView, UnsupportedScrapy
 from scrapy_resilience.crawl.screening import Screen
+from scrapy_resilience.crawl.stalls import Stalls
+from scrapy_resilience.crawl.visitor import Visitor
+from scrapy_resilience.crawl.waiting.gate import Gate
 from scrapy_resilience.policy.exchange import Purpose
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ class Queue(Protocol):
 
     def has_plenty(self) -> bool: ...
 
-    def hurry(self, deadline: float, vouched_at: float) -> None: ...
+    def hurry(self, deadline: float) -> None: ...
 
     def abandon(self) -> list[leftovers.Leftover]: ...
 
@@ -57,14 +59,15 @@ class Passage:
         self._crawler = crawler
         self.controller = controller = Controller.of(crawler)
         self.queues: list[Queue] = []
-        self.retrier = Retrier(controller)
+        self.retrier = Retrier.of(crawler)
+        self._yields = Yields.of(crawler)
         #: False without our retry middleware. Then nothing is retried, held or counted as lost.
         self.retries = False
-        self._outcomes = Outcomes(controller, self.retrier)
+        self._outcomes = Outcomes(controller, self.retrier, self._yields)
         self._screen = Screen(controller)
         self._delays = CrawlDelays(controller)
         self._gate: Gate
-        self._hedger: Hedger
+        self._stalls: Stalls
         self._attached = False
         crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(self._closed, signals.spider_closed)
@@ -73,7 +76,8 @@ class Passage:
         """The downloader is built after the components are."""
         if not self._attached:
             downloader = self.controller.slots.downloader = DownloaderView(self._crawler)
-            self._gate, self._hedger = Gate(self.controller), Hedger(self.controller)
+            self._gate = Gate(self.controller)
+            self._stalls = Stalls(self.controller, self.retrier.may_break_off)
             downloader.patch(self)
             self._attached = True
 
@@ -93,6 +97,9 @@ class Passage:
 
     def _scheduled_elsewhere(self, request: Request) -> None:
         state.drop_inherited(request)
+        controller, place = self.controller, self.controller.place_of(request)
+        if place and (scope := controller.scopes.find(place.home)) and not state.of(request):
+            controller.asked(request, scope, place)
         state.note(request, scheduled=True)
         self.controller.scheduled_again(request)
         self._gate.overflow.scheduled(request)
@@ -100,22 +107,20 @@ class Passage:
     async def _closed(self, reason: str) -> None:
         controller = self.controller
         if self._attached:
-            self._hedger.close()
+            self._stalls.close()
         await leftovers.record(
             controller, [lot for q in self.queues for lot in q.abandon()], str(reason)
         )
         controller.reporter.close(controller.scopes, quiet=controller.interactive)
 
     def needs_backout(self, full: bool) -> bool:
-        controller, slots, suspects = self.controller, self.controller.slots, self.retrier.suspects
+        controller, slots, held = self.controller, self.controller.slots, self.retrier.held
         if full:
             parked = self._gate.parked
-            if not (parked or suspects.count):
+            if not (parked or held.count):
                 return True
-            if slots.downloader.is_full_without(parked, suspects.count, suspects.bytes):
+            if slots.downloader.is_full_without(parked, held.count, held.bytes):
                 return True
-        if slots.wanted or (slots.copies and slots.is_full):
-            return True
         if not self.queues:
             # The gate would hand each request straight back, and the engine take it again.
             kept = controller.scheduler_persists and controller.vitals.is_ending
@@ -134,6 +139,8 @@ class Passage:
         controller, outcomes = self.controller, self._outcomes
         attempt = controller.begin(request)
         request, values = attempt.request, attempt.request.meta
+        if "redirect_urls" in values:
+            attempt.first = self._yields.first_of(request)
         robots_txt = attempt.scope_name if attempt.purpose is Purpose.ASIDE else None
         if robots_txt:
             controller.slots.fetching_robots.append(robots_txt)
@@ -177,6 +184,8 @@ class Passage:
         values = request.meta
         if state.STATE in values and state.take(request, "skipped_cache"):
             del values["dont_cache"]
+        if attempt.place:
+            self._delays.look_up(attempt.place.origin, request)
         if attempt.place and (waiting := self._gate.enter(attempt, attempt.place)):
             await waiting
         if self.retries and (state.TIME_BUDGET in values or self.retrier.rules.time_budget):
@@ -202,10 +211,12 @@ class Passage:
             return send(request)
         if (permit := attempt.permit) and (scope := attempt.scope):
             scope.policy.departed(permit, clock.now())
+            if "proxy" in request.meta:
+                attempt.visitor = Visitor.of(request)
             if self.retries and attempt.purpose is Purpose.PAGE:
                 if not attempt.key:
-                    return self._hedger.send(attempt, scope, send, request)
-                send = partial(self._hedger.send, attempt, scope, send)
+                    return self._stalls.send(attempt, send, request)
+                send = partial(self._stalls.send, attempt, send)
         elif not attempt.key:
             attempt.key = self.controller.keys.any_for(request)
         return attempt.key.send(send, request) if attempt.key else send(request)

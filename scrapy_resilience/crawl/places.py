@@ -15,8 +15,8 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy_resilience.crawl import state
 from scrapy_resilience.masking import credential_of, printable, shown_name
 from scrapy_resilience.origins import origin_of
-from scrapy_resilience.policy.members import credential_in, identity_of
 from scrapy_resilience.policy.routes import route_of
+from scrapy_resilience.policy.stated.members import credential_in, identity_of
 
 
 class Place(NamedTuple):
@@ -42,7 +42,7 @@ def place_of(request: Request, route: str | None = None) -> Place | None:
     if credential or "proxy" in values:
         identity = identity_of(credential and _key_name(credential), proxy_name(request))
     home = origin if chosen is None else shown_name(str(chosen))
-    return Place(home, origin, identity, route or route_of(url.path))
+    return Place(home, origin, identity, route or route_of(url.path, url.query))
 
 
 def proxy_name(request: Request) -> str:

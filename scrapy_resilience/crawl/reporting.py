@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any
 from scrapy import Request
 
 from scrapy_resilience import signals
-from scrapy_resilience.crawl import clock, scrapy_api, state, wording
+from scrapy_resilience.crawl import clock, jobdir, scrapy_api, state, wording
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.live import LiveScope, Waiting
 from scrapy_resilience.crawl.wording import clean, spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.masking import mask_url, printable
-from scrapy_resilience.policy.bracket import Lesson
 from scrapy_resilience.policy.breaker import State
-from scrapy_resilience.policy.effects import Concluded, Insight
+from scrapy_resilience.policy.decisions import Conclusion, Decision, Insight
 from scrapy_resilience.policy.exchange import Answer, Permit
 from scrapy_resilience.policy.rules import QUOTA_EXHAUSTED, GivenUp
+from scrapy_resilience.policy.window import Lesson
 from scrapy_resilience.signals import Outcome
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class Reporter:
         self._codes: set[str] = set()
         self._lost_by_code: Counter[str] = Counter()
         self._concluded: set[str] = set()
+        self._gave_up = False
         self._lines: Counter[str] = Counter()
         #: The journal sets this to the command that shows the failures.
         self.see_failures = ""
@@ -104,32 +105,38 @@ class Reporter:
             message = "The proxy %s answers 407: it does not accept the login that it was given"
             self.log(self.give_up_level(), message, proxy)
 
-    def concluded(self, scope: LiveScope, found: Concluded) -> None:
+    def decided(self, scope: LiveScope, decision: Decision) -> None:
+        name = wording.name_of(scope.name, decision.circuit)
+        message = "%s: %s, by the rule: %s. Measured: %s. Threshold: %s."
+        grounds = decision.rule, printable(decision.measured), decision.threshold
+        self.log(logging.DEBUG, message, name, decision.action, *grounds)
+        self.send(signals.decision_made, scope=name, decision=decision)
+        if decision.conclusion:
+            self.concluded(scope, name, decision.conclusion)
+
+    def concluded(self, scope: LiveScope, name: str, found: Conclusion) -> None:
         text = wording.conclusion(found)
         if text == scope.conclusion or (found.insight is Insight.NO_LIMIT and not scope.conclusion):
             return
         refined = found.insight in REFINED and found.insight is scope.insight
-        self.say(logging.DEBUG if refined else logging.INFO, "%s %s", scope.name, text)
-        self._keep_conclusion(scope, found.insight, text)
+        self.say(logging.DEBUG if refined else logging.INFO, "%s %s", name, text)
+        self._keep_conclusion(scope, name, found.insight, text)
 
-    def recalled(self, scope: LiveScope, lesson: Lesson, path: Path | None) -> None:
-        found = lesson.conclusion
-        self._keep_conclusion(scope, found.insight, wording.conclusion(found))
-        message = "%s %s, as an earlier run found. To forget that, delete %s"
-        if lesson.runs > 1:
-            self.say(logging.INFO, message, scope.name, scope.conclusion, path)
+    def recalled(self, scope: LiveScope, name: str, lesson: Lesson, path: Path | None) -> None:
+        found = Conclusion(
+            Insight.BAN if lesson.penalty else Insight.WINDOW, lesson.limit, lesson.safe
+        )
+        self._keep_conclusion(scope, name, found.insight, wording.conclusion(found))
+        if path:
+            message = "%s %s, as an earlier run found. To forget that, delete %s"
+            self.say(logging.INFO, message, name, scope.conclusion, path)
 
-    def _keep_conclusion(self, scope: LiveScope, insight: Insight, text: str) -> None:
+    def _keep_conclusion(self, scope: LiveScope, name: str, insight: Insight, text: str) -> None:
         scope.insight, scope.conclusion = insight, text
         if len(self._concluded) < MAX_CONCLUSIONS:
-            self._concluded.add(scope.name)
-        if scope.name in self._concluded:
-            self.put(f"conclusions/{scope.name}", text)
-
-    def parted(self, whole: LiveScope, part: LiveScope) -> None:
-        self.say(logging.INFO, "Only %s is turned away, so it waits alone", part.name)
-        if whole.waiting:
-            self._end_wait(whole, clock.now())
+            self._concluded.add(name)
+        if name in self._concluded:
+            self.put(f"conclusions/{name}", text)
 
     def breaker_changed(self, scope: LiveScope | None, condition: State) -> None:
         def shown(state: State) -> str:
@@ -195,6 +202,11 @@ class Reporter:
         arguments = {"request": request, "scope": scope, "failure_id": failure_id}
         self.send(signals.request_lost, diagnosis=diagnosis, outcome=outcome, **arguments)
 
+    @property
+    def is_short(self) -> bool:
+        """Some request has been lost, or its scope given up."""
+        return bool(+self._lost_by_code or self._gave_up)
+
     def is_lost(self, request: Request) -> bool:
         return "lost" in state.of(request)
 
@@ -214,7 +226,9 @@ class Reporter:
         self.count("lost", amount)
         self.count(f"lost/{outcome}", amount)
 
-    def held(self, scope: LiveScope, route: str | None, now: float, until: float) -> None:
+    def held(
+        self, scope: LiveScope, route: str | None, identity: str | None, now: float, until: float
+    ) -> None:
         """A request of the scope has to wait. Say so once for each wait."""
         policy, length, waiting = scope.policy, until - now, scope.waiting
         failing = scope.condition is not State.CLOSED
@@ -228,16 +242,18 @@ class Reporter:
             return
         else:
             notable = failing or scope.sent_since_wait >= 3 or length >= NOTABLE_WAIT
-            scope.waiting, scope.was_held = Waiting(now, until, route, notable, failing), True
+            name = wording.name_of(scope.name, policy.part_for(route, identity))
+            waiting = scope.waiting = Waiting(now, until, route, name, notable, failing)
+            scope.was_held = True
             self.count("waits")
         if policy.is_shut:
             reason = f"it {'keeps failing' if failing else 'refuses requests'} ({scope.cause})"
         else:
             reason = "its rate limit is used up"
-        self.send(signals.scope_paused, scope=scope.name, reason=reason, until=until)
+        self.send(signals.scope_paused, scope=waiting.name, reason=reason, until=until)
         level = logging.INFO if notable else logging.DEBUG
         moment = time.strftime("%H:%M:%S", time.localtime(until))
-        self.log(level, "%s waits %s, until %s: %s", scope.name, spoken(length), moment, reason)
+        self.log(level, "%s waits %s, until %s: %s", waiting.name, spoken(length), moment, reason)
 
     def _resumed(self, scope: LiveScope, waiting: Waiting, permit: Permit) -> None:
         if permit.sent < waiting.since or not scope.policy.share_budget(
@@ -245,9 +261,9 @@ class Reporter:
         ):
             return
         waited = self._end_wait(scope, permit.sent)
-        self.send(signals.scope_resumed, scope=scope.name, waited=waited)
+        self.send(signals.scope_resumed, scope=waiting.name, waited=waited)
         level = logging.INFO if waiting.announced else logging.DEBUG
-        self.log(level, "%s resumes after %s", scope.name, spoken(waited))
+        self.log(level, "%s resumes after %s", waiting.name, spoken(waited))
 
     def _end_wait(self, scope: LiveScope, now: float) -> float:
         waited = now - scope.waiting.since if scope.waiting else 0.0
@@ -256,27 +272,18 @@ class Reporter:
         self.put("wait_seconds", round(total, 3))
         return waited
 
-    def offline(self, until: float | None) -> None:
-        """The spider's breaker has opened, or (None) closed again."""
-        if until is None:
-            self.log(logging.INFO, "Hosts can be reached again, so the crawl resumes")
-        else:
-            wait = spoken(until - clock.now())
-            self.log(
-                logging.WARNING, "No host can be reached. The crawl waits; next try in %s", wait
-            )
-
     def given_up(self, scope: LiveScope | None, given_up: GivenUp, why: str = "") -> None:
         name = what = scope.name if scope else None
+        self._gave_up = True
         if scope:
             why, left = "it keeps failing", given_up.until - clock.now()
             if given_up.reason == QUOTA_EXHAUSTED:
                 why = "its quota is spent"
                 why += f" for the next {spoken(left)}" if 60 < left < 1e9 else ""
             why += f" ({scope.cause})" if scope.cause and given_up.cause else ""
-            what = name if given_up.route is None else f"{name} on {printable(given_up.route)}"
+            what = wording.name_of(scope.name, given_up.part)
             self._end_wait(scope, clock.now())
-        kept = "stay in JOBDIR" if self._crawler.settings.get("JOBDIR") else "are not sent"
+        kept = "stay in JOBDIR" if jobdir.lasting(self._crawler) else "are not sent"
         self.count(f"given_up/{given_up.reason}")
         level = self.give_up_level() if scope else logging.ERROR
         self.log(level, "Giving up on %s: %s. Its requests %s.", what or "the crawl", why, kept)

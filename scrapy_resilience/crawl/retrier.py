@@ -6,6 +6,7 @@ import logging
 import random
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from scrapy import Request
 from scrapy.http import Response
@@ -13,29 +14,34 @@ from scrapy.utils.python import global_object_name
 from scrapy.utils.response import response_status_message
 
 from scrapy_resilience import settings
-from scrapy_resilience.crawl import clock, neighbours, state
+from scrapy_resilience.crawl import clock, neighbours, scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.callbacks import take_requested_retry
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.credentials import Credentials
 from scrapy_resilience.crawl.retry_rules import AFTER_REFUSAL, RetryRules
-from scrapy_resilience.crawl.suspects import Suspects
+from scrapy_resilience.crawl.waiting.held import Held
 from scrapy_resilience.crawl.wording import clean
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.exceptions import RetriesExhausted
 from scrapy_resilience.masking import mask_url
+from scrapy_resilience.policy.exchange import Fault
 from scrapy_resilience.policy.limits import MINUTE
 from scrapy_resilience.policy.retry import (
     STRAGGLERS_WAIT,
     Attempts,
-    Check,
+    Blame,
     Fail,
+    Hold,
     Retry,
     Standing,
     Terms,
     decide,
 )
 from scrapy_resilience.signals import Outcome
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
 
 # Projects filter and count these lines by the stock middleware's logger.
 retry_logger = logging.getLogger("scrapy.downloadermiddlewares.retry")
@@ -45,12 +51,17 @@ ROBOTS_TXT_WAIT = 10.0
 
 
 class Retrier:
-    def __init__(self, controller: Controller) -> None:
-        self._controller, self._crawler = controller, controller.crawler
+    @classmethod
+    def of(cls, crawler: Crawler) -> Retrier:
+        return scrapy_api.shared(crawler, cls)
+
+    def __init__(self, crawler: Crawler) -> None:
+        controller = Controller.of(crawler)
+        self._controller, self._crawler = controller, crawler
         self._reporter, self._examiner = controller.reporter, controller.examiner
         self.rules = RetryRules(controller.crawler.settings)
         self.credentials = Credentials(controller.crawler)
-        self.suspects = Suspects(controller)
+        self.held = Held(controller)
         self._explained_writes = False
 
     def prepare(self, attempt: Attempt) -> Request | None:
@@ -70,12 +81,24 @@ class Retrier:
 
     async def failed(self, attempt: Attempt, diagnosis: Diagnosis) -> Request | None:
         """The request to send next. If there is none, ``attempt.outcome`` says how it ends."""
+        if (
+            attempt.first
+            and attempt.stands_in(diagnosis)
+            and self.rules.may_resend(attempt.request)
+        ):
+            return await self._refused_by_redirect(attempt, attempt.first, diagnosis)
         attempts = self._count_failure(attempt, diagnosis)
         if free := await self._mended(attempt, attempts):
-            retry_now = Retry(0.0, test=attempt.stalled or attempt.has_other_key)
-            return self._again(attempt, diagnosis, attempts, retry_now, free)
+            return self._again(
+                attempt, diagnosis, attempts, Retry(0.0, attempt.has_other_key), free
+            )
         safe = self._examiner.may_repeat(attempt)
-        terms = self.rules.terms(attempt, diagnosis, self._controller.caution, safe=safe)
+        attempts.arrivals += self._examiner.repeats.may_have_written(attempt.request, diagnosis)
+        caution, arrivals = self._controller.caution, attempts.arrivals
+        terms = self.rules.terms(attempt, diagnosis, caution, safe=safe, arrivals=arrivals)
+        attempts.stalls += attempt.stalled
+        if attempt.stalled and attempt.direct and scrapy_api.is_closing(self._crawler):
+            return self._end(attempt, diagnosis, attempts, Outcome.CANCELLED)
         if attempt.aside and attempts.failures and terms.told > ROBOTS_TXT_WAIT:
             terms = replace(terms, retries=0, most=0)
         left = self.rules.time_left(attempt.request, attempts.spent)
@@ -91,36 +114,63 @@ class Retrier:
         unknown = diagnosis.kind is Kind.TRANSIENT and not safe
         return self._end(attempt, diagnosis, attempts, Outcome.UNKNOWN if unknown else None)
 
-    async def doubted(self, attempt: Attempt, diagnosis: Diagnosis) -> Request | None:
-        """For an answer that is only odd. ``diagnosis`` is what it would mean, were it no page."""
-        assert attempt.diagnosis is not None
-        attempts = state.attempts_of(attempt.request)
-        mended = await self._mended(attempt, attempts)
-        terms = self.rules.terms(attempt, attempt.diagnosis, self._controller.caution, safe=True)
-        if attempt.answer and attempt.answer.leads_to in ("maintenance", "block"):
-            terms = replace(terms, retries=min(terms.most, AFTER_REFUSAL))
-        retry = Retry(0.0) if mended else None
-        if not mended and not self._greets_visitor(attempt):
-            retry = await self._decide(attempt, attempts, terms)
-        shut_out = self._standing(attempt).closure is not None
-        if shut_out or mended:
-            state.save_attempts(attempt.request, attempts)
-            self._reporter.attempt_failed(attempt.request, attempt.scope_name, diagnosis)
-        if retry is None:
-            attempt.outcome = Outcome.FAILED if shut_out else None
-            if not shut_out and attempt.scope and attempt.permit and attempt.answer:
-                self._controller.accept(attempt, attempt.scope, attempt.permit, attempt.answer)
-            return None
-        if not (shut_out or mended or state.of(attempt.request).get("failure_id")):
-            attempts.failure_id = ""  # nothing is known to have failed
-        return self._again(attempt, diagnosis, attempts, retry, mended)
+    def may_break_off(self, attempt: Attempt) -> bool:
+        request = attempt.request
+        retried = self.rules.is_listed(scrapy_api.timeout_error(""))
+        return retried and self.rules.may_resend(request) and self._examiner.is_spare(attempt)
 
-    def _greets_visitor(self, attempt: Attempt) -> bool:
-        """A login may hand a newcomer a cookie and send it back. Only following it will show."""
-        scope, answer = attempt.scope, attempt.answer
-        if not scope or not answer or answer.leads_to != "login":
+    def may_refetch(self, attempt: Attempt) -> bool:
+        """Whether a page of which nothing came counts as barren."""
+        scope, permit, answer = attempt.scope, attempt.permit, attempt.answer
+        if not (scope and permit and answer and answer.pending) or attempt.overruled:
             return False
-        return not scope.policy.has_worked and self._standing(attempt).closure is None
+        expected = scope.policy.expects_yield(permit.route) or bool(
+            attempt.leads_to and answer.earlier
+        )
+        return (
+            expected and self.rules.may_resend(attempt.request) and self._examiner.is_spare(attempt)
+        )
+
+    async def refetched(self, attempt: Attempt, refusal: Diagnosis | None) -> Request | None:
+        """For a page that was barren, or whose redirect led to a ``refusal``."""
+        assert attempt.diagnosis is not None
+        request, diagnosis = attempt.request, refusal or attempt.meaning()
+        attempts = state.attempts_of(request)
+        attempts.first_failed_at = attempts.first_failed_at or clock.now()
+        terms = self.rules.terms(attempt, attempt.diagnosis, self._controller.caution, safe=True)
+        terms = replace(terms, retries=min(terms.most, AFTER_REFUSAL) if refusal else 0)
+        if retry := await self._decide(attempt, attempts, terms):
+            if not state.of(request).get("failure_id"):
+                attempts.failure_id = ""  # nothing is known to have failed
+            return self._again(attempt, diagnosis, attempts, retry)
+        named = attempt.leads_to and self._standing(attempt).blame is not Blame.PAGE
+        if refusal or named or (attempt.scope and attempt.scope.policy.given_up):
+            self._reporter.lost(request, attempt.scope_name, diagnosis, Outcome.FAILED)
+        elif not self._reporter.is_lost(request):
+            self._reporter.recovered(request, attempt.scope_name)
+        return None
+
+    async def _refused_by_redirect(
+        self, attempt: Attempt, first: Attempt, diagnosis: Diagnosis
+    ) -> Request | None:
+        """It is the page that the spider asked for that has been refused."""
+        fault = first.stand_in_fault() if first.leads_to else Fault.of(diagnosis, 0.0)
+        self._controller.take_for_failure(first, fault)
+        if retry := await self.refetched(first, diagnosis):
+            return retry
+        state.note(attempt.request, detour=True)
+        state.mute(attempt.request)
+        attempt.outcome = Outcome.FAILED
+        return None
+
+    async def renewed(self, attempt: Attempt) -> Request | None:
+        """For a redirect to a login: the request with new credentials, if the hook has any."""
+        attempts, diagnosis = state.attempts_of(attempt.request), attempt.meaning()
+        if not (renewed := await self._mended(attempt, attempts)):
+            return None
+        state.save_attempts(attempt.request, attempts)
+        self._reporter.attempt_failed(attempt.request, attempt.scope_name, diagnosis)
+        return self._again(attempt, diagnosis, attempts, Retry(0.0), renewed)
 
     def _requested(self, attempt: Attempt, diagnosis: Diagnosis) -> Request:
         """A callback found fault with a response that we had counted as delivered."""
@@ -132,11 +182,11 @@ class Retrier:
         terms = self.rules.terms(
             attempt, diagnosis, self._controller.caution, safe=True, asked=True
         )
-        retry = decide(attempts, terms, Standing(), random.random())
+        retry = decide(attempts, terms, Standing(), clock.now(), random.random())
         left = self.rules.time_left(request, attempts.spent)
         out_of_time = left is not None and left <= 0
         if isinstance(retry, Retry) and not out_of_time:
-            return self._again(attempt, diagnosis, attempts, replace(retry, told=False))
+            return self._again(attempt, diagnosis, attempts, replace(retry, own_wait=False))
         outcome = Outcome.TIMED_OUT if out_of_time else Outcome.FAILED
         self._give_up(attempt, diagnosis, attempts, outcome)
         self._reporter.lost(request, attempt.scope_name, diagnosis, outcome)
@@ -147,6 +197,7 @@ class Retrier:
         request = attempt.request
         attempts = state.attempts_of(request)
         attempts.spent += attempt.latency
+        attempts.first_failed_at = attempts.first_failed_at or clock.now()
         state.save_attempts(request, attempts)
         if attempt.direct:
             state.note(request, direct=True)
@@ -155,13 +206,11 @@ class Retrier:
         return attempts
 
     async def _mended(self, attempt: Attempt, attempts: Attempts) -> Request | None:
-        """The request to send at no charge: with other credentials, or after we broke it off."""
+        """The request to send at no charge, with other credentials."""
         request = attempt.request
-        if attempt.stalled:
-            attempts.stalls += 1
-        if attempt.stalled or (attempt.has_other_key and not attempt.handled):
+        if attempt.has_other_key and not attempt.handled:
             return request
-        if not self._examiner.calls_for_renewal(attempt, attempt.answer):
+        if not self._examiner.calls_for_renewal(attempt):
             return None
         renewed = None
         if self.rules.may_retry(request):
@@ -172,23 +221,26 @@ class Retrier:
 
     async def _decide(self, attempt: Attempt, attempts: Attempts, terms: Terms) -> Retry | None:
         ask = partial(self._ask, attempt, attempts, terms)
-        decision: Retry | Check | Fail | None = ask()
-        if isinstance(decision, Check) and attempt.scope:
-            decision = await self.suspects.hold(attempt, attempt.scope, ask)
-        if decision is None and self._controller.scheduler_persists and not attempt.direct:
-            return Retry(0.0)  # the next run will find out
-        return decision if isinstance(decision, Retry) else None
+        decision: Retry | Hold | Fail | None = ask()
+        if isinstance(decision, Hold) and attempt.scope:
+            decision = await self.held.hold(attempt, attempt.scope, ask)
+        if decision is None and not attempt.direct:
+            return Retry(0.0)  # the crawl is closing, so it stays in the job or is recorded
+        if isinstance(decision, Retry):
+            return decision
+        self._controller.accept(attempt)
+        return None
 
-    def _ask(self, attempt: Attempt, attempts: Attempts, terms: Terms) -> Retry | Check | Fail:
-        standing, scope = self._standing(attempt), attempt.scope
-        kept = self._controller.scheduler_persists and not attempt.direct
-        if standing.closure is not None and self._is_barred(attempt) and not kept:
-            return Fail()
+    def _ask(self, attempt: Attempt, attempts: Attempts, terms: Terms) -> Retry | Hold | Fail:
+        standing, now = self._standing(attempt), clock.now()
+        if standing.blame is not Blame.PAGE and self._is_barred(attempt):
+            kept = self._controller.scheduler_persists and terms.resendable and not attempt.direct
+            return Retry(0.0) if kept else Fail()
         if self._holds_up_caller(attempt, terms, standing):
             attempts.hurried = True
-        decision = decide(attempts, terms, standing, random.random())
-        if isinstance(decision, Retry) and decision.test and scope and attempt.answer:
-            scope.policy.testing(attempt.answer, clock.now() + decision.delay)
+        decision = decide(attempts, terms, standing, now, random.random())
+        if isinstance(decision, Retry) and attempt.scope and attempt.permit:
+            attempt.scope.policy.retried(attempt.permit, standing, decision, now)
         return decision
 
     @staticmethod
@@ -199,8 +251,7 @@ class Retrier:
             return False
         if terms.told <= MINUTE and not state.of(attempt.request).get("failures"):
             return False  # a common window, which is worth one wait
-        is_open = standing.closure is None and not standing.in_doubt
-        return is_open and scope.policy.has_passed_since(permit.sent)
+        return standing.blame in (Blame.PAGE, Blame.NOBODY)
 
     def _is_barred(self, attempt: Attempt) -> bool:
         """Sending it again is pointless, unless it may get another key or proxy."""
@@ -213,26 +264,10 @@ class Retrier:
         return given_up is not None
 
     def _standing(self, attempt: Attempt) -> Standing:
-        scope, permit, answer = attempt.scope, attempt.permit, attempt.answer
-        if not (scope and permit and answer and answer.symptom) or attempt.aside:
+        scope, permit = attempt.scope, attempt.permit
+        if not (scope and permit) or attempt.aside:
             return Standing()
-        capped = self.rules.is_capped(attempt.request)
-        standing = scope.policy.standing(permit, answer, clock.now(), capped=capped)
-        unsettled = standing.in_doubt or standing.untested
-        if (
-            unsettled
-            and attempt.place
-            and self._controller.scopes.resolve(attempt.place) is not scope
-        ):
-            return Standing(closure=permit.sent)  # the scope that it has moved to will judge
-        if answer.diagnosis.status is not None:
-            return standing
-        vitals = self._controller.vitals
-        if outage := vitals.network.outage_at(permit.answered):
-            return Standing(closure=outage, outage=True)
-        earlier = standing.earlier_closure or vitals.network.outage_at(answer.earlier_at)
-        in_doubt = standing.in_doubt or vitals.is_checking
-        return replace(standing, earlier_closure=earlier, in_doubt=in_doubt)
+        return scope.policy.standing(permit, clock.now())
 
     def _again(
         self,
@@ -249,21 +284,21 @@ class Retrier:
         neighbours.release_page(retry)
         attempts.failed_at = attempt.permit.answered if attempt.permit else now
         attempts.not_before = now + decision.delay if decision.delay else 0.0
-        attempts.symptom = answer.symptom if answer and not answer.excused else ""
-        attempts.digest = answer.digest if answer else 0
+        attempts.symptom = (
+            answer.fault.symptom if answer and answer.fault and not answer.excused else ""
+        )
         attempts.failures += 1
         state.save_attempts(retry, attempts)
-        if decision.told:
-            state.note(retry, told=True)
-            self._reporter.told_to_wait(retry, decision.delay)
+        if decision.probe:
+            state.note(retry, recalled=True)
+        if decision.own_wait:
+            state.note(retry, own_wait=True)
+            self._reporter.told_to_wait(retry, diagnosis.retry_after or 0.0)
         seen = attempt.diagnosis or diagnosis
         if seen.cached or seen.kind in (Kind.OK, Kind.PERMANENT):  # the cache may have stored it
             state.note(retry, refresh=True)
         adjust = retry.meta.get("priority_adjust", self.rules.priority_adjust)
-        # One that is refused again and again must not be the only one to test the scope.
-        retry.priority += (
-            1 if decision.test else min(adjust, -1) if attempts.refusals > 1 else adjust
-        )
+        retry.priority += int(retry.priority <= 0) if decision.urgent or attempt.stalled else adjust
         if not attempt.aside:
             self._reporter.retrying(retry, attempt.scope_name, diagnosis, decision.delay)
         elif attempt.scope:
@@ -287,7 +322,8 @@ class Retrier:
         self, attempt: Attempt, diagnosis: Diagnosis, attempts: Attempts, outcome: Outcome | None
     ) -> Request | None:
         request, answer = attempt.request, attempt.answer
-        attempts.failed_at, attempts.symptom = clock.now(), answer.symptom if answer else ""
+        attempts.failed_at = clock.now()
+        attempts.symptom = answer.fault.symptom if answer and answer.fault else ""
         state.save_attempts(request, attempts)
         # As after Scrapy's retries, an errback can yield a copy that gets past the dupefilter.
         request.dont_filter = request.dont_filter or attempts.charged > 0 or attempts.refusals > 0

@@ -46,6 +46,11 @@ class RetryRules:
         """The user has said how often it may be retried."""
         return self._own_times or request.meta.get("max_retry_times") is not None
 
+    def may_resend(self, request: Request) -> bool:
+        """It may have attempts that plain Scrapy would not make."""
+        times = request.meta.get("max_retry_times", self._times)
+        return self.may_retry(request) and times != 0
+
     def time_left(self, request: Request, spent: float) -> float | None:
         budget = request.meta.get(state.TIME_BUDGET, self.time_budget)
         return budget - spent if budget else None
@@ -79,9 +84,13 @@ class RetryRules:
         caution: Caution,
         *,
         safe: bool,
+        arrivals: int = 0,
         asked: bool = False,
     ) -> Terms:
-        """``safe``: sending it again could do no harm. ``asked``: a callback wants that."""
+        """``safe``: sending it again could do no harm. ``asked``: a callback wants that.
+
+        ``arrivals`` are the attempts at a POST that may write, which the server may have carried out.
+        """
         request, scope = attempt.request, attempt.scope
         own_times = request.meta.get("max_retry_times")
         times = (caution.retries or self._times) if own_times is None else own_times
@@ -89,19 +98,30 @@ class RetryRules:
         retryable = allowed and self.is_retryable(attempt, diagnosis)
         refusal = retryable and diagnosis.kind in REFUSALS and not attempt.handled and bool(scope)
         retries = max(times, AFTER_REFUSAL) if refusal else times if retryable else 0
+        stalls = state.of(request).get("stalls", 0) + attempt.stalled  # those were our own doing
+        retries = 0 if arrivals > times else retries + stalls * retryable
         # Beyond that, it is ours to judge only where the user has not.
         theirs = attempt.handled or attempt.left_to_spider
-        ours = allowed and not (theirs or attempt.aside or self._is_left_out(attempt, retryable))
+        ours = (
+            allowed
+            and arrivals <= times
+            and not (theirs or attempt.aside or self._is_left_out(attempt, retryable))
+        )
         capped = self.is_capped(request) and not refusal
         unlisted = self._own_codes and not retryable and diagnosis.kind is not Kind.OK
         by_proxy = diagnosis.status == 407
         return Terms(
             retries=retries,
-            charged=retryable and not refusal,
-            most=retries if not ours or unlisted else times if capped else MOST_TRIES,
+            charged=retryable and not (refusal or attempt.stalled),
+            most=retries if not ours or unlisted else max(times, retries) if capped else MOST_TRIES,
             resendable=ours and (refusal or times > 0),
-            backoff=(caution.backoff or self._backoff) if scope and not by_proxy else NO_BACKOFF,
+            capped=capped,
+            backoff=(caution.backoff or self._backoff)
+            if scope and not (by_proxy or attempt.stalled)
+            else NO_BACKOFF,
             firm=self._own_backoff or caution.backoff is not None,
+            lingers=bool(scope)
+            and not (attempt.direct or attempt.handled or asked or by_proxy or attempt.stalled),
             told=(diagnosis.retry_after or 0.0) if scope and diagnosis.kind is not Kind.OK else 0.0,
             max_wait=self._max_wait,
         )

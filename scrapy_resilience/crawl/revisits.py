@@ -1,7 +1,7 @@
 """URLs that the spider itself asks for more than once.
 
 It expects another answer each time: the next part of a list, or the results of the session's latest
-search. So no answer of theirs is odd, and a request of ours might take one that the spider needs.
+search. So fetching one again, or breaking it off, might take an answer that the spider needs.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ class Revisits:
     def note(self, request: Request) -> None:
         noted = state.of(request)
         # Any other is a copy of ours, or would not get past the dupefilter twice.
-        if request.dont_filter and request.method == "GET" and not noted.get("symptom"):
+        if request.method == "GET" and not noted.get("failed_at"):
             key = hash(request.url)
             self._urls[key] = self._urls.pop(key, None) is not None
             trim(self._urls, RECENT)

@@ -27,7 +27,9 @@ from scrapy.core.downloader.handlers import DownloadHandlers
 from scrapy.core.downloader.handlers.http11 import TunnelError
 from scrapy.core.scraper import Scraper
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
+from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.exceptions import CloseSpider, IgnoreRequest
+from scrapy.extensions import closespider
 from scrapy.http import Response
 from scrapy.pqueues import _path_safe as queue_folder
 from scrapy.responsetypes import responsetypes
@@ -66,12 +68,6 @@ DOWNLOADER_PARTS = (
 SCRAPER_PARTS = ("close_spider_async", "handle_spider_output_async", "start_itemproc_async")
 SLOT_PARTS = ("concurrency", "delay", "lastseen", "queue", "transferring")
 
-#: Meta that decides by which way, and as whom, a request reaches its host.
-#: Without ``_rotating_proxy``, scrapy-rotating-proxies would leave a dead proxy on the request.
-CONNECTION_META = (
-    *("proxy", "proxy_headers", "_auth_proxy", "_rotating_proxy"),
-    *("cookiejar", "bindaddress", "download_slot"),
-)
 #: Where Scrapy notes the download slot that it chose.
 SLOT_STAMP = "_download_slot_stamp"
 #: What Scrapy notes of one attempt. Other keys with an underscore may be the spider's, and one of
@@ -180,6 +176,36 @@ def is_closing(crawler: Crawler) -> bool:
 def failed_to_start(process: CrawlerProcessBase, crawler: Crawler) -> bool:
     """Scrapy 2.14 notices only a spider that could not be made."""
     return process.bootstrap_failed or not (crawler.stats and crawler.stats.get_value("start_time"))
+
+
+def keep_busy(crawler: Crawler) -> Callable[[], None]:
+    """Keep the crawl from being idle, or closed, as a download would. Returns what ends that."""
+    engine, token = engine_of(crawler), Request("data:,")
+    slot = engine._slot
+    assert slot is not None
+    engine.downloader.active.add(token)
+    slot.add_request(token)
+
+    def release() -> None:
+        engine.downloader.active.discard(token)
+        slot.remove_request(token)
+        wake_engine(crawler)
+
+    return release
+
+
+async def robots_allow(crawler: Crawler, request: Request) -> bool:
+    """Whether Scrapy's own middleware, if the project has it on, would let the request go."""
+    robots = crawler.get_downloader_middleware(RobotsTxtMiddleware)
+    parser = robots and await robots.robot_parser(request)
+    agent = crawler.settings["ROBOTSTXT_USER_AGENT"] or request.headers.get(b"User-Agent")
+    return not parser or bool(parser.allowed(request.url, agent or crawler.settings["USER_AGENT"]))
+
+
+def count_as_item(crawler: Crawler) -> None:
+    """Start the period of ``CLOSESPIDER_TIMEOUT_NO_ITEM`` anew."""
+    if closer := crawler.get_extension(closespider.CloseSpider):
+        closer.items_in_period = 1
 
 
 def has_unread_start(crawler: Crawler) -> bool:

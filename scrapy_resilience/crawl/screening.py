@@ -25,9 +25,7 @@ class Screen:
             return
         kind = self._examiner.diagnose(attempt, response, hook=True).kind
         failed = kind is Kind.BLOCKED or (attempt.overruled and kind is not Kind.OK)
-        if attempt.control:
-            self._controller.record(attempt, response.urljoin(location.decode("latin-1")))
-        elif failed and not attempt.handled and not self._controller.interactive:
+        if failed and not attempt.handled and not self._controller.interactive:
             response.headers.pop("Location")
             if self.caching and not request.meta.get("dont_cache"):
                 scrapy_api.skip_cache_store(request)

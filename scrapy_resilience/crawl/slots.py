@@ -29,10 +29,6 @@ class Slots:
         self._kept: dict[str, int] = {}
         self._used: dict[str, int] = {}
         self.downloads = 0
-        #: The second copies among them, which Scrapy does not count.
-        self.copies = 0
-        #: The next place that comes free, in any slot, is for a second copy.
-        self.wanted = False
         self._reservations: dict[Attempt, str] = {}
         self._waiting: dict[str, dict[Watcher, None]] = {}
         self._on_lapse = on_lapse
@@ -55,26 +51,13 @@ class Slots:
             return False
         return not used or not self.downloader.is_backed_up(slot, used)
 
-    @property
-    def is_full(self) -> bool:
-        """CONCURRENT_REQUESTS allows no more, given those that are about to leave."""
-        return not self.downloader.has_room(self.downloads + len(self._reservations))
-
     def await_room(self, slot: str, watcher: Watcher) -> None:
         self._waiting.setdefault(slot, {})[watcher] = None
-
-    def keep(self, slot: str) -> None:
-        """Keep the queue from filling one of the slot's places."""
-        self._kept[slot] = self._kept.get(slot, 0) + 1
-
-    def give_back(self, slot: str) -> None:
-        _count_down(self._kept, slot)
-        self._wake(slot)
 
     def reserve(self, attempt: Attempt, scope: LiveScope, route: str) -> None:
         attempt.reserved, self._reservations[attempt] = True, route
         scope.reserved.append(route)
-        self.keep(attempt.slot)
+        self._kept[attempt.slot] = self._kept.get(attempt.slot, 0) + 1
         self._alarm.set(clock.now() + RESERVATION)
 
     def unreserve(self, attempt: Attempt) -> None:
@@ -99,10 +82,7 @@ class Slots:
 
     def send(self, attempt: Attempt) -> None:
         self._end_reservation(attempt)
-        self.occupy(attempt.slot)
-
-    def occupy(self, slot: str) -> None:
-        self._used[slot] = self._used.get(slot, 0) + 1
+        self._used[attempt.slot] = self._used.get(attempt.slot, 0) + 1
         self.downloads += 1
 
     def free(self, slot: str) -> None:

@@ -87,7 +87,7 @@ def limit_timeout(request: Request, seconds: float) -> None:
 def restore(request: Request) -> None:
     """Undo what held for one attempt, before a redirect or the spider inherits it."""
     if STATE in request.meta:
-        for key in ("refresh", "queued_as", "bounces", "via", "pinned", "told"):
+        for key in ("refresh", "queued_as", "bounces", "via", "pinned", "own_wait", "recalled"):
             take(request, key)
         if take(request, "skipped_cache"):
             request.meta.pop("dont_cache", None)
@@ -146,7 +146,8 @@ def drop_inherited(request: Request) -> None:
     unmute(request)
     owner, times = take(request, "owner"), take(request, "times")
     if owner == _identity(request):
-        note(request, refusals=0, outages=0, tries=0, spent=0.0, not_before=0.0, symptom="")
+        note(request, refusals=0, outages=0, tries=0, arrivals=0, spent=0.0, symptom="")
+        note(request, first_failed_at=0.0, not_before=0.0)
     elif owner:
         request.meta.pop(STATE, None)
         # If it has risen, the spider is counting its own retries of a changed request.

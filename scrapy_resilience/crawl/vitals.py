@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable
 
-from scrapy_resilience.crawl import clock
-from scrapy_resilience.crawl.controls import Controls
 from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.reporting import Reporter
 from scrapy_resilience.diagnosis import Kind
 from scrapy_resilience.policy.breaker import State
 from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
-from scrapy_resilience.policy.health import Health, Network
-from scrapy_resilience.policy.rules import CIRCUIT_OPEN, GivenUp, ScopeRules
+from scrapy_resilience.policy.health import Health
+from scrapy_resilience.policy.rules import QUOTA_EXHAUSTED, GivenUp, ScopeRules
 
 
 class Vitals:
@@ -21,10 +18,9 @@ class Vitals:
         self,
         rules: ScopeRules,
         reporter: Reporter,
-        controls: Controls,
         on_change: Callable[[], None],
     ) -> None:
-        self.health, self.network = Health(rules), Network(rules)
+        self.health = Health(rules)
         #: False without the breaker extension.
         self.guarded = False
         self.given_up: GivenUp | None = None
@@ -35,45 +31,23 @@ class Vitals:
         #: When a request last got through, and how many pages have.
         self.passed_at = 0.0
         self.pages_passed = 0
-        #: Told when a scope, or the crawl, is in trouble.
+        #: Told when a scope, or the crawl, is in trouble, and when the downloader is empty.
         self.on_trouble: Callable[[], None] = lambda: None
-        self._reporter, self._controls, self._on_change = reporter, controls, on_change
+        self.on_quiet: Callable[[], None] = lambda: None
+        self._reporter, self._on_change = reporter, on_change
         #: Other components' reasons for keeping every request back, and whether each is an outage.
         self._holds: dict[str, bool] = {}
         self._condition = State.CLOSED
-        self._tasks = clock.Tasks()
 
     def answered(self, scope: LiveScope, permit: Permit, answer: Answer) -> None:
-        diagnosis, network = answer.diagnosis, self.network
-        page, passed = permit.purpose is Purpose.PAGE, not answer.symptom
-        if passed and not answer.weak:
+        diagnosis, page, passed = answer.diagnosis, permit.purpose is Purpose.PAGE, not answer.fault
+        if passed:
             self.passed_at = permit.answered
         if page and not answer.excused and not (passed and scope.pages_passed):
             alive = diagnosis.kind in (Kind.OK, Kind.PERMANENT)
             self.health.answered(scope.name, diagnosis, passed=alive)
         if page and passed:
             self.pages_passed, scope.pages_passed = self.pages_passed + 1, scope.pages_passed + 1
-        if diagnosis.status is not None:
-            if network.failures or not network.worked:
-                network.answered(permit.answered)
-                self._review_crawl()
-        elif self.guarded and diagnosis.kind is Kind.TRANSIENT and not answer.excused:
-            suspicious = network.unreachable(scope.name, diagnosis, permit.sent, permit.answered)
-            if suspicious:
-                self._tasks.start(self._watch_network())
-
-    async def _watch_network(self) -> None:
-        network = self.network
-        while network.breaker.state not in (State.CLOSED, State.GIVEN_UP):
-            await clock.sleep(max(0.0, network.breaker.until - clock.now()))
-            if await self._controls.network_answers():
-                network.witnesses_answered(clock.now())
-            elif network.failures:
-                network.witnesses_failed(clock.now(), random.random())
-            self._review_crawl()
-            self._on_change()
-        if network.breaker.state is State.GIVEN_UP:
-            self.give_up(GivenUp(CIRCUIT_OPEN, network.cause), "no host can be reached")
 
     def review(self, scope: LiveScope) -> None:
         """Take note of the state that the scope's breaker is in."""
@@ -87,35 +61,33 @@ class Vitals:
         if condition is scope.condition:
             return
         self._reporter.breaker_changed(scope, condition)
-        if not policy.is_shut:
+        if condition is State.CLOSED:
             scope.reported = None
-            self.health.update(scope.name, scope.hosts, failing=False, given_up=None)
+            self.health.update(scope.name, failing=False, given_up=None)
         elif not scope.whole:  # a key or proxy that fails costs nothing while others take its work
-            self.health.update(scope.name, scope.hosts, failing=True, given_up=policy.given_up)
+            self.health.update(scope.name, failing=True, given_up=policy.given_up)
         if policy.given_up:
             self._report(scope, policy.given_up)
         self._review_crawl()
 
     def turned_away(self, scope: LiveScope, given_up: GivenUp) -> None:
         """A request is not sent, for this reason."""
+        spent = given_up.reason == QUOTA_EXHAUSTED
         if given_up is not self.given_up:
-            if given_up.route is None or None not in (scope.reported or ()):
-                self.health.update(scope.name, scope.hosts, failing=True, given_up=given_up)
+            if given_up.part is None or (spent and None not in (scope.reported or ())):
+                self.health.update(scope.name, failing=True, given_up=given_up)
             self._report(scope, given_up)
 
     def _report(self, scope: LiveScope, given_up: GivenUp) -> None:
         reported = scope.reported = scope.reported or set()
-        if given_up.route not in reported:
-            reported.add(given_up.route)
+        if given_up.part not in reported:
+            reported.add(given_up.part)
             self._reporter.given_up(scope, given_up)
         self.on_trouble()
 
     def _review_crawl(self) -> None:
-        down, was_stopped = self.network.is_down, self.stopped
-        if down != was_stopped and not self._holds:
-            self._reporter.offline(self.network.breaker.until if down else None)
-        self.stopped = down or bool(self._holds)
-        failing = down or any(self._holds.values()) or self.health.all_failing
+        was_stopped, self.stopped = self.stopped, bool(self._holds)
+        failing = any(self._holds.values()) or self.health.all_failing
         condition = State.OPEN if failing else State.CLOSED
         if condition is not self._condition and self.guarded:
             self._condition = condition
@@ -130,9 +102,7 @@ class Vitals:
 
     def release(self, reason: str) -> None:
         if self._holds.pop(reason, None) is not None:
-            self.stopped = self.network.is_down or bool(self._holds)
             self._review_crawl()
-            self._on_change()
 
     def give_up(self, given_up: GivenUp, why: str) -> None:
         """Send nothing more: the rest is recorded or stays in JOBDIR, and the spider closes."""
@@ -143,13 +113,5 @@ class Vitals:
             self.on_trouble()
 
     @property
-    def is_checking(self) -> bool:
-        """It is not yet known whether the network is down."""
-        return self.network.breaker.state is State.CHECKING
-
-    @property
     def is_ending(self) -> bool:
         return self.given_up is not None or (self.guarded and self.health.all_given_up)
-
-    def close(self) -> None:
-        self._tasks.cancel()

@@ -4,24 +4,34 @@ from __future__ import annotations
 
 from scrapy import Request
 
+from scrapy_resilience.diagnosis import Diagnosis
 from scrapy_resilience.masking import printable, scrub
-from scrapy_resilience.policy import looks
-from scrapy_resilience.policy.effects import Concluded, Insight
-from scrapy_resilience.policy.exchange import Answer
+from scrapy_resilience.policy.decisions import Conclusion, Insight
 
 
 def clean(text: str, request: Request) -> str:
     return printable(scrub(text, request))
 
 
-def describe(answer: Answer, request: Request) -> str:
-    diagnosis = answer.diagnosis
-    if answer.symptom.startswith(looks.REDIRECT):
-        return f"a redirect to {'a ' + answer.leads_to if answer.leads_to else 'one other'} page"
-    if looks.is_soft(answer.symptom):
-        return "a notice in place of the page"
+def describe(diagnosis: Diagnosis, request: Request) -> str:
     parts = (diagnosis.status, diagnosis.vendor, diagnosis.code and clean(diagnosis.code, request))
     return " ".join(str(part) for part in parts if part)
+
+
+def described(member: str) -> str:
+    """What follows a scope's name for one of its routes, keys or proxies."""
+    if "|" not in member:
+        return f"on {printable(member)}" if member else "without a key or proxy"
+    credential, _, proxy = member.partition("|")
+    return " ".join(filter(None, (credential and f"with {credential}", proxy and f"via {proxy}")))
+
+
+def name_of(scope: str, circuit: str | None) -> str:
+    """As users see it. A domain's circuit, or the network's, has a name of its own."""
+    if not circuit:
+        return scope
+    is_part = circuit.startswith("/") or "|" in circuit
+    return f"{scope} {described(circuit)}" if is_part else circuit
 
 
 def spoken(seconds: float) -> str:
@@ -31,7 +41,7 @@ def spoken(seconds: float) -> str:
     return f"{seconds:.1f} s"
 
 
-def conclusion(found: Concluded) -> str:
+def conclusion(found: Conclusion) -> str:
     """What follows a scope's name."""
     amount, time = found.amount, spoken(found.seconds).replace(".0 ", " ")
     requests = "1 request" if round(amount) == 1 else f"{amount:,.0f} requests"

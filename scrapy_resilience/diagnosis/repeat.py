@@ -74,6 +74,12 @@ class Repeats:
             or (request.method == "POST" and self._is_safe_post(request))
         )
 
+    def may_have_written(self, request: Request, diagnosis: Diagnosis) -> bool:
+        """Whether a POST that is not plainly a read may have been carried out."""
+        if request.method != "POST" or diagnosis.repeatable or _was_not_processed(diagnosis):
+            return False
+        return not (has_idempotency_key(request) or self.only_reads(request))
+
     def only_reads(self, request: Request) -> bool:
         """Whether a POST may be sent again even if it has been carried out."""
         declared = request.meta.get("resilience_idempotent")

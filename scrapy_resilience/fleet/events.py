@@ -15,14 +15,14 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from scrapy_resilience.bounded import trim
-from scrapy_resilience.crawl.places import Place
+from scrapy_resilience.crawl.extension import Place
 from scrapy_resilience.diagnosis import Diagnosis, Kind, RateLimit
 from scrapy_resilience.digests import digest
 from scrapy_resilience.outbound import is_site
 
 CLAIM, WITHDRAW, ANSWER = "claim", "withdraw", "answer"
-#: A closure has begun or ended; pages have passed that were not told singly; a limit was learnt.
-SHUT, CLOSE, TALLY, LESSON = "shut", "close", "tally", "lesson"
+#: Pages have passed that were not told singly; a limit was learnt.
+TALLY, LESSON = "tally", "lesson"
 _WINDOW_FIELDS = [window_field.name for window_field in fields(RateLimit)]
 _STATUS_OR_KIND = re.compile("|".join([r"\d{3}", *Kind]))
 MAX_NAMES = 10_000

@@ -13,7 +13,7 @@ import math
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -25,18 +25,12 @@ from scrapy.utils.asyncio import call_later
 from scrapy_resilience import settings, signals
 from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock, scrapy_api
-from scrapy_resilience.crawl.attempt import Attempt
-from scrapy_resilience.crawl.controller import Controller
-from scrapy_resilience.crawl.live import LiveScope
-from scrapy_resilience.crawl.peers import PeerDesk
-from scrapy_resilience.crawl.places import Place
+from scrapy_resilience.crawl.extension import Attempt, Core, Lesson, News, Place
 from scrapy_resilience.fleet import events
 from scrapy_resilience.fleet.events import Message, Wait
-from scrapy_resilience.fleet.mirror import Mirror, encode_closure
+from scrapy_resilience.fleet.mirror import Mirror
 from scrapy_resilience.fleet.turns import Turns
 from scrapy_resilience.masking import printable
-from scrapy_resilience.policy.bracket import Lesson
-from scrapy_resilience.policy.exchange import Answer, Permit
 from scrapy_resilience.settings import SettingError
 
 if TYPE_CHECKING:
@@ -53,7 +47,6 @@ MAX_SCOPES = 1000
 class Told:
     """What the others know of one of our scopes."""
 
-    shut: bool = False
     lesson: Lesson | None = None
     #: Pages that have passed untold, since no limit was known, and when the first and last did.
     untold: int = 0
@@ -70,20 +63,22 @@ class Fleet:
         self._url = settings.REDIS_URL.read(crawler.settings)
         prefix = settings.REDIS_PREFIX.read(crawler.settings)
         self._max_wait = settings.MAX_WAIT.read(crawler.settings)
-        self._controller = controller = Controller.of(crawler)
-        if not self._url or controller.interactive:
+        self._core = core = Core.of(crawler)
+        if not self._url or core.interactive:
             raise NotConfigured
         self._connect(prefix or settings.REDIS_PREFIX.default)
         self._name = uuid.uuid4().hex[:12]
         self._numbers = itertools.count()
-        self._mirror = Mirror(PeerDesk(controller), self._max_wait)
+        self._desk = core.join(self)
+        self._mirror = Mirror(self._desk, self._max_wait)
+        #: By the names under which Redis has them.
+        self._waits: dict[str, float] = {}
         self._turns: dict[str, Turns] = {}
         self._told: dict[str, Told] = {}
         #: Our claims that have not come back, with their deadlines.
         self._pending: dict[int | None, tuple[float, Callable[[], bool]]] = {}
         self._watchdog = clock.Alarm(self._check_claims)
-        self._up = self._closed = False
-        controller.peers = self
+        self.is_up = self._closed = False
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._close, scrapy_signals.spider_closed)
         crawler.signals.connect(self._paused, signals.scope_paused)
@@ -116,29 +111,28 @@ class Fleet:
 
     def _opened(self) -> None:
         (past_events, waits), self._past = self._past, ([], [])
+        self._waits = {wait.scope: wait.until - self._link.offset for wait in waits}
         for event in past_events:
             self._apply(event, past=True)
-        for wait in waits:
-            self._controller.wait_until(wait.scope, wait.until - self._link.offset)
         in_loop = clock.from_any_thread()
 
         def hand_over(method: Callable[[Any], None], argument: object) -> None:
             with suppress(RuntimeError):  # the loop has closed
                 in_loop(method, argument)
 
-        self._up = True
+        self.is_up = True
         self._link.start(partial(hand_over, self._received), partial(hand_over, self._status))
 
     async def _close(self) -> None:
-        self._up, self._closed = False, True
+        self.is_up, self._closed = False, True
         self._watchdog.cancel()
         await scrapy_api.in_thread(self._link.stop)
 
     def _status(self, error: str | None) -> None:
-        if self._closed or self._up == (error is None):
+        if self._closed or self.is_up == (error is None):
             return
-        self._up = error is None
-        reporter = self._controller.reporter
+        self.is_up = error is None
+        reporter = self._core.reporter
         if error is None:
             reporter.log(logging.INFO, "Redis is back, and this worker has rejoined the fleet")
             return
@@ -152,8 +146,8 @@ class Fleet:
         for _, decide in pending.values():
             decide()
 
-    def share(self, scope: LiveScope) -> bool:
-        return self._up and (scope.policy.knows_limit or scope.policy.is_shut)
+    def wait_of(self, scope: str) -> float:
+        return self._waits.pop(events.sent_as(scope), 0.0)
 
     def _event(self, kind: str, place: Place, claim: int | None = None, /, **data: Any) -> Message:
         data |= {"identity": place.identity} if place.identity else {}
@@ -165,7 +159,7 @@ class Fleet:
         attempt.claim = number = next(self._numbers)
         event = self._event(events.CLAIM, attempt.place, number)
         self._pending[number] = math.inf, decide
-        self._controller.reporter.count("fleet/claims")
+        self._core.reporter.count("fleet/claims")
         if delay := _entry(self._turns, event.scope, Turns).delay(self._name):
             call_later(delay, self._send_claim, event)
         else:
@@ -173,7 +167,7 @@ class Fleet:
 
     def _send_claim(self, claim: Message) -> None:
         # Its time runs only from now, or a slow callback would pass for a silent Redis.
-        if self._up and claim.claim in self._pending:
+        if self.is_up and claim.claim in self._pending:
             deadline = clock.now() + CLAIM_TIMEOUT
             self._pending[claim.claim] = deadline, self._pending[claim.claim][1]
             self._watchdog.set(deadline)
@@ -188,52 +182,55 @@ class Fleet:
                 self._link.reconnect()
                 self._status("it does not answer")
 
-    def answered(self, attempt: Attempt, scope: LiveScope, permit: Permit, answer: Answer) -> None:
-        place, offset, diagnosis = attempt.place, self._link.offset, answer.diagnosis
-        if not (self._up and place):
+    def answered(self, attempt: Attempt, news: News) -> None:
+        place, permit, answer = attempt.place, attempt.permit, attempt.answer
+        if not (self.is_up and place and permit and answer):
             return
-        told = _entry(self._told, scope.name, Told)
-        if attempt.claim is not None or diagnosis.retry_after is not None or self.share(scope):
+        told, offset, diagnosis = (
+            _entry(self._told, news.scope, Told),
+            self._link.offset,
+            answer.diagnosis,
+        )
+        if (
+            attempt.claim is not None
+            or diagnosis.retry_after is not None
+            or news.shut
+            or news.knows_limit
+        ):
             data = {
                 "sent": permit.sent + offset,
                 "answered": permit.answered + offset,
                 "latency": answer.latency,
-                "symptom": answer.symptom,
+                "earlier": answer.earlier and [answer.earlier, answer.earlier_at + offset],
                 "excused": answer.excused,
+                "shut": news.shut,
                 "diagnosis": events.encode_diagnosis(diagnosis),
             }
             self._link.send(self._event(events.ANSWER, place, attempt.claim, **data))
-        elif not answer.symptom:
+        elif not answer.fault:
+            events.sent_as(place.route)  # so that it is known in others' events
             told.first = told.first if told.untold else permit.counted
             told.untold, told.last = told.untold + 1, permit.counted
-        self._tell_news(scope, place, told)
+        if news.shut:
+            self._tell_tally(place, told)
+        if news.lesson and news.lesson != told.lesson:
+            told.lesson = news.lesson
+            self._link.send(self._event(events.LESSON, place, numbers=astuple(news.lesson)[:4]))
 
     def withdrawn(self, attempt: Attempt) -> None:
-        if self._up and attempt.place and attempt.claim is not None:
+        if self.is_up and attempt.place and attempt.claim is not None:
             self._link.send(self._event(events.WITHDRAW, attempt.place, attempt.claim))
 
-    def _tell_news(self, scope: LiveScope, place: Place, told: Told) -> None:
-        policy, offset = scope.policy, self._link.offset
-        if policy.is_shut != told.shut:
-            told.shut, closure = policy.is_shut, policy.closure_snapshot()
-            data = {"closure": encode_closure(closure, offset)} if closure else {}
-            self._link.send(self._event(events.SHUT if closure else events.CLOSE, place, **data))
-        self._tell_tally(scope, place, told)
-        if policy.knows_limit and (lesson := policy.lesson) and lesson != told.lesson:
-            told.lesson = lesson
-            self._link.send(self._event(events.LESSON, place, lesson=asdict(lesson)))
-
-    def _tell_tally(self, scope: LiveScope, place: Place, told: Told) -> None:
+    def _tell_tally(self, place: Place, told: Told) -> None:
         """A limit is learnt from what all workers got through before the site closed."""
-        if told.untold and scope.policy.is_shut:
+        if told.untold:
             offset, count, told.untold = self._link.offset, told.untold, 0
             span = {"first": told.first + offset, "last": told.last + offset}
             self._link.send(self._event(events.TALLY, place, count=count, **span))
 
     def _paused(self, scope: str) -> None:
-        live, now = self._controller.scopes.find(scope), clock.now()
-        until = live.policy.open_at(now) if live and self._up else now
-        if now + 1 < until <= now + self._max_wait:
+        now, until = clock.now(), self._desk.waits_until(scope)
+        if self.is_up and now + 1 < until <= now + self._max_wait:
             self._link.send(Wait(scope, until + self._link.offset))
 
     def _received(self, batch: list[Message]) -> None:
@@ -250,21 +247,18 @@ class Fleet:
     def _decide(self, claim: Message) -> None:
         _, decide = self._pending.pop(claim.claim, (0.0, lambda: False))
         if not decide():
-            self._controller.reporter.count("fleet/claims_withdrawn")
+            self._core.reporter.count("fleet/claims_withdrawn")
             self._link.send(self._event(events.WITHDRAW, claim.place, claim.claim))
 
     def _apply(self, event: Message, *, past: bool = False) -> None:
         try:
             self._mirror.apply(event, self._link.offset, past=past)
         except (AttributeError, LookupError, TypeError, ValueError):
-            self._controller.reporter.count("fleet/unreadable_events")
+            self._core.reporter.count("fleet/unreadable_events")
             return
-        if event.type in (events.SHUT, events.CLOSE) and not past:
-            scope = self._controller.scopes.resolve(event.place)
-            told = _entry(self._told, scope.name, Told)
-            told.shut = scope.policy.is_shut
-            self._tell_tally(scope, event.place, told)
-            self._controller.scopes.release(scope)
+        shut = event.data.get("shut") and not past and self._desk.shut_scope(event.place)
+        if shut:
+            self._tell_tally(event.place, _entry(self._told, shut, Told))
 
 
 def _entry(entries: dict[str, T], scope: str, make: Callable[[], T]) -> T:

@@ -3,33 +3,23 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from dataclasses import asdict
-from typing import Any
+from dataclasses import replace
 
-from scrapy_resilience.crawl.attempt import Attempt
-from scrapy_resilience.crawl.peers import PeerDesk
+from scrapy_resilience.crawl.extension import (
+    Answer,
+    Attempt,
+    Fault,
+    Lesson,
+    PeerDesk,
+    stated_wait,
+    told_wait,
+)
 from scrapy_resilience.diagnosis import Kind
 from scrapy_resilience.fleet import events
 from scrapy_resilience.fleet.events import Message
-from scrapy_resilience.policy.bracket import Lesson
-from scrapy_resilience.policy.exchange import Answer
-from scrapy_resilience.policy.snapshot import ClosureSnapshot
-from scrapy_resilience.policy.stated import stated_wait
 
 #: Claims whose answer is still expected. Those of a killed worker never get one.
 MAX_OPEN_CLAIMS = 10_000
-_MOMENTS = ("since", "noticed", "until")
-
-
-def encode_closure(closure: ClosureSnapshot, offset: float) -> dict[str, Any]:
-    values: dict[str, Any] = asdict(closure) | {"cause": events.encode_diagnosis(closure.cause)}
-    return values | {name: values[name] + offset for name in _MOMENTS}
-
-
-def _decode_closure(values: dict[str, Any], offset: float) -> ClosureSnapshot:
-    values = values | {name: values[name] - offset for name in _MOMENTS}
-    values["cause"] = events.decode_diagnosis(values["cause"])
-    return ClosureSnapshot(**values)
 
 
 class Mirror:
@@ -50,14 +40,8 @@ class Mirror:
         elif event.type == events.ANSWER:
             self._answer(event, offset, past=past)
         elif event.type == events.LESSON:
-            desk.learnt(place, Lesson(**data["lesson"]))
-        elif past:
-            pass  # a new run finds out for itself whether the site is open
-        elif event.type == events.SHUT:
-            desk.shut(place, _decode_closure(data["closure"], offset), at)
-        elif event.type == events.CLOSE:
-            desk.opened(place, at)
-        elif event.type == events.TALLY:
+            desk.learnt(place, replace(Lesson(*data["numbers"]), confirmed=1))
+        elif event.type == events.TALLY and not past:
             desk.passed(place, data["count"], data["first"] - offset, data["last"] - offset)
 
     def _answer(self, event: Message, offset: float, *, past: bool) -> None:
@@ -70,7 +54,10 @@ class Mirror:
         if past and (diagnosis.kind is Kind.QUOTA or (wait or 0) > self._max_wait):
             desk.withdrawn(attempt, answered)  # a new run may have a new plan or key, so it tries
         else:
-            # The stream may hold answers that an earlier release wrote without these two.
-            symptom = data.get("symptom", "" if diagnosis.kind is Kind.OK else str(diagnosis.kind))
-            answer = Answer(diagnosis, data["latency"], symptom, excused=data.get("excused", False))
-            desk.answered(attempt, answer, answered)
+            fault = None if diagnosis.kind is Kind.OK else Fault.of(diagnosis, told_wait(diagnosis))
+            answer = Answer(diagnosis, data["latency"], fault)
+            # A new run finds out for itself whether the site is open.
+            answer.excused = past or data.get("excused", False)
+            if earlier := data.get("earlier"):
+                answer.earlier, answer.earlier_at = earlier[0], earlier[1] - offset
+            desk.answered(attempt, answer, answered, shut=data.get("shut", False))

@@ -20,7 +20,7 @@ from scrapy import Request, Spider
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 
-from scrapy_resilience.crawl import state
+from scrapy_resilience.crawl.extension import state
 from scrapy_resilience.crawl.scrapy_api import ATTEMPT_NOTES, SLOT_STAMP, has_own_proxy
 from scrapy_resilience.journal.rules import describe_rule
 from scrapy_resilience.journal.sources import CONFIGURED, Sources, written_origin

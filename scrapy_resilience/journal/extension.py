@@ -21,10 +21,7 @@ from scrapy.utils.project import inside_project
 from twisted.python.failure import Failure
 
 from scrapy_resilience import losses, signals
-from scrapy_resilience.crawl import state
-from scrapy_resilience.crawl.controller import Controller
-from scrapy_resilience.crawl.examiner import UNKNOWN
-from scrapy_resilience.crawl.outcomes import REDIRECT_LOOP
+from scrapy_resilience.crawl.extension import REDIRECT_LOOP, Core, state
 from scrapy_resilience.crawl.scrapy_api import in_thread, is_interactive, spider_arguments
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.journal.arguments import (
@@ -109,7 +106,7 @@ class Journal:
         given = spider_arguments(crawler)
         self.arguments = arguments_digest(given, self._names)
         self._given, self._given_noted = storable_arguments(given, self._names), False
-        self._reporter = Controller.of(crawler).reporter
+        self._reporter = Core.of(crawler).reporter
         #: ``scrapy replay`` sets this, before the spider opens, to the file that it replays.
         self.replaying: Path | None = None
         self.lost: WeakSet[Request] = WeakSet()
@@ -118,7 +115,6 @@ class Journal:
         #: Is shown each entry that is recorded as lost.
         self.on_loss: Callable[[Failed], None] = lambda entry: None
         self._scheduled = self._unsent = 0
-        self._repeats = Controller.of(crawler).examiner.repeats
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._ended, events.crawl_ended)
 
@@ -260,7 +256,7 @@ class Journal:
             return
         if not self._given_noted:
             self.note_arguments(request)
-        attempt = Controller.of(self._crawler).attempts.get(request)
+        attempt = Core.of(self._crawler).attempts.get(request)
         if outcome == Outcome.UNSCRAPED or diagnosis is REDIRECT_LOOP:
             request = wanted(request)
         pack = self._packer.pack_queued if outcome == Outcome.UNSENT else self._packer.pack
@@ -307,7 +303,7 @@ class Journal:
 
     def is_repeatable(self, request: Request) -> bool:
         """Whether it may be sent again even if nothing is known of its last attempt."""
-        return self._repeats.is_safe(request, UNKNOWN)
+        return Core.of(self._crawler).is_repeatable(request)
 
     async def _ended(self, spider: Spider, reason: str, gaps: Mapping[GapKind, Gap]) -> None:
         if not hasattr(self, "_writer"):  # A check must not take the run before for this one.

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from scrapy import Request
 from scrapy.utils.request import RequestFingerprinter, RequestFingerprinterProtocol
 
-from scrapy_resilience.crawl.neighbours import HANDLER
+from scrapy_resilience.crawl.extension import HANDLER
 from scrapy_resilience.journal.sources import Sources
 from scrapy_resilience.masking.fields import as_text
 from scrapy_resilience.masking.inference import has_password

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from scrapy import Request
 
-from scrapy_resilience.crawl import state
+from scrapy_resilience.crawl.extension import state
 from scrapy_resilience.journal.sources import written_origin
 
 _OF_REDIRECTS = ("redirect_urls", "redirect_reasons", "redirect_times", "redirect_ttl")

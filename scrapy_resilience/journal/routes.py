@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from scrapy_resilience.policy.routes import route_of
+from scrapy_resilience.crawl.extension import route_of
 
 
 def route_name(url: str) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 
 from scrapy import Request
 
-from scrapy_resilience.crawl import state
+from scrapy_resilience.crawl.extension import state
 from scrapy_resilience.journal.encoder import MAX_SHOWN, MAX_SIZE, Encoder, EncodingContext
 from scrapy_resilience.journal.sources import written_origin
 from scrapy_resilience.masking import printable

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from scrapy_resilience.crawl import scrapy_api
+from scrapy_resilience.crawl.extension import lasting_jobdir
 from scrapy_resilience.losses.gaps import (
     GIVEN_UP,
     UNFINISHED,
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 def has_work_left(crawler: Crawler, reason: str) -> bool:
     """Once the scheduler has closed: whether another run would go on where this one stopped."""
-    jobdir = crawler.settings["JOBDIR"]
-    if not jobdir:
+    folder = lasting_jobdir(crawler)
+    if not folder:
         return crawler.settings.getbool("SCHEDULER_PERSIST") and was_cut_short(reason)
     if was_cut_short(reason):
-        return scrapy_api.has_unread_start(crawler) or has_queue(Path(jobdir))
-    return reason == "finished" and has_queue(Path(jobdir))
+        return scrapy_api.has_unread_start(crawler) or has_queue(folder)
+    return reason == "finished" and has_queue(folder)
 
 
 def judge_ending(crawler: Crawler, ledger: Ledger, reason: str, *, error: bool) -> None:

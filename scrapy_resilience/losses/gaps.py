@@ -7,7 +7,7 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED
+from scrapy_resilience.crawl.extension import CIRCUIT_OPEN, QUOTA_EXHAUSTED
 
 PREFLIGHT_FAILED = "preflight_failed"
 #: How the finish reasons begin of a crawl that was given up, and of one that was stopped.

@@ -7,8 +7,7 @@ from weakref import WeakSet
 
 from scrapy import Request
 
-from scrapy_resilience.crawl import state
-from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.extension import Core, state
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.losses.gaps import Gap, GapKind
 from scrapy_resilience.losses.injection import Injections
@@ -23,7 +22,7 @@ class Ledger:
     def __init__(self, crawler: Crawler) -> None:
         assert crawler.stats is not None
         self._stats = crawler.stats
-        self.reporter = Controller.of(crawler).reporter
+        self.reporter = Core.of(crawler).reporter
         #: The first of each kind.
         self.gaps: dict[GapKind, Gap] = {}
         self.injections = Injections(crawler)

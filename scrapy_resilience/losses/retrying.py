@@ -20,11 +20,10 @@ from scrapy import signals as scrapy_signals
 from scrapy.downloadermiddlewares.retry import get_retry_request
 from scrapy.statscollectors import DummyStatsCollector
 
-from scrapy_resilience.crawl import state
+from scrapy_resilience.crawl.extension import ROBOTS_TXT, state
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.losses.ledger import Ledger, message_of
 from scrapy_resilience.losses.logs import LogTap
-from scrapy_resilience.policy.routes import ROBOTS_TXT
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler

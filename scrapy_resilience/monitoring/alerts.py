@@ -13,15 +13,13 @@ from scrapy.exceptions import NotConfigured
 from scrapy_resilience import losses, settings, signals
 from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock, scrapy_api
-from scrapy_resilience.crawl.controller import Controller
-from scrapy_resilience.crawl.wording import spoken
+from scrapy_resilience.crawl.extension import QUOTA_EXHAUSTED, Core, spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.losses import events as loss_events
 from scrapy_resilience.losses.gaps import GapKind
 from scrapy_resilience.monitoring.digest import Digest, Incident, lines, quoted
 from scrapy_resilience.monitoring.webhook import Delivery
 from scrapy_resilience.outbound import FINISH_REASONS, AllowList
-from scrapy_resilience.policy.rules import QUOTA_EXHAUSTED
 from scrapy_resilience.signals import Outcome
 
 if TYPE_CHECKING:
@@ -49,7 +47,7 @@ class Alerts:
         if url is None or scrapy_api.is_interactive(crawler):
             raise NotConfigured
         self._crawler, self._url = crawler, url
-        self._controller = Controller.of(crawler)
+        self._core = Core.of(crawler)
         self._digest = Digest()
         self._allowed = AllowList(crawler.settings)
         self._causes: dict[str | None, str] = {}
@@ -90,7 +88,7 @@ class Alerts:
                 self._open.remove(scope)
                 self._add(scope, Incident.RECOVERED)
         # The spider's breaker also shows open when each scope's is, which has been said.
-        elif scope not in self._open and (scope or self._controller.vitals.stopped):
+        elif scope not in self._open and (scope or self._core.stopped):
             self._open.add(scope)
             self._add(scope, Incident.OPENED, self._cause(scope))
 
@@ -141,7 +139,7 @@ class Alerts:
 
     def _arrived(self, delivery: Delivery) -> bool:
         problem = delivery.problem
-        self._controller.reporter.count("alerts/failed" if problem else "alerts/sent")
+        self._core.reporter.count("alerts/failed" if problem else "alerts/sent")
         if problem and not self._warned:
             self._warned = True
             logger.warning("An alert did not reach RESILIENCE_WEBHOOK_URL: %s", problem)
@@ -183,7 +181,7 @@ class Alerts:
         if GapKind.SHORT in gaps and (usual := self._ledger.stat("resilience/usual_items")):
             items = self._ledger.stat("item_scraped_count")
             ending.append(f"Items: {items:,}, against the usual {usual:,}")
-        if command := self._controller.reporter.see_failures:
+        if command := self._core.reporter.see_failures:
             ending.append(f"To see them: {quoted(command, longest=1000)}")
         return ending
 

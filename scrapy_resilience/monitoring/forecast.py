@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from scrapy_resilience.policy.snapshot import Budget, Snapshot
+from scrapy_resilience.crawl.extension import Budget, Snapshot
 
 GIVEN_UP = "given_up"
 #: From the best to the worst.

@@ -8,11 +8,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import GaugeMetricFamily
 
 from scrapy_resilience.crawl import clock
+from scrapy_resilience.crawl.extension import CIRCUIT_OPEN, QUOTA_EXHAUSTED
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.monitoring.forecast import BREAKER_STATES, GIVEN_UP
 from scrapy_resilience.monitoring.survey import Overview, ScopeStatus
 from scrapy_resilience.outbound import FINISH_REASONS, AllowList
-from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED
 from scrapy_resilience.signals import Outcome
 
 PREFIX = "scrapy_resilience_"

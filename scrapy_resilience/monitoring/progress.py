@@ -13,13 +13,10 @@ from scrapy.exceptions import NotConfigured
 
 from scrapy_resilience import settings, signals
 from scrapy_resilience.crawl import clock
-from scrapy_resilience.crawl.keys import Key
-from scrapy_resilience.crawl.passage import Passage
-from scrapy_resilience.crawl.wording import spoken
+from scrapy_resilience.crawl.extension import Budget, Key, spoken
 from scrapy_resilience.masking import printable
 from scrapy_resilience.monitoring.forecast import GIVEN_UP, Shortfall
 from scrapy_resilience.monitoring.survey import Overview, ScopeStatus, Survey
-from scrapy_resilience.policy.snapshot import Budget
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -44,7 +41,7 @@ class Progress:
             raise NotConfigured
         self._crawler = crawler
         self._survey = survey = Survey.of(crawler)
-        self._controller = survey.controller
+        self._core = survey.core
         self._interval = crawler.settings.getfloat("LOGSTATS_INTERVAL")
         self._due = self._last = 0.0
         self._answers = 0
@@ -65,31 +62,31 @@ class Progress:
         self._answers += 1
         if self._answers == FIRST_ANSWERS:
             self._crawler.signals.disconnect(self._answered, signals.attempt_diagnosed)
-        if scope and (live := self._controller.scopes.find(scope)):
-            self._warn(self._survey.status_of(live, clock.now()))
+        if scope and (view := self._core.view(scope, clock.now())):
+            self._warn(self._survey.status_of(view, clock.now()))
 
     def _warn(self, status: ScopeStatus) -> None:
         shortfall = status.forecast.shortfall
         if shortfall and status.name not in self._warned and len(self._warned) < MAX_WARNINGS:
             self._warned.add(status.name)
-            text = warning(shortfall, clock.now(), kept=self._controller.scheduler_persists)
-            self._controller.reporter.log(logging.WARNING, "%s: %s", printable(status.name), text)
+            text = warning(shortfall, clock.now(), kept=self._core.scheduler_persists)
+            self._core.reporter.log(logging.WARNING, "%s: %s", printable(status.name), text)
 
     def _log(self, overview: Overview) -> None:
         if overview.time < self._due - self._survey.period / 2:
             return
         self._due = max(self._due + self._interval, overview.time)
         # Another scheduler's backlog is out of sight.
-        for line in lines(overview, self._last, whole_queue=bool(Passage.of(self._crawler).queues)):
-            self._controller.reporter.log(logging.INFO, "Progress: %s", printable(line))
-        if keys := self._controller.keys.keys:
-            self._controller.reporter.log(logging.INFO, "Progress: %s", self._keys(keys))
+        for line in lines(overview, self._last, whole_queue=self._core.has_own_queue):
+            self._core.reporter.log(logging.INFO, "Progress: %s", printable(line))
+        if keys := self._core.keys:
+            self._core.reporter.log(logging.INFO, "Progress: %s", self._keys(keys))
         self._last = overview.time
 
     def _keys(self, keys: list[Key]) -> str:
         now, texts = clock.now(), []
         for key in keys:
-            rests = self._controller.rest_of(key, now)
+            rests = self._core.rest_of(key, now)
             doing = (
                 "benched"
                 if key.benched_until > now
@@ -112,7 +109,7 @@ class Progress:
                     " the limit by itself, so you can set DOWNLOAD_DELAY = 0."
                 )
                 rates, self._delay = (_rate(allowed), _rate(1 / self._delay)), 0.0
-                self._controller.reporter.log(logging.INFO, message, printable(status.name), *rates)
+                self._core.reporter.log(logging.INFO, message, printable(status.name), *rates)
                 return
 
 

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import heapq
-import itertools
 import logging
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -16,8 +14,7 @@ from scrapy import signals as scrapy_signals
 from scrapy.settings import BaseSettings
 
 from scrapy_resilience.crawl import clock, scrapy_api
-from scrapy_resilience.crawl.controller import Controller
-from scrapy_resilience.crawl.live import LiveScope
+from scrapy_resilience.crawl.extension import Core, ScopeView
 from scrapy_resilience.monitoring.forecast import Forecast, Pace, forecast
 
 if TYPE_CHECKING:
@@ -73,7 +70,7 @@ class Survey:
         return scrapy_api.shared(crawler, cls)
 
     def __init__(self, crawler: Crawler) -> None:
-        self.controller = Controller.of(crawler)
+        self.core = Core.of(crawler)
         self.period = PERIOD
         self.listeners: list[Callable[[Overview], object]] = []
         #: Called for each scope whose queue does not fit its quota, however small the queue.
@@ -106,8 +103,8 @@ class Survey:
             overview = self._blank()
             work, began = 0.0, time.thread_time()
             now = overview.time
-            for index, scope in enumerate(self.controller.scopes, 1):
-                if scope.waiting or scope.policy.is_notable(now):
+            for index, name in enumerate(self.core.scope_names(), 1):
+                if scope := self.core.view(name, now, if_notable=True):
                     self._add(overview, scope, now)
                 if index % 32 == 0 and (spent := time.thread_time() - began) > SLICE:
                     work += spent
@@ -123,43 +120,42 @@ class Survey:
             yield max(self.period - (clock.now() - overview.time), rest)
 
     def _blank(self) -> Overview:
-        stats = self.controller.crawler.stats
+        stats = self.core.crawler.stats
         waited = stats.get_value("resilience/wait_seconds", 0) if stats else 0
-        return Overview(clock.now(), waited=waited, stopped=self.controller.vitals.stopped)
+        return Overview(clock.now(), waited=waited, stopped=self.core.stopped)
 
     def last_look(self) -> Overview:
         """For a closing crawl, which has no time for all scopes: the busiest, and the first few."""
-        overview, scopes = self._blank(), self.controller.scopes
-        busiest = (scopes.find(status.name) for status in self._latest.scopes)
-        chosen = dict.fromkeys([*busiest, *itertools.islice(scopes, MAX_SCOPES)])
-        overview.scopes = [self.status_of(scope, overview.time) for scope in chosen if scope]
+        overview = self._blank()
+        names = [
+            *(status.name for status in self._latest.scopes),
+            *self.core.scope_names()[:MAX_SCOPES],
+        ]
+        views = (self.core.view(name, overview.time) for name in dict.fromkeys(names))
+        overview.scopes = [self.status_of(view, overview.time) for view in views if view]
         return overview
 
-    def _add(self, overview: Overview, scope: LiveScope, now: float) -> None:
+    def _add(self, overview: Overview, scope: ScopeView, now: float) -> None:
         status = self.status_of(scope, now)
         overview.scopes.append(status)
         if len(overview.scopes) > 4 * MAX_SCOPES:
             overview.scopes = _busiest(overview.scopes)
         overview.busy += status.waiting > 0
         overview.waiting += status.waiting
-        overview.waited += now - scope.waiting.since if scope.waiting else 0.0
+        overview.waited += now - (scope.waiting_since or now)
         if finish_at := status.forecast.finish_at:
             overview.finish_at = max(overview.finish_at or 0.0, finish_at)
         if status.forecast.shortfall:
             self.on_shortfall(status)
 
-    def status_of(self, scope: LiveScope, now: float) -> ScopeStatus:
-        backlog: Counter[str | None] = Counter(scope.reserved)
-        for watcher in scope.watchers:
-            route, count = watcher.contents()
-            backlog[route] += count
+    def status_of(self, scope: ScopeView, now: float) -> ScopeStatus:
         return ScopeStatus(
             name=scope.name,
-            waiting=backlog.total(),
-            paused=scope.waiting is not None,
+            waiting=scope.queued,
+            paused=scope.waiting_since is not None,
             cause=scope.cause,
             conclusion=scope.conclusion,
-            forecast=forecast(scope.policy.snapshot(backlog, now), now, self._pace),
+            forecast=forecast(scope.snapshot, now, self._pace),
         )
 
 

@@ -9,7 +9,7 @@ from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
 
 from scrapy_resilience import settings
-from scrapy_resilience.crawl.reporting import RESPONSE_STATS
+from scrapy_resilience.crawl.extension import RESPONSE_STATS
 from scrapy_resilience.crawl.scrapy_api import is_interactive
 from scrapy_resilience.diagnosis import Kind
 from scrapy_resilience.diagnosis.model import REFUSALS

@@ -1,4 +1,4 @@
-"""How many requests a scope gets at once, below the user's own ceiling.
+"""How many requests at once, below the user's own ceiling?
 
 It starts at one and widens while answers stay quick. After that it changes only by experiment:
 when pages cost more than they did, a spell with fewer at once is compared with the one before, by
@@ -115,11 +115,19 @@ class Concurrency:
     #: The cost of a page when fewer at once were last tried in vain.
     accepted: float = 0.0
     recent: list[Permit] = field(default_factory=list)
+    #: False once more at once could cost a ban too many.
+    may_widen: bool = True
+    last_sent: float = 0.0
 
     def ready_at(self, now: float, busy: int) -> float:
         """Infinity means "after an answer"."""
         if busy >= self.limit:
             return math.inf
+        if self.before and busy >= self.before[0]:
+            # A small bucket behind slow pages passes for a cap, unless the extra ones are spaced.
+            return (
+                self.last_sent + self.latency / self.limit if busy == len(self.flying) else math.inf
+            )
         if busy < int(self.width if self.width < math.inf else busy + 1):
             return 0.0
         if self.reopened or busy >= RAMP_TO:
@@ -127,7 +135,8 @@ class Concurrency:
         return (self.first_sent or now) + RAMP_START + RAMP_STEP * (busy.bit_length() - 1)
 
     def take(self, permit: Permit) -> None:
-        self.first_sent, spell = self.first_sent or permit.sent, self.spell
+        self.first_sent, self.last_sent = self.first_sent or permit.sent, permit.sent
+        spell = self.spell
         if spell.until == math.inf:
             spell.sent += 1
             if spell.sent - spell.failures >= max(SPELL, permit.crowd):
@@ -295,7 +304,7 @@ class Concurrency:
             if crowd <= 1 or at_ease:
                 return
             limit = float(min(crowd - 1, round(crowd / (1 + self.stride))))
-        elif spell.crowd < self.limit - 0.9:
+        elif spell.crowd < self.limit - 0.9 or not self.may_widen:
             return  # something else holds the crawl back, so more would show nothing
         else:
             limit = max(self.limit + 1, round(self.limit * (1 + self.stride / (1 + self.thrashes))))

@@ -5,18 +5,80 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from scrapy_resilience.diagnosis.model import Diagnosis
+from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind
+
+#: Statuses by which a server says that the request itself is wrong.
+PLAIN_STATUSES = frozenset({400, 405, 410, 414, 415, 416, 422})
+#: A request that has not been answered has reached the server by this many seconds after it left.
+ON_ITS_WAY = 1.0
 
 
 class Purpose(Enum):
     #: One of the spider's requests.
     PAGE = "page"
-    #: Ours, to learn whether the site or the page is at fault.
-    CONTROL = "control"
     #: It spends the budget but says nothing of how pages fare: robots.txt, or a proxy's probe.
     ASIDE = "aside"
     #: Another worker's.
     PEER = "peer"
+
+
+class Look(Enum):
+    """What a failure looks like, which decides how long it is worth waiting for."""
+
+    #: 429, or an answer that names a limit.
+    REFUSAL = "refusal"
+    #: 5xx.
+    OUTAGE = "outage"
+    #: No connection, or no answer.
+    SILENCE = "silence"
+    #: 401, 403, a challenge: as often a ban as the page's own answer.
+    DENIAL = "denial"
+    #: 404: nearly always the page's own answer.
+    MISSING = "missing"
+    #: A 2xx whose callback yielded nothing, or a redirect that was dropped as a duplicate.
+    BARREN = "barren"
+    #: The server has judged the request on its merits.
+    PLAIN = "plain"
+
+
+TRANSIENT = frozenset({Look.REFUSAL, Look.OUTAGE, Look.SILENCE})
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    #: Failures with the same symptom are taken to have the same cause.
+    symptom: str
+    look: Look
+    #: The wait that it asks for.
+    told: float = 0.0
+
+    @classmethod
+    def of(cls, diagnosis: Diagnosis, told: float) -> Fault:
+        status = diagnosis.status
+        symptom = "timeout" if diagnosis.timed_out else str(status or diagnosis.code)
+        return cls(symptom, _look_of(diagnosis), told)
+
+    def is_like(self, other: Fault) -> bool:
+        return self.symptom == other.symptom or {self.look, other.look} <= TRANSIENT
+
+    @property
+    def may_be_limit(self) -> bool:
+        """A bare 503 is nginx's refusal."""
+        return self.look is Look.REFUSAL or self.symptom == "503"
+
+
+BARREN = Fault("barren", Look.BARREN)
+
+
+def _look_of(diagnosis: Diagnosis) -> Look:
+    kind, status = diagnosis.kind, diagnosis.status
+    if kind in REFUSALS:
+        return Look.REFUSAL
+    if kind is Kind.TRANSIENT:
+        return Look.SILENCE if status is None else Look.OUTAGE
+    if kind is Kind.PERMANENT and (diagnosis.explicit or status in PLAIN_STATUSES):
+        return Look.PLAIN
+    return Look.MISSING if status == 404 else Look.DENIAL
 
 
 @dataclass(slots=True, eq=False)
@@ -28,18 +90,27 @@ class Permit:
     purpose: Purpose = Purpose.PAGE
     #: The scope's requests in flight as it left, itself included.
     crowd: int = 1
+    #: The name of its scope, for circuits that several scopes share.
+    scope: str = ""
     answered: float = 0.0
     #: A request sent this long after ``counted`` reaches the limiter at least that long after
     #: this one did. It is ``answered``, less the part of the round trip that every request takes.
     counted: float = 0.0
-    #: It left sooner than a learnt limit is known to allow.
-    bet: bool = False
-    #: It left during a wait, to see if the wait holds for its key, proxy or route too.
+    #: It left during a stated wait, to see if the wait holds for its key or proxy too.
     scout: bool = False
-    #: It has been counted against the limits that were learnt.
-    tallied: bool = False
     #: It was refused, and a spent count says why.
     limited: bool = False
+    fault: Fault | None = None
+    #: Its page had failed before, while the site was open.
+    is_retry: bool = False
+    #: Its failure is so likely the page's own that no later request need show that.
+    cleared: bool = False
+
+    @property
+    def arrived(self) -> float:
+        """The latest moment at which the server can have seen it."""
+        latest = self.sent + ON_ITS_WAY
+        return self.counted if 0 < self.counted < latest else latest
 
 
 @dataclass(slots=True)
@@ -47,28 +118,18 @@ class Answer:
     diagnosis: Diagnosis
     #: Seconds until the headers came.
     latency: float = 0.0
-    #: What is wrong or odd about it, alike for answers that look alike. Empty if nothing is.
-    symptom: str = ""
-    #: The length and a hash of a page's body, or a hash of a redirect's target.
-    size: int = 0
-    digest: int = 0
-    #: The symptom of the request's previous attempt, when that ended, and the closures it has met.
+    fault: Fault | None = None
+    #: The symptom of the request's previous attempt, when that ended, and its failures in a row.
     earlier: str = ""
     earlier_at: float = 0.0
-    closures: int = 0
+    tries: int = 0
     #: Its failure is someone else's to deal with, such as another middleware's.
     excused: bool = False
-    #: The request will not be sent again, so a probe that fails costs a page.
-    final: bool = False
-    #: The spider asked to get this status.
-    handled: bool = False
-    #: What a redirect's target looks like: "login", "maintenance" or "block".
-    leads_to: str | None = None
-    #: The request had a session, which a redirect to a login form shows to have ended.
-    has_session: bool = False
-    #: The spider has logged in, so a ban may fall on its account.
-    has_login: bool = False
-    #: It was broken off because it hung, as did every other request in flight.
-    stalled: bool = False
-    #: It answers a control request for robots.txt, which shows only that the host is up.
-    weak: bool = False
+    #: It is not known yet whether the page is barren.
+    pending: bool = False
+    #: The request carries a key or a login, so a ban may fall on an account.
+    has_account: bool = False
+    #: It says that the request's credential is no good.
+    personal: bool = False
+    #: An item or a callback is waiting for it.
+    awaited: bool = False

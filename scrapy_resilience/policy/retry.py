@@ -1,24 +1,28 @@
-"""What becomes of a request whose attempt has failed, or has got an odd answer."""
+"""What becomes of a request whose attempt has failed?"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from scrapy_resilience.policy.backoff import Backoff
-from scrapy_resilience.policy.blame import streak
 
 #: The accepted odds of losing a good page to chance.
 LOSS_ODDS = 1e-8
-#: Retries are immediate until the odds of needing more are these. The rest share so many seconds.
-QUICK_ODDS, SLOW_SECONDS = 0.02, 8.0
-#: The fewest and the most attempts that chance is given, and the most spent on finding it out.
-FEWEST_TRIES, MOST_TRIES, MOST_TESTS = 4, 80, 10
-#: Refusals that end a request in any case. An hour's window found by trying takes about 70.
+#: The fewest and the most retries that chance is given.
+FEWEST_TRIES, MOST_TRIES = 4, 80
+#: One in so many of those goes without a backoff, since chance needs no wait.
+QUICK_SHARE = 3
+#: Attempts that closures may cost one request. An hour's window found by trying takes about 70.
 MAX_REFUSALS = 100
 #: A request that meets more outages than this may be what causes them.
 MAX_OUTAGES = 5
-#: Before a page waits this long, it must be known whether the whole site asks for that.
+#: A wait of more than this many seconds is worth turning to another key for.
 LONG_WAIT = 10.0
+#: A page's last retry comes this long after its first failure, since caches keep errors.
+LAST_RETRY = 30.0
+#: Where failures heal, it gets so many such retries.
+LATE_TRIES = 4
 #: How long the stragglers of a crawl are waited for, from its last success.
 STRAGGLERS_WAIT = 20.0
 
@@ -28,25 +32,22 @@ class Attempts:
     """A request's failures so far. It travels in ``meta`` as a dict of primitives."""
 
     failure_id: str = ""
+    first_failed_at: float = 0.0
     failed_at: float = 0.0
     not_before: float = 0.0
     symptom: str = ""
-    #: Of the odd body or redirect that it got.
-    digest: int = 0
     failures: int = 0
     #: Attempts charged to ``RETRY_TIMES``, and all that were not lost to a closure.
     charged: int = 0
     tries: int = 0
-    #: The retries in a row that were to find out if its latest symptom heals.
-    tests: int = 0
-    #: Attempts that were lost to a closure, how many closures those were, and the latest's start.
+    #: Attempts that were lost to a closure, and the outages among those closures.
     refusals: int = 0
     outages: int = 0
-    last_outage: float = 0.0
+    #: Attempts that the server may have carried out.
+    arrivals: int = 0
     #: Seconds spent on failed attempts and on our own backoff.
     spent: float = 0.0
     renewals: int = 0
-    #: Attempts that we broke off because they hung.
     stalls: int = 0
     #: A wait of its own was cut short, because the crawl was otherwise done, or was waiting for it.
     hurried: bool = False
@@ -63,48 +64,67 @@ class Terms:
     most: int
     #: It may be sent again if the site was closed.
     resendable: bool
+    #: The user has said how often it may be retried.
+    capped: bool
     backoff: Backoff
-    #: The user chose that backoff, so chance does not shorten it.
+    #: The user chose that backoff, so it is neither shortened nor lengthened.
     firm: bool
+    #: Nobody is waiting for it, so its last retry may come late.
+    lingers: bool
     #: The wait that the answer asks for.
     told: float
     max_wait: float
+
+
+class Blame(Enum):
+    """Whose fault a failure is, as far as is known."""
+
+    #: No later request has been served yet.
+    UNKNOWN = auto()
+    #: A closure is open, and may or may not be proven.
+    IN_CLOSURE = auto()
+    #: The same, and the closure wants this page for its next probe.
+    PROBE = auto()
+    #: It met a closure that has been proven, or a stated limit.
+    SITE = auto()
+    #: The site was open.
+    PAGE = auto()
+    #: A closure has been waited for in vain.
+    NOBODY = auto()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Standing:
     """What the scope makes of a failure."""
 
-    #: The start of the closure that it met, if any, and whether that was an outage.
-    closure: float | None = None
+    blame: Blame = Blame.PAGE
+    #: Its closure looked like a fault of the server's.
     outage: bool = False
-    #: The start of a closure that the attempt before it met.
-    earlier_closure: float | None = None
-    #: That attempt had the same symptom.
-    repeated: bool = False
-    #: Nothing has shown yet that the site was open.
-    in_doubt: bool = False
-    #: The odds that a good page fails in this way.
-    chance: float = 0.0
-    #: It is not known whether such failures heal. A retry may be finding out, until this time.
-    untested: bool = False
-    tested_until: float = 0.0
+    #: No other page has failed beside it, so nothing shows that the site may be closed.
+    alone: bool = False
+    #: The retries that it takes to get a good page past chance. 0 if such failures don't heal.
+    needed: int = 0
+    #: One retry should find out if such failures heal. Or others are out to, until this time.
+    sample: bool = False
+    sampled_until: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
 class Retry:
     delay: float
     #: Its outcome will teach the scope, so it should not wait behind the queue.
-    test: bool = False
-    #: The delay is the server's wish for this page alone, and does not keep a crawl open.
-    told: bool = False
+    urgent: bool = False
+    #: The delay is for this page alone, and may be cut short when the crawl is otherwise done.
+    own_wait: bool = False
+    #: It is to be a closure's next probe.
+    probe: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
-    """Keep the answer until the scope knows more, then decide again."""
+class Hold:
+    """Keep the answer until the scope knows more, or until this time, and then decide again."""
 
-    #: When to do so in any case. 0 if it is waiting for a sign that the site is open.
+    blame: Blame
     until: float = 0.0
 
 
@@ -114,64 +134,57 @@ class Fail:
 
 
 def decide(
-    attempts: Attempts, terms: Terms, standing: Standing, chance: float
-) -> Retry | Check | Fail:
+    attempts: Attempts, terms: Terms, standing: Standing, now: float, chance: float
+) -> Retry | Hold | Fail:
     """A ``Retry`` is entered in ``attempts``. In order of precedence:
 
-    1. An attempt that met a closure is given back, and the scope does the waiting.
-    2. The retries that the settings give are used, after a backoff.
-    3. A failure of a kind that heals gets as many more as its odds need.
-    4. Nothing is final, and no long wait begins, until the site is known to have been open.
-    5. While it is not known whether such failures heal, one request at a time finds out.
+    1. An attempt that a closure has cost is given back. While that is open, its answer is held.
+    2. The retries that the settings give are used, or as many as chance calls for.
+    3. The last of them, and any long wait, begin only once the site is known to have been open.
+    4. While it is not known whether such failures heal, a few requests find out.
     """
-    if standing.closure is not None and terms.resendable and _forgive(attempts, standing):
-        return Retry(0.0)
-    # Only what is given back counts its closures, so nothing else could ever run out of them.
-    forgivable = terms.resendable and attempts.refusals < MAX_REFUSALS
-    if standing.earlier_closure is not None and forgivable and attempts.outages <= MAX_OUTAGES:
-        attempts.charged, attempts.tries = 0, 0
-    tries, in_doubt = attempts.tries, standing.in_doubt and terms.resendable
-    needed = max(FEWEST_TRIES, streak(standing.chance, LOSS_ODDS)) if standing.chance else 0
-    needed = min(needed, terms.most, MOST_TRIES)
-    if tries < max(terms.retries, needed) and not (in_doubt and terms.told > LONG_WAIT):
-        backoff = _backoff(tries, needed, terms, standing.chance, chance)
-        return _retry(backoff, attempts, terms, standing)
-    if in_doubt:
-        return Check()
-    tests = attempts.tests if standing.repeated else 0
-    if not standing.untested or tests >= MOST_TESTS - terms.retries or tries >= terms.most:
-        return Fail()
-    if standing.tested_until:
-        return Check(standing.tested_until)
-    attempts.tests = tests + 1
-    backoff = terms.backoff.delay(tries, chance) if terms.firm else terms.backoff.start * tests / 10
-    return _retry(backoff, attempts, terms, standing)
+    blame, tries = standing.blame, attempts.tries
+    resendable = terms.resendable and attempts.refusals < MAX_REFUSALS
+    resendable = resendable and attempts.outages < MAX_OUTAGES
+    resendable = resendable and not (terms.capped and standing.alone)
+    if resendable and blame in (Blame.SITE, Blame.PROBE):
+        # A probe is a retry like any other, until its closure is proven.
+        attempts.refusals, attempts.tries = attempts.refusals + 1, tries + 1
+        if blame is Blame.SITE:
+            attempts.outages += standing.outage
+            attempts.charged, attempts.tries, attempts.spent = 0, 0, 0.0
+            attempts.first_failed_at = 0.0
+        return Retry(0.0, urgent=True, probe=blame is Blame.PROBE)
+    needed = max(standing.needed, FEWEST_TRIES) if standing.needed else 0
+    allowed = max(terms.retries, min(needed + LATE_TRIES * (needed > 0), terms.most))
+    late = tries >= (needed or allowed - 1) > 0 and terms.lingers and not terms.firm
+    unsure = late or tries + 1 >= allowed or terms.told > LONG_WAIT
+    if resendable and (blame is Blame.IN_CLOSURE or (blame is Blame.UNKNOWN and unsure)):
+        return Hold(blame)
+    if tries < allowed:
+        since = now if tries > needed > 0 else attempts.first_failed_at
+        wait = since + LAST_RETRY - now if late and blame is Blame.PAGE else 0.0
+        urgent = needed > 0 or standing.sample
+        return _retry(_backoff(tries, needed, terms, chance), wait, attempts, terms, urgent=urgent)
+    if tries == 0 < terms.most and standing.sample:
+        return _retry(0.0, 0.0, attempts, terms, urgent=True)
+    if tries < min(terms.most, 2) and now < standing.sampled_until:
+        return Hold(blame, standing.sampled_until)
+    return Fail()
 
 
-def _backoff(tries: int, needed: int, terms: Terms, odds: float, chance: float) -> float:
-    """Chance needs no wait. But the longer a page fails, the less that looks like chance."""
-    if terms.firm or not needed or tries >= needed:
+def _backoff(tries: int, needed: int, terms: Terms, chance: float) -> float:
+    if terms.firm or not needed:
         return terms.backoff.delay(tries, chance)
-    quick = min(streak(odds, QUICK_ODDS), needed - 2)
-    step, steps = max(0, tries - quick + 1), needed - quick
-    return terms.backoff.start * SLOW_SECONDS * 2 * step / (steps * (steps + 1))
+    return terms.backoff.start * (tries >= needed // QUICK_SHARE)
 
 
-def _retry(backoff: float, attempts: Attempts, terms: Terms, standing: Standing) -> Retry | Fail:
-    told = 0.0 if attempts.hurried else terms.told
-    if told > terms.max_wait:
+def _retry(
+    backoff: float, wait: float, attempts: Attempts, terms: Terms, *, urgent: bool
+) -> Retry | Fail:
+    wait = 0.0 if attempts.hurried else max(wait, terms.told)
+    if wait > terms.max_wait:
         return Fail()
-    attempts.spent += max(0.0, backoff - told)
+    attempts.spent += max(0.0, backoff - wait)
     attempts.tries, attempts.charged = attempts.tries + 1, attempts.charged + terms.charged
-    return Retry(max(backoff, told), test=standing.untested, told=told > backoff)
-
-
-def _forgive(attempts: Attempts, standing: Standing) -> bool:
-    if standing.closure != attempts.last_outage:
-        attempts.outages, attempts.last_outage = attempts.outages + 1, standing.closure or 0.0
-    if attempts.refusals >= MAX_REFUSALS or (standing.outage and attempts.outages > MAX_OUTAGES):
-        return False
-    attempts.refusals += 1
-    if standing.earlier_closure is not None:
-        attempts.charged, attempts.tries, attempts.spent = 0, 0, 0.0
-    return True
+    return Retry(max(backoff, wait), urgent or wait > backoff, own_wait=wait > backoff)

@@ -7,15 +7,21 @@ from dataclasses import dataclass, field
 
 #: A path segment that is long or has a digit is an ID or a key, unless it is a version.
 ID_SEGMENT = re.compile(r"/(?!v\d+(?:/|$))(?:[^/\d]*\d|[^/]{20})[^/]*")
+#: Many applications have one path, and name what is asked for in one of these query fields.
+ACTION_FIELD = re.compile(
+    r"(?:^|&)((?:do|act|action|cmd|op|task|route|controller|module|view|mode)=[A-Za-z_/.]{1,19})(?:&|$)"
+)
 MAX_ROUTES = 48
 ROBOTS_TXT = "/robots.txt"
 #: What tells one counter from another: its owning route, the server's bucket, its name and size.
 Key = tuple[str, str | None, str, float | None]
 
 
-def route_of(path: str) -> str:
-    """``/v2/users/17/posts`` gives ``/v2/users/*/posts``."""
-    return "/".join(ID_SEGMENT.sub("/*", path[:200]).split("/", 5)[:5]) or "/"
+def route_of(path: str, query: str = "") -> str:
+    """``/v2/users/17/posts`` gives ``/v2/users/*/posts``, and ``id=7&do=edit`` adds ``?do=edit``."""
+    route = "/".join(ID_SEGMENT.sub("/*", path[:200]).split("/", 5)[:5]) or "/"
+    action = query and ACTION_FIELD.search(query)
+    return f"{route}?{action[1]}" if action else route
 
 
 @dataclass(slots=True)

@@ -8,8 +8,6 @@ from scrapy_resilience.diagnosis.model import Diagnosis
 from scrapy_resilience.policy.backoff import Backoff
 
 CIRCUIT_OPEN, QUOTA_EXHAUSTED = "circuit_open", "quota_exhausted"
-#: Failed probes before giving up. With the default pauses they take about 5 s and 26 s.
-FEW_PROBES, MORE_PROBES = 3, 6
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -17,7 +15,7 @@ class ScopeRules:
     max_wait: float = 3900.0
     reserve: float = 0.0
     even: bool = False
-    #: Failures in a row that call for a control request.
+    #: Failures in a row that open a breaker.
     failures: int = 5
     pauses: Backoff = Backoff(1.0, 60.0, 1.6)  # noqa: RUF009 (frozen)
     #: How long an outage is waited for, and how long a ban.
@@ -31,7 +29,7 @@ class ScopeRules:
 class GivenUp:
     reason: str
     cause: Diagnosis | None
-    #: The route that was given up, if the scope's others go on.
-    route: str | None = None
+    #: The route, key or proxy that was given up, if the scope's others go on.
+    part: str | None = None
     #: When a spent quota comes back, if that is known.
     until: float = 0.0

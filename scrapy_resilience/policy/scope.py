@@ -1,79 +1,67 @@
-"""The only way into the policy: one budget's, and one breaker's, worth of requests.
+"""The only way into the policy: one budget's worth of requests.
 
-``ready_at`` says when a request may leave, ``admit`` lets it, and ``record`` learns from its answer
-and returns what the crawl should do about that. Queries change nothing. Time and chance are
-arguments.
+``ready_at`` says when a request may leave, ``admit`` lets it, and ``record`` learns from its answer.
+What the crawl should do about that is collected in ``effects``. Queries change nothing, and time and
+chance are arguments.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 
-from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis
-from scrapy_resilience.policy import inquiries, readiness, recording, standings, weighing
-from scrapy_resilience.policy.bracket import Lesson
-from scrapy_resilience.policy.breaker import State, Trigger
-from scrapy_resilience.policy.closure import Closure
-from scrapy_resilience.policy.concurrency import Concurrency
-from scrapy_resilience.policy.effects import Effect
-from scrapy_resilience.policy.exchange import Answer, Permit, Purpose
-from scrapy_resilience.policy.guard import Guard
-from scrapy_resilience.policy.inferred import Inferred
+from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind
+from scrapy_resilience.policy import waiting
+from scrapy_resilience.policy.breaker import REAL, Canary, Closure, State, Verdict
+from scrapy_resilience.policy.circuit import Circuit, Level
+from scrapy_resilience.policy.concurrency import RAMP_TO, Concurrency
+from scrapy_resilience.policy.decisions import Decision, Effect, Rejoined
+from scrapy_resilience.policy.exchange import ON_ITS_WAY, Answer, Fault, Look, Permit, Purpose
+from scrapy_resilience.policy.judge import Judge
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, Ration
-from scrapy_resilience.policy.looks import Looks, is_soft
-from scrapy_resilience.policy.members import Members
-from scrapy_resilience.policy.retry import Standing
+from scrapy_resilience.policy.retry import LAST_RETRY, LOSS_ODDS, Blame, Retry, Standing
+from scrapy_resilience.policy.routes import MAX_ROUTES
 from scrapy_resilience.policy.rules import GivenUp, ScopeRules
-from scrapy_resilience.policy.snapshot import ClosureSnapshot, Snapshot, demands
-from scrapy_resilience.policy.stalls import Stalls
-from scrapy_resilience.policy.stated import Stated
+from scrapy_resilience.policy.snapshot import Snapshot, demands
+from scrapy_resilience.policy.stated import Stated, spending
+from scrapy_resilience.policy.stated.members import Members
+from scrapy_resilience.policy.symptoms import ANY, SAMPLES
+from scrapy_resilience.policy.tree import Tree
+from scrapy_resilience.policy.window import Lesson
 
-#: How long a control request may wait for a learnt limit, if no page is waiting too.
-CONTROL_WAIT = 20.0
-#: Late requests that call for a control request: if they fill our own limit, and in any case.
-FEW_LATE, MANY_LATE = 3, 8
-_SHARED_OF_CLOSURE = [f.name for f in fields(ClosureSnapshot) if f.name not in ("until", "worked")]
-NO_EFFECTS: Sequence[Effect] = ()
+#: Refusals against its own count, after which a part is taken to share the whole's budget.
+SURPRISES = 2
+#: How long failures wait for the outcome of the retries that sample their symptom.
+SAMPLING = 10.0
 
 
 class Scope:
     __slots__ = (
-        "cause",
-        "concurrency",
-        "effects",
-        "first",
-        "flying",
-        "guard",
-        "inferred",
-        "looks",
-        "members",
-        "rules",
-        "served_at",
-        "stalls",
-        "stated",
+        *("cause", "concurrency", "effects", "flying", "judge", "left", "members", "name"),
+        *("rules", "stated", "tree"),
     )
 
-    def __init__(self, rules: ScopeRules, given: tuple[Ration, ...] = ()) -> None:
-        self.rules = rules
+    def __init__(
+        self,
+        name: str,
+        rules: ScopeRules,
+        shared: tuple[Circuit, ...] = (),
+        given: tuple[Ration, ...] = (),
+    ) -> None:
+        """``shared`` are the circuits of the network and of its domain."""
+        self.name, self.rules = name, rules
         self.effects: list[Effect] = []
         self.stated = Stated(rules.max_wait, rules.reserve, rules.even, given)
-        self.inferred = Inferred()
-        self.concurrency = Concurrency(self.stated.flying)
-        self.guard = Guard(rules, self.inferred, self.concurrency, self.effects)
         self.members = Members()
-        self.looks = Looks()
-        self.stalls = Stalls()
-        #: This worker's requests in flight.
-        self.flying = 0
-        self.first: Permit | None = None
-        #: When the latest request left that got a page.
-        self.served_at = 0.0
+        self.concurrency = Concurrency(self.stated.flying)
+        self.tree = Tree(shared)
+        self.judge = Judge(rules, self.tree, self.concurrency, self.effects)
+        #: This worker's requests in flight, and those that were queued as the latest left.
+        self.flying = self.left = 0
         #: The latest refusal that a count explained.
         self.cause: Diagnosis | None = None
 
-    # Sending
+    # When a request may leave
 
     def has_room(self, route: str | None, ahead: int) -> bool:
         """The quick answer for a healthy crawl: nothing is amiss, and no limit is near."""
@@ -82,249 +70,278 @@ class Scope:
         return (
             stated.headroom > ahead
             and concurrency.width >= busy <= concurrency.limit
-            and self.guard.breaker.state is State.CLOSED
-            and not (self.inferred.brackets or self.inferred.rate.gap)
+            and not concurrency.before
+            and self.tree.is_calm
             and (not budgets.counters or route in budgets.routes.known or not budgets.may_differ)
         )
 
     def ready_at(
-        self, now: float, route: str | None, identity: str | None, ahead: Sequence[str] = ()
+        self,
+        now: float,
+        route: str | None,
+        identity: str | None,
+        ahead: Sequence[str] = (),
+        *,
+        recalled: bool = False,
     ) -> float:
         """When a page may leave, behind those on the routes ``ahead`` that are about to.
 
         None stands for whichever route or identity could leave first. Infinity means "after
-        something has happened".
+        something has happened". A page is ``recalled`` if a closure has asked for it as a probe.
         """
-        stated, guard, waiting = self.stated, self.guard, len(ahead)
-        if self.has_room(route, waiting):
+        stated, before = self.stated, len(ahead)
+        if self.has_room(route, before):
             return 0.0
-        ready = self.concurrency.ready_at(now, self.flying + waiting)
-        if ready == math.inf:
-            return ready
-        limits = readiness.limits_ready_at(self, now, route, ahead)
-        shut = guard.breaker.ready_at(waiting)
-        if max(limits, shut) > now + CHEAP_WAIT and readiness.may_scout(
-            self, now, route, identity, waiting
-        ):
-            return max(ready, stated.own_ready_at(now, waiting))
-        return max(ready, shut, readiness.or_write_off(self, limits))
+        learnt, probing = self._learnt_at(route, identity, ahead, recalled=recalled)
+        # Downloads that hang must not keep a probe back.
+        ready = 0.0 if probing else self.concurrency.ready_at(now, self.flying + before)
+        counted = spending.ready_at(stated, now, route, ahead, self.left)
+        if counted > now + CHEAP_WAIT and not (ahead or stated.flying):
+            if spending.has_scouts(stated, self.members, now, route, identity):
+                counted = stated.own_ready_at(now, 0)
+        return max(ready, learnt, spending.or_write_off(stated, counted))
+
+    def _learnt_at(
+        self, route: str | None, identity: str | None, ahead: Sequence[str], *, recalled: bool
+    ) -> tuple[float, bool]:
+        """By its circuits, and whether it would be a probe."""
+        tree, ready = self.tree, 0.0
+        if tree.is_calm:
+            return ready, False
+        circuits = tree.in_force(route and self.route_name(route), identity)
+        for circuit in circuits:
+            by_route = circuit.level is Level.ROUTE
+            own = [r for r in ahead if not by_route or self.route_name(r) == circuit.name]
+            if closure := circuit.breaker.closure:
+                return closure.ready_at(len(own), recalled=recalled), True
+            ready = max(ready, circuit.limit_at(len(own)))
+        for _, closure in tree.closures():
+            # It may yet turn out to hold for this request too, so only one at a time finds out.
+            last = tree.whole.window.log[-1:]
+            if not closure.narrow and ahead:
+                return math.inf, False
+            if not closure.narrow and last and not last[0].answered:
+                ready = max(ready, last[0].sent + ON_ITS_WAY)
+        return ready, False
+
+    def depth(self, route: str | None, identity: str | None) -> int:
+        """How many queued requests such a page should be taken from behind."""
+        circuits = self.tree.in_force(route and self.route_name(route), identity)
+        return next((c.breaker.closure.depth for c in circuits if c.breaker.closure), 0)
 
     def sorts_requests(self, now: float) -> bool:
         """Whether one of its requests might leave, or be spared, while another is not."""
-        return self.stated.budgets.may_differ or self.sorts_identities(now)
+        by_route = any(circuit.level is Level.ROUTE for circuit in self.tree.active)
+        return by_route or self.stated.budgets.may_differ or self.sorts_identities(now)
 
     def sorts_identities(self, now: float) -> bool:
-        troubled = self.guard.closure or not self.stated.headroom
-        return bool(troubled) and readiness.has_scouts(self, now, None, None)
+        if any(circuit.level is Level.IDENTITY for circuit in self.tree.active):
+            return True
+        stated = self.stated
+        return not stated.headroom and spending.has_scouts(stated, self.members, now, None, None)
 
-    def side_ready_at(self, now: float, route: str, purpose: Purpose) -> float:
-        """When a control request may leave, or robots.txt, which pages may be waiting for."""
-        ready, inquiry = readiness.limits_ready_at(self, now, route, ()), self.guard.inquiry
-        if purpose is Purpose.CONTROL and inquiry:
-            ready = math.inf if inquiry.alone and self.stated.flying else ready
-            ready = max(ready, inquiry.not_before)
-        elif self.guard.closure and self.guard.closure.told:
-            ready = max(ready, self.guard.breaker.until)
-        return readiness.or_write_off(self, ready)
+    def side_ready_at(self, now: float, route: str) -> float:
+        """When robots.txt may leave, which pages may be waiting for."""
+        ready = spending.ready_at(self.stated, now, route, (), self.left)
+        told = (c.next_probe for _, c in self.tree.closures() if c.fault.told and not c.narrow)
+        return max(spending.or_write_off(self.stated, ready), self.tree.whole.limit_at(0), *told)
 
-    def can_ask(self, now: float, route: str, backlog: int) -> bool:
-        """Whether a control request is worth the wait for it."""
-        if self.guard.closure:
-            return backlog > 0
-        name = self.route_name(route)
-        if now + BRIEF < self.stated.ready_at(now, name, ()) < math.inf:
-            return False
-        return backlog > 0 or not now + CONTROL_WAIT < self.inferred.ready_at(0, 0) < math.inf
+    def barred(self, now: float, route: str | None, identity: str | None) -> GivenUp | None:
+        """Why such a request will not be sent at all, if so."""
+        if not self.tree.is_calm:
+            for circuit in self.tree.in_force(route and self.route_name(route), identity):
+                if circuit.breaker.given_up:
+                    return circuit.breaker.given_up
+        stated = self.stated
+        if stated.headroom or not (stated.given or stated.budgets.counters):
+            return None
+        spent = spending.spent(stated, self.rules, self.cause, now, route)
+        return (
+            None
+            if spent and spending.has_scouts(stated, self.members, now, route, identity)
+            else spent
+        )
 
     def open_at(self, now: float) -> float:
         """When its present wait ends."""
         budgets = self.stated.budgets
-        ready = readiness.limits_ready_at(
-            self, now, None if budgets.split else budgets.routes.any_name(), ()
-        )
-        paused = self.guard.breaker.until if self.guard.closure else 0.0
-        return max(paused, ready if ready < math.inf else now)
+        route = None if budgets.split else budgets.routes.any_name()
+        moments = [spending.ready_at(self.stated, now, route, (), self.left)]
+        moments += (circuit.limit_at(0) for circuit in self.tree.in_force(None, None))
+        moments += (closure.next_probe for _, closure in self.tree.closures() if not closure.narrow)
+        return max(moment if moment < math.inf else now for moment in moments)
 
     def is_waiting(self, now: float) -> bool:
-        return self.guard.closure is not None or self.open_at(now) > now
+        return self.is_shut or self.open_at(now) > now
 
     def awaits_answers(self, wait: float, *, reserved: int) -> bool:
         """Answers that are due may change a wait, unless they belong to other routes."""
-        if self.guard.breaker.state is State.HALF_OPEN:
-            return True
+        if closures := self.tree.closures():
+            return any(closure.probe for _, closure in closures)
         stated = self.stated
-        busy = bool(stated.flying or reserved) and not self.guard.closure
-        return busy and (wait <= stated.patience or not stated.budgets.split)
+        busy = bool(stated.flying or reserved)
+        return busy and (wait <= stated.patience or not (stated.budgets.split or self.tree.active))
 
     def share_budget(self, route: str | None, other: str) -> bool:
-        return not self.stated.budgets.split or route is None or self.route_name(route) == other
+        apart = self.stated.budgets.split or any(c.level is Level.ROUTE for c in self.tree.active)
+        return not apart or route is None or self.route_name(route) == other
 
     def route_name(self, route: str) -> str:
         return self.stated.budgets.routes.name(route)
 
+    def shares(self, circuit: str) -> bool:
+        return any(shared.name == circuit for shared in self.tree.shared)
+
     def knows(self, identity: str) -> bool:
         """It has seen this identity, of which it remembers a bounded number."""
-        closure, members = self.guard.closure, self.members
-        refused = identity in members.refused_scouts or (closure and identity in closure.identities)
-        return identity in members.identities or bool(refused)
+        return identity in self.tree.identities
 
-    def looks_odd(self, route: str, size: int, digest: int) -> str:
-        return self.looks.of_page(route, size, digest, overtaking=self.is_overtaking)
-
-    @property
-    def is_overtaking(self) -> bool:
-        """The first page is still out. Notices come at once, so what overtakes it may be one."""
-        return self.first is not None and not self.first.answered
-
-    def has_passed_since(self, moment: float) -> bool:
-        return self.served_at > moment
-
-    @property
-    def question(self) -> object:
-        """Stands for what a control request would now be answering. None if nothing."""
-        return self.guard.inquiry
+    # Its state
 
     @property
     def is_shut(self) -> bool:
-        return self.guard.closure is not None
+        return not self.tree.is_calm and bool(self.tree.closures())
 
     @property
     def shut_since(self) -> float:
         """Infinity while it is open."""
-        return self.guard.closure.since if self.guard.closure else math.inf
-
-    @property
-    def has_worked(self) -> bool:
-        return self.guard.worked
-
-    def has_served(self, identity: str) -> bool:
-        return identity in self.members.identities
-
-    def is_shared(self, digest: int) -> bool:
-        """Different URLs have had this body."""
-        return digest in self.looks.shared
-
-    @property
-    def hangs(self) -> bool:
-        """It is shut by leaving requests unanswered."""
-        return self.guard.closure is not None and self.guard.closure.cause.timed_out
-
-    @property
-    def shuts_out_old_failures(self) -> bool:
-        """Its closure has met only pages that had failed before, and not as the whole site does."""
-        closure = self.guard.closure
-        if closure is None or closure.pages or closure.probes < 2:
-            return False
-        symptom = self.guard.blame.symptoms.get(closure.symptom)
-        if symptom is None or symptom.own or not self.inferred.knows_limit:
-            return True
-        return not (symptom.closes or (symptom.refusal and self.inferred.lesson))
-
-    def is_detour(self, answer: Answer) -> bool:
-        """A spider that starts at a page which redirects to a login form may mean to log in."""
-        return answer.leads_to != "login" or self.guard.worked or answer.digest in self.looks.shared
+        return min((closure.since for _, closure in self.tree.closures()), default=math.inf)
 
     @property
     def knows_limit(self) -> bool:
-        return self.stated.knows_limit or self.inferred.knows_limit
-
-    @property
-    def keeps_count(self) -> bool:
-        return bool(self.stated.budgets.counters)
-
-    @property
-    def has_stated_limit(self) -> bool:
-        return self.stated.knows_limit
-
-    @property
-    def is_capped(self) -> bool:
-        return self.concurrency.limit < math.inf
-
-    def may_have_stopped(self, late: int, since: float) -> bool:
-        """So many requests are ``late``, with no page ``since``, that the whole site may hang."""
-        many = max(FEW_LATE, min(MANY_LATE, self.concurrency.limit))
-        return late >= many and not self.has_passed_since(since)
+        return self.stated.knows_limit or any(circuit.has_limit for circuit in self.tree.active)
 
     @property
     def given_up(self) -> GivenUp | None:
-        return self.guard.given_up
+        """Why it has been given up, for all that it has been seen to send."""
+        return next((c.breaker.given_up for c, closure in self._wide_closures()), None)
 
-    @property
-    def lesson(self) -> Lesson | None:
-        return self.inferred.lesson
+    def _wide_closures(self) -> list[tuple[Circuit, Closure]]:
+        return [(circuit, c) for circuit, c in self.tree.closures() if not c.narrow]
 
     @property
     def condition(self) -> State:
         """The breaker's state as users are told it. A pause for a rate limit is no failure."""
-        closure, state = self.guard.closure, self.guard.breaker.state
-        if closure is None or state is State.GIVEN_UP:
-            return State.CLOSED if closure is None else state
-        if not (closure.revivals or (closure.checked and closure.cause.kind not in REFUSALS)):
-            return State.CLOSED
-        return State.HALF_OPEN if state is State.HALF_OPEN else State.OPEN
+        for circuit, closure in self._wide_closures():
+            if circuit.breaker.given_up:
+                return State.GIVEN_UP
+            if closure.is_failing:
+                return State.HALF_OPEN if closure.probe else State.OPEN
+        return State.CLOSED
 
-    def barred(self, now: float, route: str | None, identity: str | None) -> GivenUp | None:
-        """Why such a request will not be sent at all, if so."""
-        stated, given_up = self.stated, self.guard.given_up
-        if not given_up and (stated.headroom or not (stated.given or stated.budgets.counters)):
-            return None
-        given_up = given_up or readiness.spent(self, now, route)
-        return None if given_up and readiness.has_scouts(self, now, route, identity) else given_up
+    def has_passed_since(self, moment: float) -> bool:
+        return self.tree.whole.breaker.served_at > moment
+
+    def is_notable(self, now: float) -> bool:
+        """Whether it is limited or failing. This is asked of every scope, so it is quick."""
+        failing = self.judge.symptoms.known or not self.tree.is_calm
+        return bool(failing or self.stated.pause.until > now or self.stated.knows_limit)
+
+    def snapshot(self, backlog: Mapping[str | None, int], now: float) -> Snapshot:
+        stated = self.stated
+        paused = (closure.next_probe for _, closure in self._wide_closures())
+        return Snapshot(
+            condition=self.condition,
+            paused_until=max([stated.pause.until, *paused]),
+            demands=demands(stated, self.tree.in_force(None, None), backlog, now),
+            latency=stated.usual,
+            concurrency=self.concurrency.limit,
+            even=stated.even,
+            max_wait=stated.max_wait,
+            last_sent=stated.rate.last_sent,
+        )
+
+    # Routes
+
+    def asked(self, route: str, read: int) -> None:
+        """The spider has asked for a page. ``read`` tells it from the route's others."""
+        branches = self.tree.branches
+        if route not in branches and len(branches) >= MAX_ROUTES:
+            route = "/".join(route.split("/", 2)[:2])  # as endless paths come to be known
+        record = self.tree.branch(route).record
+        if not record.independent:
+            record.asked(read)
+
+    def expects_yield(self, route: str) -> bool:
+        """Whether a page of the route that gives nothing counts as barren."""
+        record = self.tree.branch(route).record
+        return record.independent and record.is_reliable
+
+    def has_yielded(self, route: str) -> bool:
+        return self.tree.branch(route).record.fruitful > 0
+
+    def is_own_answer(self, route: str, symptom: str) -> bool:
+        return self.judge.is_own(self.route_name(route), symptom)
+
+    def part_for(self, route: str | None, identity: str | None) -> str | None:
+        """The route, key or proxy that has proved to hold such a request back alone."""
+        for circuit in self.tree.in_force(route and self.route_name(route), identity):
+            closure = circuit.breaker.closure
+            if circuit.level in (Level.ROUTE, Level.IDENTITY) and (not closure or closure.narrow):
+                return circuit.name
+        return None
+
+    def count_page(self, route: str, *, fruitful: bool) -> None:
+        """A page has had its last attempt."""
+        record = self.tree.branch(route).record
+        record.fruitful, record.empty = record.fruitful + fruitful, record.empty + (not fruitful)
+
+    def deadline(self, permit: Permit, timeouts: int) -> float:
+        """Seconds of silence after which a harmless request is broken off."""
+        branch = self.tree.branch(permit.route)
+        probe = any(closure.probe is permit for _, closure in self.tree.closures())
+        return branch.deadline.of(timeouts, independent=branch.record.independent, probe=probe)
+
+    def usual_deadline(self, permit: Permit) -> float:
+        return self.tree.branch(permit.route).deadline.usual
+
+    def broken_off(self, permit: Permit, now: float) -> None:
+        deadline = self.tree.branch(permit.route).deadline
+        deadline.broken_off()
+        measured = f"{now - permit.sent:.0f} s without a byte; the slowest page took {deadline.slowest:.1f} s"
+        self.effects.append(Decision("break off", "a stall", measured, f"{deadline.usual:.0f} s"))
+
+    # The life of a request
 
     def advance(self, now: float) -> None:
         """Let time pass: requests that hang no longer hold up the limits."""
-        for permit in self.stated.write_off(now):
-            self._count_unanswered(permit)
-
-    def _count_unanswered(self, permit: Permit) -> None:
-        if not self.guard.closure_at(permit.sent):
-            self.inferred.failed(permit)
+        self.stated.write_off(now)
+        if self.tree.active:
+            self.tree.absorb()
 
     def admit(
         self, now: float, route: str, identity: str, purpose: Purpose, chance: float, backlog: int
     ) -> Permit:
-        stated, guard = self.stated, self.guard
-        permit = Permit(stated.budgets.routes.name(route), now, identity, purpose, self.flying + 1)
-        if purpose is Purpose.PAGE and (guard.closure or not stated.headroom):
-            permit.scout = readiness.is_scout(self, now, permit)
-        if guard.closure and purpose in (Purpose.PAGE, Purpose.PEER):
-            guard.closure.scouted |= permit.scout
-            # A peer's clock may be ahead, and news of a request from before the closure late.
-            due = guard.breaker.until - BRIEF * (purpose is Purpose.PEER)
-            if not permit.scout and now >= max(due, guard.closure.step_at):
-                guard.breaker.fire(Trigger.PROBED, now)
-        self.flying += purpose is not Purpose.PEER
-        self.inferred.take(permit, len(stated.flying), backlog)
+        stated, tree, route = self.stated, self.tree, self.route_name(route)
+        permit = Permit(route, now, identity, purpose, self.flying + 1, self.name)
+        if purpose is Purpose.PAGE and not stated.headroom:
+            permit.scout = spending.has_scouts(stated, self.members, now, route, identity)
+        self.flying, self.left = self.flying + (purpose is not Purpose.PEER), backlog
+        # robots.txt is often served past the limiter, and a count that is too high costs a ban.
+        for circuit in tree.path(route, identity)[1:] if purpose is not Purpose.ASIDE else ():
+            circuit.window.sent(permit)
+        if purpose is not Purpose.ASIDE and not tree.is_calm:
+            self._admit_to_circuits(permit)
         if purpose is Purpose.PAGE:
-            self.first = self.first or permit
             self.concurrency.take(permit)
         stated.take(permit, chance)
         return permit
+
+    def _admit_to_circuits(self, permit: Permit) -> None:
+        record = self.tree.branch(permit.route).record
+        for circuit in self.tree.path(permit.route, permit.identity):
+            # Where the queue does not show what is left, as much again is expected.
+            shown = record.independent and not circuit.is_shared
+            circuit.left = self.left if shown else max(self.left, circuit.pages)
+            closure = circuit.breaker.closure
+            if closure and permit.sent >= closure.opened:
+                closure.probe, closure.recalled = permit, False
+                return
 
     def departed(self, permit: Permit, now: float) -> None:
         """It may have sat out DOWNLOAD_DELAY since it was admitted."""
         self.concurrency.left(permit, now)
         permit.sent = now
-
-    def take_over(self, permit: Permit, other: Scope, identity: str) -> Permit:
-        """Move here a request whose answer the ``other`` scope has not recorded."""
-        other.withdraw(permit, permit.answered, counted=False)
-        moved = self.admit(permit.sent, permit.route, identity, permit.purpose, 0.5, 0)
-        moved.scout = False
-        self.landed(moved, permit.answered)
-        return moved
-
-    # Answers
-
-    def agrees(self, permit: Permit, diagnosis: Diagnosis) -> bool:
-        """Whether an answer from outside shows the next step of this scope's own count."""
-        return self.members.continues(self.stated.budgets, permit, diagnosis)
-
-    def disowns(self, permit: Permit, diagnosis: Diagnosis) -> bool:
-        """Weigh an answer's counts against other identities'. True if its budget is its own."""
-        return self.members.is_stranger(
-            self.stated.budgets, permit, diagnosis, len(self.stated.flying)
-        )
 
     def landed(self, permit: Permit, now: float) -> None:
         """Its connection is free, though its answer may take a while to be read."""
@@ -337,27 +354,227 @@ class Scope:
         self.landed(permit, now)
         if counted:
             self.stated.unanswered(permit, now)
-            self._count_unanswered(permit)
         else:
             self.stated.cancel(permit)
-        if self.guard.closure and permit.sent >= self.guard.breaker.entered:
-            self.guard.breaker.fire(Trigger.INCONCLUSIVE, now)
+            self._uncount(permit)
+        self.judge.inconclusive(permit)
 
-    def record(self, permit: Permit, now: float, answer: Answer, chance: float) -> Sequence[Effect]:
+    def _uncount(self, permit: Permit) -> None:
+        for circuit in self.tree.path(permit.route, permit.identity)[1:]:
+            circuit.window.uncount(permit)
+
+    def record(self, permit: Permit, now: float, answer: Answer) -> None:
         if not permit.answered:
             self.landed(permit, now)
-        if not answer.symptom or (answer.size and not self.guard.closure):
-            self.served_at = permit.sent
-        if answer.symptom:
-            recording.failed(self, permit, answer, chance)
+        self._count(permit, answer)
+        if permit.limited:
+            self._limited(permit, answer.diagnosis)
+        elif permit.purpose is Purpose.ASIDE or answer.excused:
+            self.concurrency.answered(permit)
+            self.judge.inconclusive(permit)
+        elif answer.fault:
+            self.hold_against(permit, answer, now)
         else:
-            recording.passed(self, permit, answer)
-        return self._take_effects() if self.effects else NO_EFFECTS
+            self._passed(permit, answer)
 
-    def _take_effects(self) -> Sequence[Effect]:
-        effects = self.effects[:]
-        self.effects.clear()
-        return effects
+    def _count(self, permit: Permit, answer: Answer) -> None:
+        """Show it to the stated limits."""
+        stated, members, diagnosis = self.stated, self.members, answer.diagnosis
+        if diagnosis.kind in REFUSALS:
+            had_room = all(c.reading.remaining >= 2 for c in stated.budgets.of(permit.route))
+            permit.limited = stated.refused(permit, diagnosis)
+            members.surprises += permit.limited and had_room and stated.answers > 0
+            if members.surprises >= SURPRISES:
+                members.surprises = 0
+                self.effects.append(Rejoined())
+        elif diagnosis.kind is Kind.OK or diagnosis.kind is Kind.PERMANENT:
+            stated.passed(permit, diagnosis, answer.latency)
+            if stated.answers == 1 and stated.budgets.counters:
+                self.judge.counted = True
+                self.concurrency.widen(RAMP_TO)  # a server that counts is built for such clients
+        else:
+            stated.failed(permit, diagnosis)
+
+    def _limited(self, permit: Permit, diagnosis: Diagnosis) -> None:
+        """The count says when to go on, so the host is up and no closure is called for."""
+        self.cause = diagnosis
+        if permit.scout:
+            self.members.refused_scouts.append(permit.identity)
+        for circuit, closure in self.tree.closures():
+            if closure.probe is permit:
+                self.judge.end(circuit, closure, Verdict.EXPLAINED, permit.answered)
+
+    def _passed(self, permit: Permit, answer: Answer) -> None:
+        branch = self.tree.branch(permit.route)
+        if branch.record.waiting and not branch.record.independent:
+            branch.record.waiting.clear()
+        if answer.diagnosis.cached:  # so it says nothing of the origin
+            self._uncount(permit)
+            self.concurrency.answered(permit)
+            self.judge.inconclusive(permit)
+            return
+        if permit.purpose is Purpose.PAGE:
+            concurrency, limit = self.concurrency, self.concurrency.limit
+            concurrency.passed(permit)
+            self.members.passed(permit)
+            took = permit.answered - permit.sent
+            branch.deadline.arrived(took, after_timeout=answer.earlier == "timeout")
+            if limit != concurrency.limit < math.inf and not concurrency.before:
+                self.judge.capped(f"pages take {concurrency.latency:.2f} s", "no gain from more")
+        if not answer.pending:
+            self.judge.served(permit, answer)
+
+    def yielded(self, permit: Permit, answer: Answer) -> None:
+        """A page that was pending is not barren."""
+        answer.pending = False
+        self.judge.served(permit, answer)
+
+    def followed(self, permit: Permit) -> bool:
+        """A pending answer is a redirect. True if what it leads to is the next probe."""
+        return self.judge.inconclusive(permit, followed=True)
+
+    def set_aside(self, permit: Permit) -> None:
+        """A pending answer will show nothing."""
+        self.judge.inconclusive(permit)
+
+    def hold_against(self, permit: Permit, answer: Answer, now: float) -> None:
+        """Take a failure for the site's or the page's, and not for someone else's to mend."""
+        assert answer.fault is not None
+        permit.is_retry = (
+            bool(answer.earlier) and self.judge.witnessed(permit.route) > answer.earlier_at
+        )
+        self.tree.whole.bans.has_account |= answer.has_account
+        self.judge.failed(permit, answer, answer.fault, now)
+
+    # Failures that are being held
+
+    def standing(self, permit: Permit, now: float) -> Standing:
+        fault, judge = permit.fault, self.judge
+        if permit.limited:
+            return Standing(blame=Blame.SITE)
+        if fault is None:
+            return Standing()
+        blame, outage = self._blame(permit, fault), fault.look in (Look.OUTAGE, Look.SILENCE)
+        symptoms, route, name = judge.symptoms, permit.route, fault.symptom
+        alone = blame is not Blame.SITE and not any(c.pages > 1 for _, c in self.tree.closures())
+        if symptoms.heals(route, name):
+            needed = symptoms.run_beyond(LOSS_ODDS)
+            return Standing(blame=blame, outage=outage, alone=alone, needed=needed)
+        # A 404 is tried again only as a probe, or once it has been the look of a closure.
+        open_question = fault.look is not Look.MISSING and not judge.is_own(route, name)
+        open_question = open_question and self.tree.branch(route).circuit.breaker.served_at > 0
+        known = symptoms.of(ANY, name)
+        resample = known.is_own and fault.look is not Look.MISSING and known.resample_at > 0
+        sample = (open_question or resample) and symptoms.may_sample(name)
+        awaited = open_question and known.samples and not known.is_own
+        return Standing(
+            blame=blame,
+            outage=outage,
+            alone=alone,
+            sample=sample or symptoms.closes(route, name),
+            sampled_until=known.sampled_at + SAMPLING if awaited else 0.0,
+        )
+
+    def _blame(self, permit: Permit, fault: Fault) -> Blame:
+        path = self.tree.path(permit.route, permit.identity)
+        pasts = [past for circuit in path if (past := circuit.breaker.past_of(permit))]
+        if any(past.verdict in REAL for past in pasts):
+            return Blame.SITE
+        lenient = fault.look is Look.MISSING
+        witnessed = (
+            self.tree.whole.breaker.served_at if lenient else self.judge.witnessed(permit.route)
+        )
+        for circuit in path if not pasts else ():
+            closure = circuit.breaker.closure
+            if closure and circuit.breaker.given_up:
+                return Blame.NOBODY
+            if closure and (permit.answered >= closure.since or witnessed < permit.arrived):
+                wanted = closure.wants_page(permit.sent + fault.told) or not self.rules.guarded
+                return Blame.PROBE if wanted else Blame.IN_CLOSURE
+        if any(past.verdict is Verdict.CONCEDED for past in pasts):
+            return Blame.NOBODY
+        vouched = pasts or permit.cleared or witnessed >= permit.arrived or not self.rules.guarded
+        return Blame.PAGE if vouched else Blame.UNKNOWN
+
+    def retried(self, permit: Permit, standing: Standing, retry: Retry, now: float) -> None:
+        """A failure with this standing is being sent again."""
+        if retry.probe:
+            path = self.tree.path(permit.route, permit.identity)
+            next(c.breaker.closure for c in path if c.breaker.closure).recalled = True
+        elif standing.sample and permit.fault and standing.blame is not Blame.SITE:
+            self.judge.symptoms.sampled(permit.fault.symptom, now)
+
+    def accept(self, permit: Permit) -> None:
+        """A failure goes on as the page's own."""
+        if permit.fault and permit.fault.look is Look.MISSING:
+            self.judge.symptoms.stayed(permit.route, permit.fault.symptom)
+        if permit.fault and permit.fault.look in (Look.MISSING, Look.DENIAL, Look.BARREN):
+            self.count_page(permit.route, fruitful=False)
+
+    def suspect(self, permit: Permit, answer: Answer, now: float) -> None:
+        """No later request is about to show whether the site was open for this failure."""
+        fault, tree, route = permit.fault, self.tree, permit.route
+        assert fault is not None
+        usual = fault.look in (Look.MISSING, Look.BARREN) and not self.judge.symptoms.closes(
+            route, fault.symptom
+        )
+        denied = fault.look is Look.DENIAL and (
+            self.judge.is_own(route, fault.symptom) or not tree.branch(route).record.fruitful
+        )
+        conceded = any(
+            past.verdict is Verdict.CONCEDED and now < past.until + LAST_RETRY
+            for circuit in tree.path(route, permit.identity)
+            for past in circuit.breaker.past
+        )
+        if usual or denied or (conceded and self.judge.is_own(route, fault.symptom)):
+            permit.cleared = True
+            return
+        own = tree.path(route, permit.identity)[len(tree.shared) :]
+        circuit = tree.narrowest(own, own[0].breaker.run or [permit], fault)
+        self.judge.open(circuit, permit, answer, now, "no later request is left")
+
+    def review(self, now: float, queued: Mapping[str | None, int]) -> float:
+        """End the closures whose time is up, and say when to look again. ``queued`` is by route."""
+        self.advance(now)
+        moments = [math.inf]
+        for circuit, closure in self.tree.closures() if self.rules.guarded else ():
+            by_route = circuit.level is Level.ROUTE
+            theirs = (
+                n
+                for r, n in queued.items()
+                if not (by_route and r and self.route_name(r) != circuit.name)
+            )
+            count = max(0, sum(theirs) - closure.recalled) + circuit.is_shared
+            moments.append(waiting.review(self.judge, circuit, closure, now, count))
+        return min(moments)
+
+    def canary_answered(self, now: float, fault: Fault | None, *, conclusive: bool) -> None:
+        if conclusive and not fault:
+            self.tree.whole.window.count_in(1, now, now)
+        for _, closure in self.tree.closures():
+            if closure.canary is Canary.ASKED:
+                closure.note_canary(fault, conclusive=conclusive)
+
+    def hurry(self, deadline: float) -> bool:
+        """Nothing else is left of the crawl, so wait until ``deadline`` at most. True if news."""
+        closures = [c for circuit, c in self.tree.closures() if not circuit.is_shared]
+        told = any(c.fault.look is Look.REFUSAL and c.fault.told for c in closures)
+        news = [closure for closure in closures if closure.deadline != deadline and not told]
+        for closure in news:
+            closure.deadline = deadline
+        return bool(news)
+
+    def asked_again(self, now: float) -> None:
+        for circuit, closure in self.tree.closures():
+            waiting.ask_again(circuit, closure, now)
+
+    def explain_closures(self, now: float) -> None:
+        """The spider has a new credential, so what shut the old one out was no limit to learn."""
+        for circuit, closure in self.tree.closures():
+            if closure.fault.look is Look.DENIAL and not circuit.is_shared:
+                self.judge.end(circuit, closure, Verdict.EXPLAINED, now)
+
+    # Keys and proxies with counts of their own
 
     def fork(self, *, own_limits: bool = False) -> Scope:
         """A scope for some of this one's requests, which knows the site but none of its limits.
@@ -365,137 +582,66 @@ class Scope:
         It draws on the user's limits together with this one, or has them as its ``own_limits``.
         """
         given = self.stated.given
-        part = Scope(self.rules, tuple(Ration(r.windows) for r in given) if own_limits else given)
-        part.looks, part.stalls = self.looks, self.stalls
-        part.guard.worked, part.guard.pages_last = self.guard.worked, self.guard.pages_last
-        part.inferred.has_account = self.inferred.has_account
-        part.inferred.crawl_delay = self.inferred.crawl_delay
+        given = tuple(Ration(ration.windows) for ration in given) if own_limits else given
+        part = Scope(self.name, self.rules, self.tree.shared, given)
+        part.judge.worked = self.judge.worked
         return part
 
-    def hold_against(self, permit: Permit, answer: Answer, chance: float) -> Sequence[Effect]:
-        """A failure that was excused has turned out to be nobody else's to mend."""
-        answer.excused = False
-        recording.suspect(self, permit, answer, chance)
-        return self._take_effects()
+    def take_over(self, permit: Permit, other: Scope) -> Permit:
+        """Move here a request whose answer the ``other`` scope has not recorded."""
+        other.withdraw(permit, permit.answered, counted=False)
+        moved = self.admit(permit.sent, permit.route, permit.identity, permit.purpose, 0.5, 0)
+        moved.scout = False
+        self.landed(moved, permit.answered)
+        return moved
 
-    def standing(
-        self, permit: Permit, answer: Answer, now: float, *, capped: bool = False
-    ) -> Standing:
-        return standings.standing(self, permit, answer, now, capped=capped)
+    def agrees(self, permit: Permit, diagnosis: Diagnosis) -> bool:
+        """Whether an answer from outside shows the next step of this scope's own count."""
+        return self.members.continues(self.stated.budgets, permit, diagnosis)
 
-    def accept(self, permit: Permit, answer: Answer) -> None:
-        """An odd answer goes on as the page's own. If none shares it, it is a page like any."""
-        symptom = self.guard.blame.symptom(answer)
-        first_of_route = permit.route not in self.looks.sizes
-        if (
-            answer.size
-            and answer.digest not in self.looks.shared
-            and (symptom.own or first_of_route)
-        ):
-            self.looks.accepted(permit.route, answer.size)
-
-    def testing(self, answer: Answer, until: float) -> None:
-        """A retry will show by then whether such failures heal."""
-        self.guard.blame.symptom(answer).tested_until = until + self.stalls.late
-        self.guard.blame.spent += is_soft(answer.symptom)
-
-    def wonder(self, permit: Permit, answer: Answer, now: float) -> Sequence[Effect]:
-        """An answer is being held, and no success is about to vouch for it."""
-        weighing.wonder(self.guard, permit, answer, now)
-        return self._take_effects()
-
-    def without_control(self, now: float, chance: float) -> Sequence[Effect]:
-        inquiries.without_control(self.guard, now, chance)
-        return self._take_effects()
-
-    # Snapshots
-
-    def is_notable(self, now: float) -> bool:
-        """Whether it is limited or failing. This is asked of every scope, so it is quick."""
-        failing = self.guard.blame.recent or self.guard.closure
-        return bool(failing or self.stated.pause.until > now or self.knows_limit)
-
-    def snapshot(self, backlog: Mapping[str | None, int], now: float) -> Snapshot:
-        stated, guard = self.stated, self.guard
-        return Snapshot(
-            condition=self.condition,
-            paused_until=max(stated.pause.until, guard.breaker.until if guard.closure else 0.0),
-            demands=demands(stated, self.inferred, backlog, now),
-            latency=stated.usual,
-            concurrency=self.concurrency.limit,
-            even=stated.even,
-            max_wait=stated.max_wait,
-            last_sent=stated.rate.last_sent,
-        )
-
-    def closure_snapshot(self) -> ClosureSnapshot | None:
-        guard = self.guard
-        if guard.closure is None:
-            return None
-        own = {name: getattr(guard.closure, name) for name in _SHARED_OF_CLOSURE}
-        return ClosureSnapshot(**own, until=guard.breaker.until, worked=guard.worked)
+    def disowns(self, permit: Permit, diagnosis: Diagnosis) -> bool:
+        """Weigh an answer's counts against other identities'. True if its budget is its own."""
+        stated = self.stated
+        return self.members.is_stranger(stated.budgets, permit, diagnosis, len(stated.flying))
 
     # What comes from outside
-
-    def shut_elsewhere(self, news: ClosureSnapshot, route: str, identity: str, now: float) -> None:
-        """Another worker has met a closure."""
-        guard = self.guard
-        if guard.closure_at(news.noticed) or self.has_passed_since(news.noticed + CHEAP_WAIT):
-            return
-        first = Permit(
-            self.route_name(route), news.since, identity, Purpose.PEER, answered=news.noticed
-        )
-        theirs = {name: getattr(news, name) for name in _SHARED_OF_CLOSURE}
-        began = self.inferred.began(news.since)
-        closure = Closure(**theirs, step_at=now, shut_until=news.since, began=began, first=first)
-        closure.met(first, first=True)
-        closure.checked, closure.hints = news.verified, self.inferred.hints(closure)
-        guard.worked |= news.worked
-        guard.adopt(closure, news.until, now)
-
-    def open_elsewhere(self, now: float) -> None:
-        """Its closure has ended without a probe: for another worker, or with a new credential."""
-        self.guard.abandon(now)
-
-    def passed_elsewhere(self, count: int, first: float, last: float) -> None:
-        self.inferred.count_in(count, first, last)
 
     def wait_until(self, until: float) -> None:
         self.stated.pause.extend(until)
         self.stated.headroom = 0.0
 
-    def keep_to(self, rations: tuple[Ration, ...], crawl_delay: float) -> None:
-        """Set the limits that the user gave, and the Crawl-delay that is tried after a ban."""
+    def recall(self, name: str, lesson: Lesson) -> bool:
+        """Take on what an earlier run, or another worker, has learnt of a circuit."""
+        named = {circuit.name: circuit for circuit in (*self.tree.shared, self.tree.whole)}
+        circuit = named.get(name) or self.tree.branch(name).circuit
+        if circuit.is_active:
+            return False
+        circuit.window.recall(lesson)
+        self.tree.refresh(circuit)
+        self.judge.worked = True
+        return True
+
+    def recall_own_answer(self, route: str, symptom: str) -> None:
+        self.judge.symptoms.entry(route, symptom).stayed = SAMPLES
+
+    def lesson_of(self, name: str) -> Lesson | None:
+        """Of the circuit that a decision names, if it would cost more than seconds to find again."""
+        circuits = (*self.tree.shared, *self.tree.active)
+        lesson = next((c.window.lesson for c in circuits if c.name == name), None)
+        return lesson if lesson and max(lesson.safe, lesson.penalty) > 2 * BRIEF else None
+
+    def passed_elsewhere(self, count: int, first: float, last: float) -> None:
+        """So many of other workers' requests got through between these moments."""
+        self.tree.whole.window.count_in(count, first, last)
+        self.judge.worked = True
+
+    def shut_elsewhere(self, permit: Permit, answer: Answer, now: float) -> None:
+        """This failure of another worker's has opened a breaker there."""
+        if permit.fault and self._blame(permit, permit.fault) is Blame.UNKNOWN:
+            own = self.tree.path(permit.route, permit.identity)[len(self.tree.shared) :]
+            circuit = self.tree.narrowest(own, [permit], permit.fault)
+            self.judge.open(circuit, permit, answer, now, "as another worker found")
+
+    def keep_to(self, rations: tuple[Ration, ...]) -> None:
+        """Set the limits that the user gave."""
         self.stated.given, self.stated.headroom = rations, 0.0
-        self.inferred.crawl_delay = crawl_delay
-
-    def distrust_partings(self) -> None:
-        """A part has come back."""
-        self.members.loyal = True
-
-    def assume_working(self) -> None:
-        """It has worked before it was forgotten."""
-        self.guard.worked = True
-
-    def widen(self) -> None:
-        """End the slow start, for a scope whose answers are not seen."""
-        self.concurrency.widen(math.inf)
-
-    def hurry(self, deadline: float) -> bool:
-        return self.guard.hurry(deadline)
-
-    def asked_again(self, now: float) -> None:
-        self.guard.asked_again(now)
-
-    def absorb(self, other: Scope, now: float) -> None:
-        """Take over what another host of the same domain has got through."""
-        self.inferred.inherit(other.inferred, other.inferred.run)
-        self.guard.worked |= other.guard.worked
-        self.guard.blame.successes += other.guard.blame.successes
-        self.concurrency.widen(math.inf)
-        self.looks, self.stalls = other.looks, other.stalls
-        other.guard.abandon(now)
-
-    def recall(self, lesson: Lesson) -> None:
-        self.inferred.recall(lesson)
-        self.guard.worked = True

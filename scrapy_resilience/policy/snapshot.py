@@ -1,4 +1,4 @@
-"""Frozen views of a scope, for the forecast and the fleet."""
+"""Frozen views of a scope, for the forecast."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from scrapy_resilience.diagnosis.model import Diagnosis
 from scrapy_resilience.policy.backoff import ROUND_LENGTHS
 from scrapy_resilience.policy.breaker import State
-from scrapy_resilience.policy.counter import Counter
-from scrapy_resilience.policy.inferred import Inferred
+from scrapy_resilience.policy.circuit import Circuit
 from scrapy_resilience.policy.limits import History, Window
-from scrapy_resilience.policy.refill import SAFE_SHARE
 from scrapy_resilience.policy.routes import ROBOTS_TXT
 from scrapy_resilience.policy.stated import Stated
+from scrapy_resilience.policy.stated.counter import Counter
+from scrapy_resilience.policy.stated.refill import SAFE_SHARE
 
 #: A window this long, whose reset is not stated, is too uncertain to name a time for.
 LONG_WINDOW = 2 * 3600.0
@@ -67,33 +66,14 @@ class Snapshot:
     last_sent: float
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ClosureSnapshot:
-    """Enough of a closure for another worker to wait it out too. ``closure.py`` has the terms."""
-
-    symptom: str
-    cause: Diagnosis
-    since: float
-    noticed: float
-    until: float
-    outage: bool
-    told: bool
-    limit: int | None
-    bet: bool
-    verified: bool
-    sure: bool
-    fatal: bool
-    worked: bool
-
-
 def demands(
-    stated: Stated, inferred: Inferred, backlog: Mapping[str | None, int], now: float
+    stated: Stated, circuits: list[Circuit], backlog: Mapping[str | None, int], now: float
 ) -> tuple[Demand, ...]:
     """``backlog`` counts the waiting requests by route, with None for a mix of routes."""
     found: dict[object, Budget] = {}
     stacks = []
     for route, count in _by_route(stated, backlog).items():
-        budgets = _budgets_of(stated, inferred, route, now)
+        budgets = _budgets_of(stated, circuits, route, now)
         for key, budget in budgets.items():
             found[key] = replace(budget, needed=found.get(key, budget).needed + count)
         stacks.append((count, budgets))
@@ -122,7 +102,9 @@ def _longest_first(budget: Budget) -> float:
     return 0.0 if budget.rate else -(budget.length or math.inf)
 
 
-def _budgets_of(stated: Stated, inferred: Inferred, route: str, now: float) -> dict[object, Budget]:
+def _budgets_of(
+    stated: Stated, circuits: list[Circuit], route: str, now: float
+) -> dict[object, Budget]:
     budgets: dict[object, Budget] = {}
     busy = [permit.route for permit in stated.flying]
     for key in stated.budgets.keys(route):
@@ -133,11 +115,15 @@ def _budgets_of(stated: Stated, inferred: Inferred, route: str, now: float) -> d
     for ration in stated.rations:
         for window in ration.windows:
             budgets[id(ration), window] = _kept(window, ration.history, ration.flying, now)
-    for bracket in inferred.brackets:
-        window = Window(bracket.limit, bracket.length or bracket.safe)
-        budgets[id(bracket)] = _kept(window, inferred.history, len(busy), now)
-    if inferred.approach.current:
-        budgets[id(inferred)] = Budget(rate=inferred.approach.current)
+    for circuit in circuits:
+        learnt = circuit.window
+        if learnt.lesson and learnt.length:
+            history = History(
+                sorted(permit.arrived for permit in learnt.since(now - learnt.length))
+            )
+            budgets[id(learnt)] = _kept(Window(learnt.lesson.limit, learnt.length), history, 0, now)
+        if circuit.pace:
+            budgets[id(circuit)] = Budget(rate=circuit.pace)
     return budgets
 
 

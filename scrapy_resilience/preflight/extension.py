@@ -12,13 +12,9 @@ from scrapy.exceptions import NotConfigured
 
 from scrapy_resilience import signals
 from scrapy_resilience.crawl import clock, scrapy_api
-from scrapy_resilience.crawl.controller import Caution, Controller
-from scrapy_resilience.crawl.probes import Page
-from scrapy_resilience.crawl.wording import spoken
+from scrapy_resilience.crawl.extension import Backoff, Caution, Core, GivenUp, Visitor, spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.losses.gaps import PREFLIGHT_FAILED
-from scrapy_resilience.policy.backoff import Backoff
-from scrapy_resilience.policy.rules import GivenUp
 from scrapy_resilience.preflight import report
 from scrapy_resilience.preflight.config import PreflightConfig
 from scrapy_resilience.preflight.prober import Prober
@@ -43,10 +39,10 @@ class Preflight:
 
     def __init__(self, crawler: Crawler) -> None:
         self._config = config = PreflightConfig.from_settings(crawler.settings)
-        if not config.targets or Controller.of(crawler).interactive:
+        if not config.targets or Core.of(crawler).interactive:
             raise NotConfigured
-        self._crawler, self._controller = crawler, Controller.of(crawler)
-        self._log = self._controller.reporter.log
+        self._crawler, self._core = crawler, Core.of(crawler)
+        self._log = self._core.reporter.log
         self._keeper = keeper = Keeper.of(crawler)
         self._proxies = keeper.config.proxies if keeper else ()
         per_address = keeper is not None and keeper.config.per_address
@@ -60,10 +56,10 @@ class Preflight:
         crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
 
     def _opened(self) -> None:
-        if not self._controller.gated:
+        if not self._core.gated:
             self._log(logging.WARNING, "RESILIENCE_PREFLIGHT needs RateLimitMiddleware to run")
             return
-        self._controller.vitals.hold(HOLD, outage=False)
+        self._core.hold(HOLD, outage=False)
         self._tasks.start(self._decide())
 
     def _closed(self) -> None:
@@ -76,8 +72,8 @@ class Preflight:
             await clock.sleep(0)  # the middlewares have yet to hear of the spider
             await self._probe_until_fit()
         finally:  # a fault of ours must not hold the crawl for ever
-            if not self._controller.vitals.given_up and not scrapy_api.is_closing(self._crawler):
-                self._controller.vitals.release(HOLD)
+            if not self._core.given_up and not scrapy_api.is_closing(self._crawler):
+                self._core.release(HOLD)
 
     async def _probe_until_fit(self) -> None:
         give_up_at, rounds = clock.now() + self._config.wait, 0
@@ -98,7 +94,7 @@ class Preflight:
                 return
             pause = min(left, max(asked, self._backoff(verdict).delay(rounds, 0.5)))
             self._log(logging.WARNING, "The crawl waits; next preflight in %s", spoken(pause))
-            self._controller.vitals.hold(HOLD)
+            self._core.hold(HOLD)
             rounds += 1
             await clock.sleep(pause)
 
@@ -106,13 +102,13 @@ class Preflight:
         if probe.outcome is ProbeOutcome.OK and probe.diagnosis and probe.latency is not None:
             self._request = request
             proxy = probe.proxy.name if probe.proxy else ""
-            self._controller.count_probe(request, probe.diagnosis, probe.latency, proxy)
+            self._core.count_probe(request, probe.diagnosis, probe.latency, proxy)
 
     def _announce(self, probes: list[Probe], verdict: Verdict, elapsed: float) -> None:
         figures = report.document(probes, self._proxies, self._config, elapsed)
         level = logging.INFO if verdict.status is Status.HEALTHY else logging.WARNING
         self._log(level, "Preflight:\n%s", report.table(figures))
-        reporter = self._controller.reporter
+        reporter = self._core.reporter
         reporter.count("preflight/rounds")
         reporter.count("preflight/probes", figures["probes"])
         reporter.put("preflight/status", figures["status"])
@@ -125,8 +121,8 @@ class Preflight:
         cause = failed[0].diagnosis if failed else None
         cause = cause and replace(cause, detail=None, problem=None)
         why = f"the preflight is CRITICAL ({'; '.join(verdict.reasons)})"
-        self._controller.vitals.give_up(GivenUp(PREFLIGHT_FAILED, cause), why)
-        if not self._controller.vitals.guarded:
+        self._core.give_up(GivenUp(PREFLIGHT_FAILED, cause), why)
+        if not self._core.rules.guarded:
             scrapy_api.close_spider(self._crawler, PREFLIGHT_FAILED)
 
     def _begin(self, probes: list[Probe], verdict: Verdict) -> None:
@@ -138,14 +134,14 @@ class Preflight:
                 backoff=self._backoff(verdict),
                 retries=self._unless_set("RETRY_TIMES", verdict.retries),
             )
-            self._controller.be_cautious(caution)
+            self._core.be_cautious(caution)
             self._probation = Probation(verdict, self._config.thresholds)
             self._crawler.signals.connect(self._diagnosed, signals.attempt_diagnosed)
 
     def _bench_bad_proxies(self, keeper: Keeper, probes: list[Probe]) -> None:
         states = proxy_states(probes)
         if self._request:
-            keeper.fallback = Page.of(self._request, "")
+            keeper.fallback = Visitor.of(self._request)
         for probe in probes:
             if probe.proxy is None:
                 continue
@@ -175,11 +171,11 @@ class Preflight:
         answered = diagnosis.status is not None and diagnosis.kind in (Kind.OK, Kind.PERMANENT)
         if self._probation is None or not self._probation.proves_healthy(answered, latency):
             return
-        controller, concurrency = self._controller, self._controller.caution.concurrency
+        core, concurrency = self._core, self._core.caution.concurrency
         if concurrency and 2 * concurrency < self._config.concurrency:
-            controller.be_cautious(replace(controller.caution, concurrency=2 * concurrency))
+            core.be_cautious(replace(core.caution, concurrency=2 * concurrency))
         else:
             self._probation = None
-            controller.be_cautious(Caution())
-            controller.reporter.count("preflight/lifted")
+            core.be_cautious(Caution())
+            core.reporter.count("preflight/lifted")
             self._log(logging.INFO, "The crawl has proved healthy, and goes at full speed")

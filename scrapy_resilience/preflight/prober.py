@@ -12,10 +12,8 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
-from scrapy_resilience.crawl import clock, scrapy_api, state
-from scrapy_resilience.crawl.attempt import Attempt
-from scrapy_resilience.crawl.controller import Controller
-from scrapy_resilience.crawl.probes import MAX_PAGE_SIZE, Sender
+from scrapy_resilience.crawl import clock, scrapy_api
+from scrapy_resilience.crawl.extension import MAX_PAGE_SIZE, Core, Sender, state
 from scrapy_resilience.diagnosis import Kind, diagnose, diagnose_exception
 from scrapy_resilience.origins import origin_of
 from scrapy_resilience.preflight.probes import Probe
@@ -42,9 +40,8 @@ def max_connections() -> int:
 class Prober:
     def __init__(self, crawler: Crawler, timeout: float, *, per_address: bool) -> None:
         self._crawler, self._timeout, self.per_address = crawler, timeout, per_address
-        controller = Controller.of(crawler)
-        self._limits, self._examiner = LIMITS.read(crawler.settings), controller.examiner
-        self._sender = Sender(crawler, max_connections(), controller.keys)
+        self._core, self._limits = Core.of(crawler), LIMITS.read(crawler.settings)
+        self._sender = Sender(crawler, max_connections())
         self.connections = self._sender.connections
         #: Told of each probe that has ended, with its last request.
         self.listener: Callable[[Probe, Request], None] = lambda probe, request: None
@@ -61,9 +58,9 @@ class Prober:
     async def ask(self, probe: Probe, is_over: Callable[[], bool]) -> None:
         """Send the probe, follow its redirects, and note on it what came of that."""
         skipped = dict.fromkeys(("dont_cache", "dont_retry", "dont_obey_robotstxt"), True)
-        noted = {state.STATE: {"control": 0, "probe": True}}
+        noted = {state.STATE: {"probe": True}}
         request = Request(probe.target, NO_CALLBACK, meta=skipped | noted, dont_filter=True)
-        trip = Trip(self._sender, probe.proxy, self._timeout)
+        trip = Trip(self._core, self._sender, probe.proxy, self._timeout)
         try:
             result = await self._follow(request, trip)
         except Exception as error:
@@ -91,7 +88,7 @@ class Prober:
         raise TooManyRedirects
 
     def _answered(self, probe: Probe, request: Request, response: Response, spent: float) -> None:
-        diagnosis = self._examiner.diagnose(Attempt(request), response, hook=True)
+        diagnosis = self._core.diagnose(request, response)
         if probe.proxy:
             probe.finding = judge_response(response, diagnosis, has_worked=False)
         from_proxy = (
@@ -108,8 +105,8 @@ class TooManyRedirects(Exception):
 class Trip:
     """A probe's downloads, which share its proxy and its timeout."""
 
-    def __init__(self, sender: Sender, proxy: Proxy | None, timeout: float) -> None:
-        self._sender, self._proxy, self._timeout = sender, proxy, timeout
+    def __init__(self, core: Core, sender: Sender, proxy: Proxy | None, timeout: float) -> None:
+        self._core, self._sender, self._proxy, self._timeout = core, sender, proxy, timeout
         self.request: Request | None = None
         self.spent = 0.0
         self.downloads = 0
@@ -141,7 +138,9 @@ class Trip:
         self.downloads += 1
         request.meta["download_timeout"] = max(self._timeout - self.spent, 0.001)
         try:
-            response = self._result = await send_through(self._proxy, self._sender, request)
+            response = self._result = await send_through(
+                self._proxy, self._sender, request, self._core.key_for(request)
+            )
         except Exception as error:
             self._result = error
             raise

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+from scrapy_resilience.crawl.extension import stated_wait
 from scrapy_resilience.diagnosis import Kind, RateLimit
-from scrapy_resilience.policy.stated import stated_wait
 from scrapy_resilience.preflight.config import Thresholds
 from scrapy_resilience.preflight.probes import Probe, ProbeOutcome
 

@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING
 
 from scrapy import Request
 
-from scrapy_resilience.crawl import clock, state
-from scrapy_resilience.diagnosis import Diagnosis, Kind
-from scrapy_resilience.proxies.blame import Finding, Involvement
+from scrapy_resilience.crawl import clock
+from scrapy_resilience.crawl.extension import state
+from scrapy_resilience.proxies.blame import Finding
 from scrapy_resilience.proxies.pool import Member
 from scrapy_resilience.proxies.proxy import detach
 
 if TYPE_CHECKING:
     from scrapy_resilience.proxies.keeper import Keeper
-
-HUNG = Diagnosis(kind=Kind.TRANSIENT, code="no answer", timed_out=True)
 
 
 class Flight:
@@ -44,17 +42,3 @@ class Flight:
 
     def unsent(self) -> None:
         self.land()
-
-    def reroute(self, copy: Request) -> None:
-        if other := self._keeper.pool.choose([self.member.name]):
-            self._put_on(copy, other)
-
-    def overtaken(self, copy: Request) -> None:
-        hung, other = self.member, self._keeper.pool.members[copy.meta[state.PROXY]]
-        if other is hung or (request := self._request()) is None:
-            return
-        hung.flying, other.flying, self.member = hung.flying - 1, other.flying + 1, other
-        request.meta[state.PROXY] = other.name
-        if hung.passed_at < self.sent:
-            self._keeper.failed(hung, Finding(Involvement.SUSPECT, HUNG), request)
-            self._keeper.bench(hung, "a request hung in it and got through another")

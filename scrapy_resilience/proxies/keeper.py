@@ -11,12 +11,18 @@ from weakref import WeakKeyDictionary
 from scrapy import Request, signals
 
 from scrapy_resilience.crawl import clock, scrapy_api
-from scrapy_resilience.crawl.attempt import Attempt
-from scrapy_resilience.crawl.controller import Controller
-from scrapy_resilience.crawl.neighbours import ALL_BILLED
-from scrapy_resilience.crawl.probes import MAX_PAGE_SIZE, TIMEOUT, Page, Sender
+from scrapy_resilience.crawl.extension import (
+    ALL_BILLED,
+    CIRCUIT_OPEN,
+    MAX_PAGE_SIZE,
+    ROBOTS_TXT,
+    TIMEOUT,
+    Core,
+    GivenUp,
+    Sender,
+    Visitor,
+)
 from scrapy_resilience.diagnosis import Kind
-from scrapy_resilience.policy.rules import CIRCUIT_OPEN, GivenUp
 from scrapy_resilience.proxies.blame import Finding, Involvement, judge_error, judge_response
 from scrapy_resilience.proxies.config import PoolConfig
 from scrapy_resilience.proxies.flight import Flight
@@ -48,13 +54,14 @@ class Keeper:
 
     def __init__(self, crawler: Crawler, config: PoolConfig) -> None:
         self.config = config
-        self.controller = controller = Controller.of(crawler)
-        controller.scopes.per_address = config.per_address
+        self.core = core = Core.of(crawler)
+        if config.per_address:
+            core.count_by_address()
         self.proxies = {proxy.name: proxy for proxy in config.proxies}
-        self.pool = Pool(self.proxies, controller.scopes.rules, config.moves, random.Random())
+        self.pool = Pool(self.proxies, core.rules, config.moves, random.Random())
         self.flights: WeakKeyDictionary[Request, Flight] = WeakKeyDictionary()
-        #: What probes ask for until a page has worked.
-        self.fallback: Page | None = None
+        #: Whose front page the probes ask for, until a page has worked.
+        self.fallback: Visitor | None = None
         self._crawler = crawler
         #: Fires when a proxy is back, and when the crawl gives up or closes.
         self.news = clock.Event()
@@ -62,7 +69,7 @@ class Keeper:
         self._resting: set[Member] = set()
         self._failures: dict[Member, Finding] = {}
         self._announced = 0
-        self._sender = Sender(crawler, MAX_PROBES, controller.keys)
+        self._sender = Sender(crawler, MAX_PROBES)
         self._probes = clock.Tasks()
         self._alarm = clock.Alarm(self._probe_due)
         self._closed = False
@@ -75,34 +82,32 @@ class Keeper:
         lists = ("ROTATING_PROXY_LIST", "ROTATING_PROXY_LIST_PATH")
         for name in [*filter(settings.get, lists), *filter(settings.getbool, [ALL_BILLED])]:
             message = "Requests that go by %s do not use RESILIENCE_PROXIES. Remove one of the two."
-            self.controller.reporter.log(logging.WARNING, message, name)
+            self.core.reporter.log(logging.WARNING, message, name)
 
     def failed(self, member: Member, finding: Finding, request: Request) -> None:
         self._failures[member] = finding
-        self.fallback = self.fallback or Page.robots_txt(request)
+        self.fallback = self.fallback or Visitor.of(request)
 
     def bench(self, member: Member, cause: str) -> None:
         if member.benched:
             return
         self.pool.bench(member, clock.now())
-        self.controller.reporter.count("proxies/benched")
+        self.core.reporter.count("proxies/benched")
         self._announce(logging.WARNING, f"Proxy {member.name} is benched after {cause}")
         self._rest(member)
-        if not self.pool.up and not self.controller.interactive:
-            self.controller.reporter.count("proxies/outages")
-            self.controller.reporter.log(
-                logging.WARNING, "No proxy works. The crawl waits for one."
-            )
-            self.controller.vitals.hold(HOLD)
+        if not self.pool.up and not self.core.interactive:
+            self.core.reporter.count("proxies/outages")
+            self.core.reporter.log(logging.WARNING, "No proxy works. The crawl waits for one.")
+            self.core.hold(HOLD)
 
     def restore(self, member: Member) -> None:
         if member.benched:
             self._resting.discard(member)
             self.pool.restore(member, clock.now())
-            self.controller.reporter.count("proxies/restored")
+            self.core.reporter.count("proxies/restored")
             self._announce(logging.INFO, f"Proxy {member.name} is back")
             if len(self.pool.up) == 1:
-                self.controller.vitals.release(HOLD)
+                self.core.release(HOLD)
                 self.news.fire()
 
     def _announce(self, level: int, text: str) -> None:
@@ -110,10 +115,10 @@ class Keeper:
         self._announced += 1
         level = level if self._announced <= MAX_ANNOUNCED else logging.DEBUG
         up, size = len(self.pool.up), len(self.proxies)
-        self.controller.reporter.log(level, "%s; %d of %d are up", text, up, size)
+        self.core.reporter.log(level, "%s; %d of %d are up", text, up, size)
 
     def _count_up(self) -> None:
-        self.controller.reporter.put("proxies/up", len(self.pool.up))
+        self.core.reporter.put("proxies/up", len(self.pool.up))
 
     def _rest(self, member: Member) -> None:
         if not self._closed:
@@ -121,32 +126,33 @@ class Keeper:
             self._alarm.set(member.probe_at)
 
     def _probe_due(self) -> None:
-        if self.controller.vitals.given_up or scrapy_api.is_closing(self._crawler):
+        if self.core.given_up or scrapy_api.is_closing(self._crawler):
             return
         now = clock.now()
         for member in sorted(self._resting, key=lambda member: member.probe_at):
             if member.probe_at > now or len(self._probes) >= self._sender.connections:
                 self._alarm.set(max(member.probe_at, now + 0.05))
                 return
-            if page := self._page_for(member, now):
+            if visitor := self._visitor(now):
                 self._resting.remove(member)
-                self._probes.start(self._probe(member, page))
+                self._probes.start(self._probe(member, visitor))
             else:
                 self._alarm.set(now + 0.25)
 
-    def _page_for(self, member: Member, now: float) -> Page | None:
-        """A page that has worked lately. None while the rate limits leave no room for a probe."""
-        known = self.controller.controls.good_pages()
-        if not known:
-            return self.fallback
+    def _visitor(self, now: float) -> Visitor | None:
+        """For a host that has answered lately. None while its limits leave no room for a probe."""
+        visitor, opens = self.core.latest_visitor(now) or (self.fallback, now)
         limited = bool(self.pool.up) and not self.config.per_address
-        pages = [page for page, opens in known if not limited or opens <= now + TIMEOUT]
-        return pages[member.failed_probes % len(pages)] if pages else None
+        return None if limited and opens > now + TIMEOUT else visitor
 
-    async def _probe(self, member: Member, page: Page) -> None:
-        self.controller.reporter.count("proxies/probes")
+    async def _probe(self, member: Member, visitor: Visitor) -> None:
+        self.core.reporter.count("proxies/probes")
         proxy, before = self.proxies[member.name], self._failures.get(member)
-        request = page.request(min(TIMEOUT, self._crawler.settings.getfloat("DOWNLOAD_TIMEOUT")))
+        request = await visitor.front_page(self._crawler) or visitor.request(ROBOTS_TXT)
+        scrapy_api.clear_proxy(request)
+        request.meta["download_timeout"] = min(
+            TIMEOUT, self._crawler.settings.getfloat("DOWNLOAD_TIMEOUT")
+        )
         finding = None
         if before and before.diagnosis.timed_out and request.url.startswith("https:"):
             finding = await self._still_hangs(request, proxy)
@@ -163,7 +169,7 @@ class Keeper:
         self._rest(member)
         if self.pool.hopeless(clock.now()):
             why = f"no proxy works (the last failed with {finding.cause})"
-            self.controller.vitals.give_up(GivenUp(CIRCUIT_OPEN, finding.diagnosis), why)
+            self.core.give_up(GivenUp(CIRCUIT_OPEN, finding.diagnosis), why)
             self.news.fire()
 
     async def _still_hangs(self, request: Request, proxy: Proxy) -> Finding | None:
@@ -184,9 +190,9 @@ class Keeper:
         except Exception as error:
             return judge_error(error, proxy)
         response = scrapy_api.decompressed(response, MAX_PAGE_SIZE)
-        diagnosis = self.controller.examiner.diagnose(Attempt(request), response, hook=learn)
+        diagnosis = self.core.diagnose(request, response, hook=False)
         if learn and diagnosis.kind is Kind.OK:
-            self.controller.count_probe(request, diagnosis, clock.now() - sent, proxy.name)
+            self.core.count_probe(request, diagnosis, clock.now() - sent, proxy.name)
         return judge_response(response, diagnosis, has_worked=False)
 
     def _close(self) -> None:

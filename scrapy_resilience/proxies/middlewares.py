@@ -11,10 +11,8 @@ from scrapy.exceptions import NotConfigured, NotSupported
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
-from scrapy_resilience.crawl import clock, scrapy_api, state
-from scrapy_resilience.crawl.leftovers import diagnosis_of
-from scrapy_resilience.crawl.neighbours import BROWSER_META, HANDLER, is_billed
-from scrapy_resilience.crawl.places import place_of
+from scrapy_resilience.crawl import clock, scrapy_api
+from scrapy_resilience.crawl.extension import BROWSER_META, HANDLER, diagnosis_of, is_billed, state
 from scrapy_resilience.exceptions import NotSent
 from scrapy_resilience.proxies.blame import Finding, Involvement, judge_error, judge_response
 from scrapy_resilience.proxies.config import fit_handlers
@@ -46,7 +44,7 @@ class ProxyMiddleware:
 
     def __init__(self, crawler: Crawler) -> None:
         self._keeper = _keeper_of(crawler)
-        self._controller = self._keeper.controller
+        self._core = self._keeper.core
         self._handlers = fit_handlers(crawler.settings, self._keeper.config.proxies)
         # Ahead of any process_response(), whose exception would pass for the download's.
         crawler.signals.connect(self._land, signals.response_downloaded)
@@ -81,7 +79,7 @@ class ProxyMiddleware:
         return True
 
     def _assign(self, request: Request) -> None:
-        keeper, attempt = self._keeper, self._controller.attempts.get(request)
+        keeper, attempt = self._keeper, self._core.attempt_of(request)
         tried = state.of(request).get("journey", {}).get("tried", ())
         member = keeper.pool.choose(tried, self._with_room(request))
         assert member is not None
@@ -91,34 +89,30 @@ class ProxyMiddleware:
 
     def _with_room(self, request: Request) -> list[Member]:
         """The proxies whose budgets have room soonest. Empty if they share one."""
-        controller, now = self._controller, clock.now()
-        place = place_of(request) if controller.gated else None
-        if place is None or not controller.tells_apart(place, now):
-            return []
-        outlooks = {
-            m: controller.outlook(place.via(m.name), now) for m in self._keeper.pool.up.values()
-        }
-        best = min(outlooks.values())
-        return [member for member, outlook in outlooks.items() if outlook == best]
+        up = self._keeper.pool.up
+        outlooks = self._core.outlooks(request, iter(up), clock.now())
+        best = min(outlooks.values(), default=None)
+        return [up[name] for name, outlook in outlooks.items() if outlook == best]
 
     async def _wait_for_proxy(self, request: Request) -> Request | None:
         """For what did not come from the queue, or left it as the last proxy failed."""
-        controller, keeper = self._controller, self._keeper
-        if controller.interactive:
+        core, keeper = self._core, self._keeper
+        if core.interactive:
             raise ConnectionRefusedError("No proxy in RESILIENCE_PROXIES works")
-        while not (controller.vitals.given_up or scrapy_api.is_closing(controller.crawler)):
-            controller.shutdown.call_on(keeper.news.fire)
+        while not (core.given_up or scrapy_api.is_closing(core.crawler)):
+            core.shutdown.call_on(keeper.news.fire)
             await keeper.news.wait()
-            controller.shutdown.forget(keeper.news.fire)
+            core.shutdown.forget(keeper.news.fire)
             if keeper.pool.up:
                 self._assign(request)
                 return None
-        attempt, given_up = controller.attempts[request], controller.vitals.given_up
+        attempt, given_up = core.attempt_of(request), core.given_up
+        assert attempt is not None
         if not given_up and not (attempt.direct or attempt.aside):
             return state.for_rescheduling(request)
         if not attempt.aside:
             cause = request.meta[state.DIAGNOSIS] = diagnosis_of(given_up)
-            controller.reporter.lost(request, attempt.scope_name, cause, Outcome.UNSENT)
+            core.reporter.lost(request, attempt.scope_name, cause, Outcome.UNSENT)
         raise NotSent("no proxy works")
 
     def process_response(self, request: Request, response: Response) -> Response:
@@ -143,7 +137,7 @@ class FailoverMiddleware:
 
     def __init__(self, crawler: Crawler) -> None:
         self._keeper = keeper = _keeper_of(crawler)
-        self._controller, self._pool = keeper.controller, keeper.pool
+        self._core, self._pool = keeper.core, keeper.pool
         self._may_retry = crawler.settings.getbool("RETRY_ENABLED")
 
     def process_response(self, request: Request, response: Response) -> Request | Response:
@@ -153,10 +147,7 @@ class FailoverMiddleware:
         if flight.finding:  # the download failed, and the cache has stepped in
             self._blame(request, flight, flight.finding)
             return response
-        attempt = self._controller.attempts[request]
-        diagnosis = attempt.diagnosis
-        if diagnosis is None or attempt.diagnosed is not response:
-            diagnosis = self._controller.examiner.diagnose(attempt, response, hook=True)
+        diagnosis = self._core.diagnose(request, response)
         finding = judge_response(response, diagnosis, has_worked=bool(flight.member.passed_at))
         if finding.blame is Involvement.CLEAR:
             self._passed(request, flight)
@@ -191,7 +182,7 @@ class FailoverMiddleware:
         if member.name not in journey.tried:
             journey.tried.append(member.name)
         if finding.blame is Involvement.DEAD:
-            goes_on = bool(self._pool.up) or not self._controller.interactive
+            goes_on = bool(self._pool.up) or not self._core.interactive
             moves = goes_on and self._pool.leaves_dead_end(journey)
         else:
             moves = self._may_repeat(request, finding) and self._pool.moves_on(
@@ -202,16 +193,17 @@ class FailoverMiddleware:
 
     def _may_repeat(self, request: Request, finding: Finding) -> bool:
         """``dont_retry`` holds for any request that may have reached the host."""
-        diagnosis, is_control = finding.diagnosis, "control" in state.of(request)
+        diagnosis = finding.diagnosis
         if finding.blame is Involvement.HINT:
-            return is_control  # any other is retried as the host's failure
+            return False  # it is retried as the host's failure
         retryable = self._may_retry and not request.meta.get("dont_retry")
-        if not (retryable or diagnosis.never_sent or is_control):
+        if not (retryable or diagnosis.never_sent):
             return False
-        return self._controller.examiner.repeats.is_safe(request, diagnosis)
+        return self._core.is_repeatable(request, diagnosis)
 
     def _move(self, request: Request, finding: Finding) -> Request:
-        attempt, reporter = self._controller.attempts[request], self._controller.reporter
+        attempt, reporter = self._core.attempt_of(request), self._core.reporter
+        assert attempt is not None
         reporter.count("proxies/moves")
         if not attempt.aside:
             state.save_attempts(request, state.attempts_of(request))

@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from scrapy_resilience.policy.rules import FEW_PROBES, MORE_PROBES, ScopeRules
+from scrapy_resilience.crawl.extension import ScopeRules
 
 #: Failures in a row, each while the host answered through other proxies, that bench a proxy.
 STRIKES = 3
@@ -26,6 +26,8 @@ FORGIVE_AFTER = 10
 HOPELESS_REQUESTS = 3
 #: Proxies that failed a request and have worked since, after which more will not help it.
 WITNESSES = 2
+#: Failed probes of each proxy before the pool is given up: at least, and if it has never worked.
+FEW_PROBES, MORE_PROBES = 3, 4
 MAX_HOSTS = 1000
 
 

@@ -14,7 +14,7 @@ from scrapy import Request
 from scrapy.http import Headers, Response
 
 from scrapy_resilience.crawl import scrapy_api
-from scrapy_resilience.crawl.probes import Sender
+from scrapy_resilience.crawl.extension import Key, Sender
 from scrapy_resilience.diagnosis.exceptions import causes
 
 DEFAULT_PORTS = {"http": 80, "https": 443} | dict.fromkeys(
@@ -139,12 +139,14 @@ def numbered(proxies: Iterable[Proxy]) -> tuple[Proxy, ...]:
     return tuple(distinct)
 
 
-async def send_through(proxy: Proxy | None, sender: Sender, request: Request) -> Response:
+async def send_through(
+    proxy: Proxy | None, sender: Sender, request: Request, key: Key | None = None
+) -> Response:
     """Send a probe, and leave no credential of the proxy's on it."""
     if proxy is None:
-        return await sender.send(request)
+        return await sender.send(request, key)
     proxy.attach(request)
     try:
-        return await sender.send(request)
+        return await sender.send(request, key)
     finally:
         detach(request)

@@ -23,7 +23,7 @@ from scrapy.utils.python import global_object_name
 from twisted.internet import defer
 
 from scrapy_resilience.crawl.clock import sleep
-from scrapy_resilience.crawl.controller import Controller
+from scrapy_resilience.crawl.extension import Core
 from scrapy_resilience.journal.config import masked_names
 from scrapy_resilience.journal.extension import REPLAY_KEY, SINCE_KEY, Journal
 from scrapy_resilience.journal.identity import as_number
@@ -131,7 +131,7 @@ class ReplayAddon(_Component):
 
     def _keep_queued_links(self) -> None:
         """Have all that is queued recorded: the pages that led to it will not be sent again."""
-        Controller.of(self.crawler).records_all = True
+        Core.of(self.crawler).record_all()
 
 
 def _journal(crawler: Crawler) -> Journal:

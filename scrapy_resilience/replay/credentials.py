@@ -10,7 +10,7 @@ from typing import Any
 from scrapy import Request, Spider
 from w3lib.url import add_or_replace_parameter
 
-from scrapy_resilience.crawl.credentials import authorize
+from scrapy_resilience.crawl.extension import authorize
 from scrapy_resilience.journal.reader import Entry
 from scrapy_resilience.journal.sources import (
     CONFIGURED,

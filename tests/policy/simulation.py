@@ -7,9 +7,10 @@ import random
 from collections import deque
 from dataclasses import dataclass, replace
 
+from scrapy_resilience.policy.effects import AskControl, Parted
+
 from scrapy_resilience import Diagnosis, Kind, RateLimit
 from scrapy_resilience.policy import looks
-from scrapy_resilience.policy.effects import AskControl, Parted
 from scrapy_resilience.policy.exchange import Answer, Purpose
 from scrapy_resilience.policy.limits import Ration
 from scrapy_resilience.policy.retry import Attempts

@@ -3,12 +3,12 @@
 import math
 
 import pytest
+from scrapy_resilience.policy.blame import LONGEST_RUN
+from scrapy_resilience.policy.closure import OUTAGE_PAUSE
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit
 from scrapy_resilience.policy.backoff import Backoff
-from scrapy_resilience.policy.blame import LONGEST_RUN
 from scrapy_resilience.policy.breaker import State
-from scrapy_resilience.policy.closure import OUTAGE_PAUSE
 from scrapy_resilience.policy.exchange import Purpose
 from scrapy_resilience.policy.retry import (
     MAX_OUTAGES,

@@ -1,0 +1,1 @@
+"""Where requests wait: the priority queue, the gate with its line, and failures that are held."""

@@ -1,0 +1,193 @@
+"""One breaker and one learnt limit, for the requests of a domain, origin, route, key or proxy.
+
+What a proven closure teaches depends on how long it lasted beside the run before it:
+
+    far longer than one request is worth    a window, or a ban           window.py
+    about as long                           a bucket with a steady rate  rate.py
+    an outage                               nothing, unless it recurs after as many requests
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from scrapy_resilience.policy.bans import Bans
+from scrapy_resilience.policy.breaker import LARGE_BURST, Breaker, Closure
+from scrapy_resilience.policy.decisions import Conclusion, Decision, Insight
+from scrapy_resilience.policy.exchange import Look, Permit
+from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MINUTE
+from scrapy_resilience.policy.rate import RateSearch
+from scrapy_resilience.policy.window import LearntWindow, Span
+
+#: A closure is a window's if it lasts as long as this many of its requests, on average, take.
+WINDOW_SHUT = 1.5
+#: The shortest window, and the longest that a single short pause is taken for.
+SHORTEST_WINDOW, SECOND_WINDOW = 0.95, 2.5
+#: A run of less than this share of the first shows that room comes back by degrees.
+SEEPING = 0.75
+#: An outage is a limit if it recurs after a number of requests that is within this share.
+SAME_COUNT = 0.1
+#: Failures in a row, at the least, by which a server's fault may be a limit in disguise.
+DISGUISED = 6
+#: After a ban, a steady rate keeps to this share of what was measured.
+CAUTION = 0.9
+
+
+class Level(Enum):
+    NETWORK = auto()
+    DOMAIN = auto()
+    SCOPE = auto()
+    ROUTE = auto()
+    IDENTITY = auto()
+
+
+@dataclass(eq=False)
+class Circuit:
+    level: Level
+    #: The domain, route or identity. Empty for a whole scope.
+    name: str
+    bans: Bans
+    breaker: Breaker = field(default_factory=Breaker)
+    window: LearntWindow = field(default_factory=LearntWindow)
+    rate: RateSearch | None = None
+    #: The pages that it has served, and those that are yet to be, as far as that is known.
+    pages: int = 0
+    left: int = 0
+    #: The run before the latest outage.
+    outage_run: int = 0
+
+    @property
+    def pace(self) -> float:
+        """Requests a second. 0 while no steady rate is kept."""
+        return self.rate.current if self.rate else 0.0
+
+    @property
+    def has_limit(self) -> bool:
+        return self.window.lesson is not None or self.pace > 0
+
+    @property
+    def is_active(self) -> bool:
+        return self.breaker.closure is not None or self.has_limit
+
+    @property
+    def is_shared(self) -> bool:
+        return self.level in (Level.NETWORK, Level.DOMAIN)
+
+    def limit_at(self, ahead: int) -> float:
+        """When its learnt limit has room. Infinity means "after one of those ``ahead``"."""
+        ready, log = self.window.ready_at(ahead, self.left), self.window.log
+        if log and (pace := self.pace):
+            return math.inf if ahead else max(ready, log[-1].sent + 1 / pace)
+        return ready
+
+    def served(self, permit: Permit) -> Decision | None:
+        """For a circuit that has a limit."""
+        window, before = self.window, self.window.lesson
+        if self.rate and self.rate.current:
+            self.rate.succeeded(may_grow=not self.bans.count)
+            if not self.has_limit:
+                return self._decided("the rate has grown without a refusal", "none", "a refusal")
+        if not (before and window.served(permit, self.left, self.bans.worth)):
+            return None
+        if window.lesson is None and not before.penalty:
+            self.rate = self.rate or RateSearch(burst=before.limit)
+            self.rate.search(before.limit / before.safe)  # it may be a bucket
+        measured = f"more than {before.limit} passed in less than {before.safe:g} s"
+        return self._decided("a shorter window was tried, and passed", measured, "no refusal")
+
+    def learn(self, closure: Closure, *, counted: bool) -> Decision | None:
+        """Learn from a proven closure. ``counted``: the server has counters to refuse by."""
+        window, span, decision = self.window, _span_of(closure), None
+        run = window.discard(span)
+        if run and self._is_limit(closure, span, len(run), counted=counted):
+            decision = self._learn_limit(closure, span, run)
+        elif span.penalty:
+            window.log = window.since(span.reopened)
+        window.reopened, window.passed = span.reopened, 0
+        return decision
+
+    def skip(self, closure: Closure) -> None:
+        """Something other than the number of requests has brought it on."""
+        self.window.discard(_span_of(closure))
+        self.window.reopened = closure.reopened
+
+    def _is_limit(self, closure: Closure, span: Span, count: int, *, counted: bool) -> bool:
+        fault = closure.fault
+        if fault.look not in (Look.OUTAGE, Look.SILENCE):
+            return True
+        if counted:
+            return False
+        if not span.penalty:
+            short = span.reopened - span.since < CHEAP_WAIT
+            dense = len(closure.refused) >= DISGUISED or self.pace > 0
+            return fault.may_be_limit or (short and dense)
+        before, self.outage_run = self.outage_run, count
+        if span.silent:
+            return count >= LARGE_BURST or self.has_limit
+        recurs = abs(count - before) <= SAME_COUNT * count or self.window.is_trying
+        return fault.may_be_limit and recurs
+
+    def _learn_limit(self, closure: Closure, span: Span, run: list[Permit]) -> Decision | None:
+        rate = self.rate = self.rate or RateSearch()
+        window, sends = self.window, [permit.sent for permit in run]
+        shut, cycle = span.shut_until - span.since, span.reopened - sends[0]
+        measured = f"{len(run)} passed, then shut for {span.reopened - span.since:.1f} s"
+        is_window = span.penalty or self._is_window(closure, rate, len(run), shut, cycle)
+        rate.mark(span.since, span.shut_until, sends)
+        if is_window:
+            if not span.penalty:
+                rate.current = 0.0
+            elif rate.current:
+                rate.current = min(rate.current, CAUTION * rate.measured)
+            rule = window.learn(span, run)
+            if window.lesson and window.lesson.penalty:
+                self.bans.met(span.penalty)
+            window.choose(self.left, self.bans.worth)
+            return self._decided(rule, measured, f"shut for {WINDOW_SHUT:g} requests' time")
+        if window.lesson and window.lesson.safe < BRIEF:
+            window.lesson = None
+        elif window.lesson:
+            window.length = window.lesson.safe
+        if len(rate.marks) < 2:
+            return None
+        rate.measure(sends, span.reopened - span.since)
+        rule = "so many got through between brief refusals"
+        return self._decided(rule, measured, f"shut for less than {WINDOW_SHUT:g} requests' time")
+
+    def _is_window(
+        self, closure: Closure, rate: RateSearch, count: int, shut: float, cycle: float
+    ) -> bool:
+        """For a closure that was brief."""
+        lesson = self.window.lesson
+        if closure.fault.look in (Look.OUTAGE, Look.SILENCE) and not closure.fault.may_be_limit:
+            return False
+        if lesson and count >= SEEPING * lesson.limit and not lesson.penalty:
+            return self.window.is_trying or shut > 0
+        if cycle < SHORTEST_WINDOW or (lesson and lesson.safe > BRIEF):
+            return False
+        if count < SEEPING * rate.burst and cycle < MINUTE and not closure.fault.told:
+            return False
+        # The length of a paced run is of our own making, unless the pause is a good part of it.
+        shut_long = shut >= WINDOW_SHUT * cycle / count and (not self.pace or shut >= cycle / 10)
+        # A pause of about a second fits both. Take it for a window until it proves otherwise.
+        telling = closure.fault.told or (count >= LARGE_BURST and closure.fault.may_be_limit)
+        return shut_long or bool(telling and cycle < SECOND_WINDOW and not self.pace)
+
+    @property
+    def conclusion(self) -> Conclusion:
+        if lesson := self.window.lesson:
+            insight = Insight.BAN if lesson.penalty and self.window.spread else Insight.WINDOW
+            return Conclusion(insight, lesson.limit, lesson.safe)
+        if self.rate and self.rate.current:
+            return Conclusion(Insight.RATE, self.rate.measured)
+        return Conclusion(Insight.NO_LIMIT)
+
+    def _decided(self, rule: str, measured: str, threshold: str) -> Decision:
+        return Decision("limit", rule, measured, threshold, self.name, self.conclusion)
+
+
+def _span_of(closure: Closure) -> Span:
+    silent = closure.fault.look is Look.SILENCE
+    return Span(closure.since, closure.noticed, closure.shut_until, closure.reopened, silent)

@@ -1,0 +1,33 @@
+"""What may be assumed of a route: that its order can't matter, and that its pages give something."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+#: Different reads that must have been waiting at once. Fewer may be cursors that run side by side.
+SEVERAL = 4
+#: The pages that a route must have given, and how many for each that gave nothing.
+FEWEST_PAGES, NEARLY_ALWAYS = 5, 10
+
+
+@dataclass(slots=True)
+class TrackRecord:
+    independent: bool = False
+    #: Hashes of the reads that the spider has asked for since the route's latest answer.
+    waiting: set[int] = field(default_factory=set)
+    #: Pages that yielded something. And those that did not, or were missing or denied, for good.
+    fruitful: int = 0
+    empty: int = 0
+
+    def asked(self, read: int) -> None:
+        self.waiting.add(read)
+        self.independent = len(self.waiting) >= SEVERAL
+
+    @property
+    def is_reliable(self) -> bool:
+        return self.fruitful >= max(FEWEST_PAGES, NEARLY_ALWAYS * self.empty)
+
+    @property
+    def is_chain(self) -> bool:
+        """Each page leads to the next, so one of them stands for all that follow."""
+        return not self.independent and self.fruitful > 1

@@ -1,0 +1,127 @@
+"""Trouble that passes costs no page, however little of the site shows that it is trouble."""
+
+import pytest
+import scrapy
+
+from tests.harness import Pages, Reply, crawl
+from worlds import generated
+from worlds.limiters import Fixed
+from worlds.sites import html
+
+pytestmark = pytest.mark.virtual_time
+
+INFO = {"LOG_LEVEL": "INFO"}
+
+
+def page(hit):
+    body = html(hit.path, "Some text. " * (200 + hit.number * 37 % 300))
+    return Reply(200, body, {"Content-Type": "text/html"}, delay=0.1)
+
+
+def for_a_while(seconds, status, begins):
+    """Answer with ``status`` for ``seconds``, from the first hit that ``begins`` it."""
+    start = None
+
+    def answer(hit):
+        nonlocal start
+        if start is None and begins(hit):
+            start = hit.time
+        return status if start is not None and hit.time < start + seconds else page(hit)
+
+    return answer
+
+
+def assert_every_page(result, urls):
+    assert (result.failed, result.urls, result.reason) == ([], sorted(urls), "finished")
+
+
+@pytest.mark.parametrize("status", [502, 429, 403])
+def test_a_silent_cache_does_not_hide_that_its_origin_is_shut(serve, status):
+    origin = for_a_while(15, status, lambda hit: hit.index >= 40)
+    kept = {"/": Reply(200, "Welcome"), "/robots.txt": Reply(200, "")}
+
+    def cache(hit):
+        reply = kept.get(hit.bare_path) or origin(hit)
+        if reply != status:
+            kept[hit.bare_path] = reply
+        return reply
+
+    urls = serve(cache).urls(160)
+    assert_every_page(crawl(settings=INFO, urls=urls), urls)
+
+
+class Pagination(Pages):
+    async def start(self):
+        yield scrapy.Request(self.urls[0], errback=self.failed)
+
+    def parse(self, response):
+        yield from super().parse(response)
+        for url in self.urls[self.urls.index(response.url) + 1 :][:1]:
+            yield scrapy.Request(url, errback=self.failed)
+
+
+@pytest.mark.parametrize(("number", "status", "seconds"), [(0, 502, 15), (12, 503, 10)])
+def test_the_page_that_all_others_follow_from_is_waited_for(serve, number, status, seconds):
+    """The rest of the site works meanwhile."""
+    failing = for_a_while(seconds, status, lambda hit: True)
+    urls = serve(lambda hit: failing(hit) if hit.number == number else page(hit)).urls(20)
+    assert_every_page(crawl(Pagination, urls=urls), urls)
+
+
+@pytest.mark.parametrize(("status", "penalty"), [(429, 0), (403, 120)], ids=["limit", "ban"])
+def test_a_route_with_a_limit_of_its_own_is_not_lost(serve, status, penalty):
+    limiter = Fixed(8, 60, penalty=penalty)
+
+    def answer(hit):
+        refused = hit.route == "search" and not limiter.admit(hit.time, hit.route).allowed
+        return status if refused else page(hit)
+
+    site = serve(answer)
+    urls = [f"{site.url}/{'page' if n % 10 else 'search'}/{n}" for n in range(300)]
+    assert_every_page(crawl(settings=INFO, urls=urls), urls)
+    assert max(hit.at for hit in site.hits if hit.route == "page") < 60
+
+
+def test_pages_that_redirect_to_a_cookie_page_and_back_arrive(serve):
+    """Plain Scrapy drops the way back as a duplicate."""
+
+    def answer(hit):
+        if hit.route == "cookie":
+            cookie = f"seen{hit.number}=1; Path=/"
+            return Reply(302, "", {"Location": f"/page/{hit.number}", "Set-Cookie": cookie})
+        if f"seen{hit.number}=" in hit.headers.get("Cookie", ""):
+            return page(hit)
+        return Reply(302, "", {"Location": f"/cookie/{hit.number}"})
+
+    urls = serve(answer).urls(5)
+    assert_every_page(crawl(urls=urls), urls)
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(6041, id="a limit shown by dropped connections"),
+        pytest.param(6094, id="hosts down at the start, and one that dies"),
+        pytest.param(5009, id="half of all connections drop"),
+    ],
+)
+def test_a_generated_world_gives_every_page(seed):
+    score = generated.crawl(seed, "addon")
+    assert (score.got, score.doubled, score.reason) == (score.wanted, 0, "finished")
+
+
+def test_a_key_is_banned_once_at_most():
+    assert generated.crawl(6072, "addon", key=True).bans <= 1
+
+
+def test_hosts_under_a_private_suffix_do_not_answer_for_each_other(serve):
+    limited = [
+        serve(for_a_while(7200, 429, lambda hit: hit.index), host=f"limited{n}.vercel.app")
+        for n in range(20)
+    ]
+    healthy = [serve(page, host=f"healthy{n}.vercel.app") for n in range(30)]
+    wanted = [url for site in healthy for url in site.urls(3)]
+    urls = [url for site in limited for url in site.urls(5)] + wanted
+    result = crawl(settings=INFO, urls=urls)
+    assert set(wanted) - set(result.urls) == set()
+    assert max(site.hits[-1].time for site in healthy) - limited[0].hits[0].time < 30
