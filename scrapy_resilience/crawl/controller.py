@@ -209,7 +209,7 @@ class Controller:
         return attempt.visitor or Visitor.of(attempt.request)
 
     def hurried(self, request: Request, until: float, deadline: float) -> float:
-        """When a page's own wait ends, in a crawl that waits for nothing else after ``deadline``."""
+        """When a page's own wait ends, if the crawl waits for nothing else after ``deadline``."""
         noted, place = state.of(request), self.place_of(request)
         failed_at = noted["failed_at"]
         if place and self.scopes.resolve(place).policy.is_own_answer(place.route, noted["symptom"]):

@@ -4,7 +4,7 @@ Many spiders log in again in their errback, which never runs while denied reques
 plain denial goes on at once, as in plain Scrapy. If the spider then asks for that page again, it
 mends such denials by itself, and they no longer count against the site.
 
-A bare 403 is more often a ban, so only one for each credential goes on, once a few probes have failed.
+A bare 403 is more often a ban, so one for each credential goes on, after a few probes.
 """
 
 from __future__ import annotations

@@ -74,9 +74,9 @@ class CircuitBreaker:
             self._ending_since = math.inf
             self._hurry_stragglers()
         waits = self._vitals.troubled or any(queue.backoffs for queue in queues)
-        if self._counts_items and not self._controller.slots.downloads:
-            if waits or any(scope.waiting for scope in self._controller.scopes):
-                scrapy_api.count_as_item(self._crawler)  # the silence is of our own making
+        silent = self._counts_items and not self._controller.slots.downloads
+        if silent and (waits or any(scope.waiting for scope in self._controller.scopes)):
+            scrapy_api.count_as_item(self._crawler)  # the silence is of our own making
         if self._vitals.is_ending or waits or self._counts_items:
             self._look_soon()
 

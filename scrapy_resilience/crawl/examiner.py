@@ -60,7 +60,8 @@ class Examiner:
         else:
             found = diagnosis = diagnose_exception(result)
         if self._rules:
-            diagnosis = self._rules.apply(diagnosis, request.url)
+            page = result if hook and isinstance(result, Response) else None
+            diagnosis = self._rules.apply(diagnosis, request.url, page)
         if isinstance(result, Response):
             if hook and (ask := getattr(self._crawler.spider, "resilience_diagnose", None)):
                 diagnosis = self._ask_spider(ask, attempt, result, diagnosis)

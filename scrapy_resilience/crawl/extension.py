@@ -1,6 +1,6 @@
 """All that the journal, the fleet, proxies, replay, preflight and monitoring may see or call.
 
-Beside this, they use only ``clock.py`` and ``scrapy_api.py``, which know nothing of a crawl's state.
+They also use ``clock.py`` and ``scrapy_api.py``, which know nothing of a crawl's state.
 """
 
 from __future__ import annotations
@@ -181,7 +181,7 @@ class Core:
     def outlooks(
         self, request: Request, proxies: Iterator[str], now: float
     ) -> dict[str, tuple[bool, float]]:
-        """By proxy: whether the request is barred, and when it may leave. Empty if all are alike."""
+        """By proxy: whether the request is barred, and when it may leave. Empty if alike."""
         controller = self._controller
         place = controller.place_of(request)
         if place is None or not controller.tells_apart(place, now):

@@ -1,4 +1,4 @@
-"""Setting a key or proxy apart from its scope, once the server's counts show a budget of its own."""
+"""Setting a key or proxy apart from its scope, once the counts show a budget of its own."""
 
 from __future__ import annotations
 

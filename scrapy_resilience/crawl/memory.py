@@ -1,6 +1,7 @@
 """What has been learnt of sites, kept beside the journal for the next run.
 
-It holds only the names of scopes and routes, statuses and numbers. Whatever goes wrong with the file is one warning.
+It holds only the names of scopes and routes, statuses and numbers.
+Whatever goes wrong with the file is one warning.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from scrapy_resilience.sqlite import Schema, StorageError, transaction
 FILE = "sites.db"
 #: A limit that has not been met for this long is found out anew.
 LIFETIME = 30 * 86400
-#: Before that, it is tested again if it has not been met for this long, as are the pages' own answers.
+#: Before that, it is tested if it has not been met for this long, as are the pages' own answers.
 TRUSTED = 7 * 86400
 MAX_SITES = 5000
 SCHEMA = Schema(

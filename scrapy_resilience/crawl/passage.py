@@ -138,21 +138,13 @@ class Passage:
     ) -> Response | Request:
         controller, outcomes = self.controller, self._outcomes
         attempt = controller.begin(request)
-        request, values = attempt.request, attempt.request.meta
-        if "redirect_urls" in values:
-            attempt.first = self._yields.first_of(request)
+        request = attempt.request
         robots_txt = attempt.scope_name if attempt.purpose is Purpose.ASIDE else None
         if robots_txt:
             controller.slots.fetching_robots.append(robots_txt)
         try:
             try:
-                if neighbours.PAGE in values:
-                    neighbours.note_given_page(request)
-                if (
-                    state.STATE in values
-                    and self.retries
-                    and (retry := self.retrier.prepare(attempt))
-                ):
+                if retry := self._prepare(attempt):
                     return retry
                 result = await chain(partial(self._download, attempt, download), request)
             except Exception as error:
@@ -179,6 +171,15 @@ class Passage:
             if robots_txt:
                 controller.slots.fetching_robots.remove(robots_txt)
             controller.finish(attempt)
+
+    def _prepare(self, attempt: Attempt) -> Request | None:
+        """Returns a request that is to be queued in this one's place."""
+        request, values = attempt.request, attempt.request.meta
+        if "redirect_urls" in values:
+            attempt.first = self._yields.first_of(request)
+        if neighbours.PAGE in values:
+            neighbours.note_given_page(request)
+        return self.retrier.prepare(attempt) if state.STATE in values and self.retries else None
 
     async def _download(self, attempt: Attempt, download: Download, request: Request) -> Response:
         values = request.meta

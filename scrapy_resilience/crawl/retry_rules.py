@@ -89,7 +89,7 @@ class RetryRules:
     ) -> Terms:
         """``safe``: sending it again could do no harm. ``asked``: a callback wants that.
 
-        ``arrivals`` are the attempts at a POST that may write, which the server may have carried out.
+        ``arrivals`` are the attempts at a possible write that the server may have carried out.
         """
         request, scope = attempt.request, attempt.scope
         own_times = request.meta.get("max_retry_times")

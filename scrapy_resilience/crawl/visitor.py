@@ -1,4 +1,4 @@
-"""Asking a site for something as a new visitor, around the middlewares: no cookie, no credential."""
+"""Asking a site as a new visitor, around the middlewares: no cookie, no credential."""
 
 from __future__ import annotations
 

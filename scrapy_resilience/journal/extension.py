@@ -256,7 +256,7 @@ class Journal:
             return
         if not self._given_noted:
             self.note_arguments(request)
-        attempt = Core.of(self._crawler).attempts.get(request)
+        attempt = Core.of(self._crawler).attempt_of(request)
         if outcome == Outcome.UNSCRAPED or diagnosis is REDIRECT_LOOP:
             request = wanted(request)
         pack = self._packer.pack_queued if outcome == Outcome.UNSENT else self._packer.pack

@@ -1,4 +1,4 @@
-"""One budget for bans, which prices every experiment: a shorter window, a higher rate, more at once."""
+"""One budget for bans prices every experiment: a shorter window, a higher rate, more at once."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ from scrapy_resilience.policy.exchange import ON_ITS_WAY, Fault, Look, Permit
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MARGIN, MINUTE
 from scrapy_resilience.policy.rules import GivenUp
 
-#: Windows and bans last round lengths. The gaps grow, so that a ban which each probe renews can end.
+#: Windows and bans last round lengths. The gaps grow, so a ban that each probe renews can end.
 RUNGS = (
     1,
     2,

@@ -106,7 +106,7 @@ class Judge:
             self.end(circuit, closure, Verdict.PROVEN if believed else untested, now)
 
     def inconclusive(self, permit: Permit, *, followed: bool = False) -> bool:
-        """If it was a probe, say so and let another go: first the redirect, if that is ``followed``."""
+        """True for a probe. Another may go: first the redirect, if that is ``followed``."""
         for circuit, closure in self.tree.closures():
             if closure.probe is permit:
                 closure.probe, closure.recalled = None, followed
@@ -131,7 +131,12 @@ class Judge:
         is_old = self._failed_again(permit, answer, fault)
         # A page that keeps failing is no news, unless it is all that there is to go by.
         repeated = answer.tries > 0 and permit.crowd > 1
-        self._add_to_runs(path, permit, fault, news=not (repeated or (is_old and self.is_own(route, fault.symptom))))
+        self._add_to_runs(
+            path,
+            permit,
+            fault,
+            news=not (repeated or (is_old and self.is_own(route, fault.symptom))),
+        )
         if not any(circuit.breaker.closure for circuit in path):
             tree.widen(fault)
         shut = next((circuit for circuit in path if circuit.breaker.closure), None)
@@ -321,7 +326,11 @@ class Judge:
         lasted = closure.reopened - closure.noticed > BRIEF
         route = closure.refused[0].route if owner.level is Level.ROUTE else ANY
         paced = owner.rate and owner.rate.current and owner.rate.confidence > 2
-        cap = None if owner.is_shared or paced or (lasted and owner.has_limit) else self._cap_behind(closure, lasted=lasted)
+        cap = (
+            None
+            if owner.is_shared or paced or (lasted and owner.has_limit)
+            else self._cap_behind(closure, lasted=lasted)
+        )
         self.trial = None
         if cap:
             owner.skip(closure)

@@ -1,4 +1,4 @@
-"""How long a closure is waited for: by the evidence that the site is closed, and what is at stake."""
+"""How long a closure is waited for: by the evidence that the site is closed, and the stake."""
 
 from __future__ import annotations
 

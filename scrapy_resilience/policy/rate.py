@@ -28,7 +28,7 @@ EXPECTED, TELLING = 8, 3
 
 @dataclass(slots=True)
 class Trial:
-    """Failures that come between pages, and heal, may be a limit. Then slowing a little ends them."""
+    """Failures between pages that heal may be a limit. Then slowing a little ends them."""
 
     symptom: str
     rate: float

@@ -1,4 +1,4 @@
-"""What may be assumed of a route: that its order can't matter, and that its pages give something."""
+"""What may be assumed of a route: that its order can't matter, and that its pages yield."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ Key = tuple[str, str | None, str, float | None]
 
 
 def route_of(path: str, query: str = "") -> str:
-    """``/v2/users/17/posts`` gives ``/v2/users/*/posts``, and ``id=7&do=edit`` adds ``?do=edit``."""
+    """``/v2/users/17/posts`` gives ``/v2/users/*/posts``. ``id=7&do=edit`` adds ``?do=edit``."""
     route = "/".join(ID_SEGMENT.sub("/*", path[:200]).split("/", 5)[:5]) or "/"
     action = query and ACTION_FIELD.search(query)
     return f"{route}?{action[1]}" if action else route

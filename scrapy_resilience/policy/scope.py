@@ -1,8 +1,8 @@
 """The only way into the policy: one budget's worth of requests.
 
-``ready_at`` says when a request may leave, ``admit`` lets it, and ``record`` learns from its answer.
-What the crawl should do about that is collected in ``effects``. Queries change nothing, and time and
-chance are arguments.
+``ready_at`` says when a request may leave, ``admit`` lets it, and ``record`` learns from its
+answer. What the crawl should do about that is collected in ``effects``. Queries change nothing, and
+time and chance are arguments.
 """
 
 from __future__ import annotations
@@ -96,9 +96,9 @@ class Scope:
         # Downloads that hang must not keep a probe back.
         ready = 0.0 if probing else self.concurrency.ready_at(now, self.flying + before)
         counted = spending.ready_at(stated, now, route, ahead, self.left)
-        if counted > now + CHEAP_WAIT and not (ahead or stated.flying):
-            if spending.has_scouts(stated, self.members, now, route, identity):
-                counted = stated.own_ready_at(now, 0)
+        idle = counted > now + CHEAP_WAIT and not (ahead or stated.flying)
+        if idle and spending.has_scouts(stated, self.members, now, route, identity):
+            counted = stated.own_ready_at(now, 0)
         return max(ready, learnt, spending.or_write_off(stated, counted))
 
     def _learnt_at(
@@ -298,7 +298,7 @@ class Scope:
     def broken_off(self, permit: Permit, now: float) -> None:
         deadline = self.tree.branch(permit.route).deadline
         deadline.broken_off()
-        measured = f"{now - permit.sent:.0f} s without a byte; the slowest page took {deadline.slowest:.1f} s"
+        measured = f"{now - permit.sent:.0f} s of silence, against {deadline.slowest:.1f} s at most"
         self.effects.append(Decision("break off", "a stall", measured, f"{deadline.usual:.0f} s"))
 
     # The life of a request
@@ -625,7 +625,7 @@ class Scope:
         self.judge.symptoms.entry(route, symptom).stayed = SAMPLES
 
     def lesson_of(self, name: str) -> Lesson | None:
-        """Of the circuit that a decision names, if it would cost more than seconds to find again."""
+        """Of the circuit that a decision names, if it costs more than seconds to find again."""
         circuits = (*self.tree.shared, *self.tree.active)
         lesson = next((c.window.lesson for c in circuits if c.name == name), None)
         return lesson if lesson and max(lesson.safe, lesson.penalty) > 2 * BRIEF else None

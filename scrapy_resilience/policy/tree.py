@@ -3,8 +3,8 @@
     network - domain - scope -+- route
                               +- key or proxy
 
-The narrowest circuit that explains a run opens first, and the others' requests go on, singly. If one
-of those fails alike, the closure moves up to the scope. If one passes, it is known to be narrow.
+The narrowest circuit that explains a run opens first, and the others' requests go on, singly. If
+one of those fails alike, the closure moves up to the scope. If one passes, it is narrow.
 """
 
 from __future__ import annotations
@@ -71,7 +71,7 @@ class Tree:
         return not self.active
 
     def in_force(self, route: str | None, identity: str | None) -> list[Circuit]:
-        """The active ones that hold for such a request. None stands for one that none singles out."""
+        """The active ones that hold for such a request. None is one that none singles out."""
         names = {Level.SCOPE: "", Level.ROUTE: route, Level.IDENTITY: identity}
         own = [circuit for circuit in self.active if names[circuit.level] == circuit.name]
         return [circuit for circuit in self.shared if circuit.is_active] + own

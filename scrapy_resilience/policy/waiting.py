@@ -1,4 +1,4 @@
-"""Ending a closure that has been waited for long enough: by giving up, or by going on regardless."""
+"""Ending a closure that has been waited for long enough: by giving up, or by going on."""
 
 from __future__ import annotations
 

@@ -161,7 +161,7 @@ class LearntWindow:
         return opens
 
     def expected_end(self, noticed: float) -> list[float]:
-        """When a closure would end, if it is this window's: by the clock, or as the last ban did."""
+        """When a closure would end, if it is this window's: by the clock, or as the last did."""
         lesson = self.lesson
         if lesson is None:
             return []
@@ -243,7 +243,9 @@ class LearntWindow:
             limit = max(1, int(LATE * len(run)))
             self.lesson = replace(old, limit=limit, penalty=penalty, confirmed=old.confirmed + 1)
             rule = "a ban came after fewer requests than before, so the firewall acts late"
-        elif len(run) < old.limit / 2 or (old.penalty and not self.length and len(run) > (1 + SAME_COUNT) * old.limit):
+        elif len(run) < old.limit / 2 or (
+            old.penalty and not self.length and len(run) > (1 + SAME_COUNT) * old.limit
+        ):
             self._first(span, run)
             rule = "the site closed after another number of requests than before"
         elif self.is_trying:

@@ -1,4 +1,4 @@
-"""When the stated limits let a request leave, and when they never will. Nothing here changes them."""
+"""When the stated limits let a request leave, and when they never will. Nothing here changes."""
 
 from __future__ import annotations
 
