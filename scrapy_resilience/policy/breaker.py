@@ -237,7 +237,7 @@ class Closure:
         )
         if self.turn is Turn.PROOF:
             self.turns_left -= 1
-            self.next_probe = now + FIRST_PAUSE
+            self.next_probe = now + FIRST_PAUSE * (PROOFS - self.turns_left) ** (not self.doubtful)
             return self.turns_left <= 0
         self.shut_until = probe.sent
         if fault.is_like(self.fault):
@@ -254,7 +254,7 @@ class Closure:
     def untried_passed(self, probe: Permit, now: float) -> None:
         """A bucket needs as long again to have room for the proof."""
         closed = probe.sent - self.since
-        self.turn, self.turns_left = Turn.PROOF, PROOFS if closed > BRIEF else 1
+        self.turn, self.turns_left = Turn.PROOF, 1 if self.doubtful and closed < BRIEF else PROOFS
         self.reopened, self.turn_at = probe.sent, now
         self.next_probe = now + min(max(closed, FIRST_PAUSE), 1.0)
 
@@ -312,7 +312,8 @@ class Breaker:
         if permit.sent > self.served_at:
             self.served_at = permit.sent
         if self.run:
-            self.run = [failure for failure in self.run if failure.sent > permit.sent]
+            order = permit.sent, permit.crowd
+            self.run = [failure for failure in self.run if (failure.sent, failure.crowd) > order]
         if self.tolerance > 1:
             self.tolerance = max(1.0, self.tolerance * TOLERANCE_DECAY)
 

@@ -30,7 +30,7 @@ SEEPING = 0.75
 #: An outage is a limit if it recurs after a number of requests that is within this share.
 SAME_COUNT = 0.1
 #: Failures in a row, at the least, by which a server's fault may be a limit in disguise.
-DISGUISED = 6
+DISGUISED = 5
 #: After a ban, a steady rate keeps to this share of what was measured.
 CAUTION = 0.9
 
@@ -110,7 +110,9 @@ class Circuit:
 
     def skip(self, closure: Closure) -> None:
         """Something other than the number of requests has brought it on."""
-        self.window.discard(_span_of(closure))
+        run = self.window.discard(_span_of(closure))
+        if self.rate:
+            self.rate.mark(closure.since, closure.shut_until, [permit.sent for permit in run])
         self.window.reopened = closure.reopened
 
     def _is_limit(self, closure: Closure, span: Span, count: int, *, counted: bool) -> bool:

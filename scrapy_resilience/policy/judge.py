@@ -70,7 +70,7 @@ class Judge:
             elif not closure.reopened:
                 closure.narrow = True
         self._weigh_trial(permit)
-        for circuit in path:
+        for circuit in path if not self.trial else ():
             if circuit.has_limit and (decision := circuit.served(permit)):
                 self.effects.append(decision)
                 tree.refresh()
@@ -163,7 +163,7 @@ class Judge:
         sends = [page.sent for page in self.concurrency.recent[-2 * FEWEST_PAGES :]]
         if trial := Trial.of(name, sends, symptoms.chance, now):
             self.trial, whole.rate = trial, whole.rate or RateSearch()
-            whole.rate.hold(trial.rate)
+            whole.rate.search(trial.rate)
             self.tree.refresh(whole)
             measured = f"{symptoms.chance:.0%} of pages heal of {name}"
             self.effects.append(

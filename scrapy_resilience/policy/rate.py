@@ -121,10 +121,6 @@ class RateSearch:
         self.current = self.measured = rate
         self.confidence, self.growth, self.passed = 2, SEARCH_GROWTH / 2, 0
 
-    def hold(self, rate: float) -> None:
-        self.search(rate)
-        self.growth, self.passed = 0.0, 0
-
     def _lower_bounds(self, run: list[float], burst: int) -> list[tuple[float, int]]:
         # The bucket was empty at each refusal, so what passed between two is what flowed in.
         end, _, total = self.marks[-1]

@@ -144,19 +144,19 @@ def decide(
     4. While it is not known whether such failures heal, a few requests find out.
     """
     blame, tries = standing.blame, attempts.tries
+    needed = max(standing.needed, FEWEST_TRIES) if standing.needed else 0
+    allowed = max(terms.retries, min(needed + LATE_TRIES * (needed > 0), terms.most))
     resendable = terms.resendable and attempts.refusals < MAX_REFUSALS
     resendable = resendable and attempts.outages < MAX_OUTAGES
     resendable = resendable and not (terms.capped and standing.alone)
     if resendable and blame in (Blame.SITE, Blame.PROBE):
-        # A probe is a retry like any other, until its closure is proven.
-        attempts.refusals, attempts.tries = attempts.refusals + 1, tries + 1
+        # A probe is a retry like any other until its closure is proven, but never the last.
+        attempts.refusals, attempts.tries = attempts.refusals + 1, tries + (tries + 1 != allowed)
         if blame is Blame.SITE:
             attempts.outages += standing.outage
             attempts.charged, attempts.tries, attempts.spent = 0, 0, 0.0
             attempts.first_failed_at = 0.0
         return Retry(0.0, urgent=True, probe=blame is Blame.PROBE)
-    needed = max(standing.needed, FEWEST_TRIES) if standing.needed else 0
-    allowed = max(terms.retries, min(needed + LATE_TRIES * (needed > 0), terms.most))
     late = tries >= (needed or allowed - 1) > 0 and terms.lingers and not terms.firm
     unsure = late or tries + 1 >= allowed or terms.told > LONG_WAIT
     if resendable and (blame is Blame.IN_CLOSURE or (blame is Blame.UNKNOWN and unsure)):

@@ -457,7 +457,8 @@ class Scope:
         blame, outage = self._blame(permit, fault), fault.look in (Look.OUTAGE, Look.SILENCE)
         symptoms, route, name = judge.symptoms, permit.route, fault.symptom
         alone = blame is not Blame.SITE and not any(c.pages > 1 for _, c in self.tree.closures())
-        if symptoms.heals(route, name):
+        limiting = symptoms.closes(route, name) and fault.look is not Look.MISSING
+        if symptoms.heals(route, name) or (limiting and not judge.is_own(route, name)):
             needed = symptoms.run_beyond(LOSS_ODDS)
             return Standing(blame=blame, outage=outage, alone=alone, needed=needed)
         # A 404 is tried again only as a probe, or once it has been the look of a closure.
