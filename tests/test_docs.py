@@ -51,6 +51,21 @@ def test_every_signal_is_documented():
     assert set(re.findall(r"^\| `([a-z_]+)` \| `", page("signals"), re.MULTILINE)) == names
 
 
+def test_the_stats_that_are_listed_are_counted():
+    table = page("signals").partition("## Stats")[2].partition("## Signals")[0]
+    stats = re.findall(r"`([a-z_/]+)`", "".join(re.findall(r"^\| `.*? \|", table, re.MULTILINE)))
+    assert stats
+    assert [stat for stat in stats if not re.search(rf'["/]{stat}"', SOURCE)] == []
+
+
+def test_the_map_of_the_code_names_files_that_exist():
+    text = page("contributing").partition("## The code")[2].partition("## Tests")[0]
+    names = re.findall(r"`([\w/]+(?:\.py|/))`", text)
+    files = {path.as_posix() for path in (ROOT / "scrapy_resilience").rglob("*")}
+    assert names
+    assert [n for n in names if not any(f.endswith(f"/{n.rstrip('/')}") for f in files)] == []
+
+
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_links_and_setting_names_lead_somewhere(path):
     text = path.read_text()
