@@ -7,18 +7,32 @@ import random
 from collections import deque
 from dataclasses import dataclass, replace
 
-from scrapy_resilience.policy.effects import AskControl, Parted
-
 from scrapy_resilience import Diagnosis, Kind, RateLimit
-from scrapy_resilience.policy import looks
-from scrapy_resilience.policy.exchange import Answer, Purpose
+from scrapy_resilience.policy.backoff import Backoff
+from scrapy_resilience.policy.bans import Bans
+from scrapy_resilience.policy.circuit import Circuit, Level
+from scrapy_resilience.policy.decisions import SendCanary
+from scrapy_resilience.policy.exchange import Answer, Fault, Purpose
 from scrapy_resilience.policy.limits import Ration
-from scrapy_resilience.policy.retry import Attempts
+from scrapy_resilience.policy.retry import MOST_TRIES, Attempts, Blame, Fail, Retry, Terms, decide
 from scrapy_resilience.policy.rules import ScopeRules
 from scrapy_resilience.policy.scope import Scope
+from scrapy_resilience.policy.stated.ledger import told_wait
 
 GUARDED = ScopeRules(guarded=True)
-ROBOTS_TXT = "/robots.txt"
+#: A GET's, but with no backoff, so that only the scope sets the pace.
+TERMS = Terms(
+    retries=2,
+    charged=True,
+    most=MOST_TRIES,
+    resendable=True,
+    capped=False,
+    backoff=Backoff(0, 0),
+    firm=False,
+    lingers=False,
+    told=0,
+    max_wait=GUARDED.max_wait,
+)
 #: How each style states the reset: (seconds to it, whether that was a second on the clock).
 RESETS = {
     "epoch": lambda reset, at, now: (math.ceil(reset) - now, True),
@@ -40,13 +54,14 @@ class Score:
     times: list
 
 
-def new_scope(*given, **rules):
-    return Scope(replace(GUARDED, **rules), (Ration(given),) if given else ())
+def new_scope(*given, kind=Scope, **rules):
+    network, rations = Circuit(Level.NETWORK, "the network", Bans()), (Ration(given),)
+    return kind("site", replace(GUARDED, **rules), (network,), rations if given else ())
 
 
 def answer_of(diagnosis, latency, **more):
-    symptom = "" if diagnosis.kind is Kind.OK else looks.of_failure(diagnosis, 0)
-    return Answer(diagnosis, latency, symptom, **more)
+    fault = None if diagnosis.kind is Kind.OK else Fault.of(diagnosis, told_wait(diagnosis))
+    return Answer(diagnosis, latency, fault, **more)
 
 
 def diagnosis_of(style, verdict, at, now, skew, window):
@@ -67,15 +82,19 @@ def diagnosis_of(style, verdict, at, now, skew, window):
 
 
 class Client:
-    """The crawl's side: a queue for each route, endless retries, and control requests."""
+    """The crawl's side: a queue for each route, and the failures that are being held."""
 
     def __init__(self, scope, count, routes, concurrency, dice):
-        self.scopes = dict.fromkeys(routes, scope)
+        self.scope, self.concurrency, self.dice = scope, concurrency, dice
         self.queues = {r: deque(Attempts() for _ in range(count // len(routes))) for r in routes}
-        self.concurrency, self.dice, self.turn = concurrency, dice, itertools.cycle(routes)
-        #: By permit: its scope, and its page's attempts, or None for a control request.
-        self.flying = {}
-        self.controls, self.good_routes = {}, []
+        self.turn = itertools.cycle(routes)
+        #: By permit, its page's attempts.
+        self.flying, self.held = {}, {}
+        #: The page that a closure wants for its next probe.
+        self.recalled = None
+        for route, queue in self.queues.items():
+            for number in range(len(queue)):
+                scope.asked(route, number)
 
     @property
     def backlog(self):
@@ -83,65 +102,54 @@ class Client:
 
     def send(self, now):
         """The permits that leave now, and when to look again."""
-        before, moments = len(self.flying), [math.inf]
-        for scope, (route, question) in list(self.controls.items()):
-            scope.advance(now)
-            if scope.question is not question:
-                del self.controls[scope]
-            elif not scope.can_ask(now, route, self.backlog):
-                del self.controls[scope]
-                self.apply(scope, scope.without_control(now, self.dice.random()), now)
-                moments.append(now)
-            else:
-                moments.append(scope.side_ready_at(now, route, Purpose.CONTROL))
-                if moments[-1] <= now:
-                    del self.controls[scope]
-                    self.admit(scope, now, route, None)
+        scope, before, moments = self.scope, len(self.flying), [self.review(now)]
         for route in itertools.islice(self.turn, len(self.queues) + 1):
-            scope = self.scopes[route]
-            if self.queues[route] and len(self.flying) < self.concurrency:
-                scope.advance(now)
-                moments.append(scope.ready_at(now, route, ""))
+            queue = self.queues[route]
+            if queue and len(self.flying) < self.concurrency:
+                moments.append(scope.ready_at(now, route, "", recalled=queue[0] is self.recalled))
                 if moments[-1] <= now:
-                    self.admit(scope, now, route, self.queues[route].popleft())
+                    attempts, chance = queue.popleft(), self.dice.random()
+                    permit = scope.admit(now, route, "", Purpose.PAGE, chance, self.backlog)
+                    self.flying[permit] = attempts
         return list(self.flying)[before:], max(min(moments), now) + 0.0005
 
-    def admit(self, scope, now, route, attempts):
-        purpose = Purpose.PAGE if attempts else Purpose.CONTROL
-        permit = scope.admit(now, route, "", purpose, self.dice.random(), self.backlog)
-        self.flying[permit] = scope, attempts
-
     def receive(self, permit, now, diagnosis):
-        scope, attempts = self.flying.pop(permit)
-        answer = answer_of(diagnosis, now - permit.sent, weak=permit.route == ROBOTS_TXT)
-        if attempts:
-            answer.earlier, answer.earlier_at = attempts.symptom, attempts.failed_at
-            answer.closures = attempts.outages
-        self.apply(scope, scope.record(permit, now, answer, self.dice.random()), now)
-        if attempts and answer.symptom:
-            self.retry(scope, permit, answer, attempts)
-        elif attempts and permit.route not in self.good_routes:
-            self.good_routes.append(permit.route)
+        attempts, answer = self.flying.pop(permit), answer_of(diagnosis, now - permit.sent)
+        answer.earlier, answer.earlier_at = attempts.symptom, attempts.failed_at
+        answer.tries = attempts.tries
+        self.scope.record(permit, now, answer)
+        if answer.fault:
+            attempts.symptom, attempts.failed_at = answer.fault.symptom, now
+            self.held[permit] = attempts, answer
+        else:
+            self.scope.count_page(permit.route, fruitful=True)
 
-    def retry(self, scope, permit, answer, attempts):
-        standing, queue = scope.standing(permit, answer, permit.answered), self.queues[permit.route]
-        attempts.symptom, attempts.failed_at = answer.symptom, permit.answered
-        if standing.closure not in (None, attempts.last_outage):
-            attempts.outages, attempts.last_outage = attempts.outages + 1, standing.closure
-        queue.appendleft(attempts) if standing.untested else queue.append(attempts)
-
-    def apply(self, scope, effects, now):
-        for effect in effects:
-            if isinstance(effect, Parted):
-                self.scopes[effect.route] = effect.scope
-            elif isinstance(effect, AskControl):
-                good = [r for r in self.good_routes if effect.any_route or r == effect.route]
-                routes = good * effect.pages + [ROBOTS_TXT] * effect.robots_txt
-                if routes:
-                    route = effect.route if effect.route in routes else routes[0]
-                    self.controls[scope] = route, scope.question
-                else:
-                    self.apply(scope, scope.without_control(now, self.dice.random()), now)
+    def review(self, now):
+        """Decide what can be decided. Returns when to look again."""
+        scope = self.scope
+        moments = [scope.review(now, {route: len(q) for route, q in self.queues.items()})]
+        while scope.effects:
+            if isinstance(scope.effects.pop(), SendCanary):
+                scope.canary_answered(now, None, conclusive=False)
+                moments.append(now)
+        for permit, (attempts, answer) in list(self.held.items()):
+            standing = scope.standing(permit, now)
+            decision = decide(attempts, TERMS, standing, now, 0.5)
+            if isinstance(decision, Fail):  # the crawl would have waited longer: it starts anew
+                del self.held[permit]
+                self.queues[permit.route].append(Attempts())
+            elif isinstance(decision, Retry):
+                scope.retried(permit, standing, decision, now)
+                del self.held[permit]
+                self.recalled = attempts if decision.probe else self.recalled
+                queue = self.queues[permit.route]
+                queue.appendleft(attempts) if decision.urgent else queue.append(attempts)
+            elif decision.until:
+                moments.append(decision.until)
+            elif decision.blame is Blame.UNKNOWN and not (self.flying or self.backlog):
+                scope.suspect(permit, answer, now)
+                moments.append(now)
+        return min(moments)
 
 
 def simulate(
@@ -160,8 +168,7 @@ def simulate(
 ):
     """``style`` is a key of RESETS, "retry_after", "bare" (429) or "503".
 
-    ``stranger`` is the requests per second that someone else spends of the same budget. Control
-    requests count like any other.
+    ``stranger`` is the requests per second that someone else spends of the same budget.
     """
     dice, order = random.Random(seed), itertools.count()
     now = start = 1_780_000_000 + dice.uniform(0, 3600)
@@ -173,7 +180,7 @@ def simulate(
 
     if stranger:
         later(dice.expovariate(stranger), "stranger", None, None)
-    while client.flying or client.backlog:
+    while client.flying or client.backlog or client.held:
         permits, wake = client.send(now)
         for permit in permits:
             later(latency * dice.uniform(0.05, 0.2), "arrive", permit, None)

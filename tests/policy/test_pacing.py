@@ -180,7 +180,7 @@ def take(scope, now, route="/"):
 
 
 def passed(scope, permit, now, diagnosis, latency):
-    scope.record(permit, now, Answer(diagnosis, latency), 0.5)
+    scope.record(permit, now, Answer(diagnosis, latency))
 
 
 def test_requests_in_flight_and_answers_out_of_order_are_counted():

@@ -34,9 +34,8 @@ def history(seed):
         now += dice.choice([0.01, 0.01, 0.1, 1, 100])
         scope.advance(now)
         for _ in range(dice.randint(not flying, 2) if len(flying) < 6 else 0):
-            purpose = Purpose.CONTROL if scope.question else Purpose.PAGE
             place = dice.choice(ROUTES), dice.choice(IDENTITIES[: 1 + seed % 3])
-            flying.append(scope.admit(now, *place, purpose, dice.random(), 50))
+            flying.append(scope.admit(now, *place, Purpose.PAGE, dice.random(), 50))
         usual = dice.choice(DIAGNOSES) if dice.random() < 0.1 else usual
         diagnosis = dice.choice(DIAGNOSES) if dice.random() < 0.1 else usual
         if seed % 2 and diagnosis.status:
@@ -45,7 +44,9 @@ def history(seed):
             diagnosis = replace(diagnosis, windows=(window,), rate_limit=window)
         permit, now = flying.pop(dice.randrange(len(flying))), now + 0.01
         answer = answer_of(diagnosis, now - permit.sent)
-        scope.record(permit, now, answer, dice.random())
+        scope.record(permit, now, answer)
+        scope.review(now, {None: 50})
+        scope.canary_answered(now, answer.fault, conclusive=True)
         yield scope, now, permit, answer
 
 
@@ -54,24 +55,27 @@ def queries(now, route, identity, permit, answer):
     named = route or "/new"
     return {
         "ready_at": (now, route, identity),
-        "side_ready_at": (now, named, Purpose.CONTROL),
+        "side_ready_at": (now, named),
         "barred": (now, route, identity),
         "sorts_requests": (now,),
         "sorts_identities": (now,),
-        "can_ask": (now, named, 1),
+        "has_room": (route, 1),
+        "depth": (route, identity),
+        "part_for": (route, identity),
         "open_at": (now,),
         "is_waiting": (now,),
         "share_budget": (route, "/a"),
         "route_name": (named,),
         "knows": (identity or "",),
-        "looks_odd": (named, 10, 1),
+        "expects_yield": (permit.route,),
+        "is_own_answer": (permit.route, "500"),
+        "deadline": (permit, 0),
         "has_passed_since": (now,),
-        "is_detour": (answer,),
         "agrees": (permit, answer.diagnosis),
-        "standing": (permit, answer, now),
+        "standing": (permit, now),
         "is_notable": (now,),
         "snapshot": ({route: 30}, now),
-        "closure_snapshot": (),
+        "lesson_of": ("",),
     }
 
 
@@ -92,5 +96,5 @@ def test_queries_change_nothing(seed):
 
 
 def test_the_histories_reach_every_state():
-    states = {scope.guard.breaker.state for seed in range(12) for scope, *_ in history(seed)}
+    states = {scope.condition for seed in range(12) for scope, *_ in history(seed)}
     assert states == set(State)

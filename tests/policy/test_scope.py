@@ -1,24 +1,17 @@
 """Breakers and giving up, on a fake clock."""
 
 import math
+from dataclasses import replace
 
 import pytest
-from scrapy_resilience.policy.blame import LONGEST_RUN
-from scrapy_resilience.policy.closure import OUTAGE_PAUSE
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit
 from scrapy_resilience.policy.backoff import Backoff
-from scrapy_resilience.policy.breaker import State
+from scrapy_resilience.policy.breaker import LONGEST_RUN, OUTAGE_PAUSE, SKIPS, State
+from scrapy_resilience.policy.decisions import SendCanary
 from scrapy_resilience.policy.exchange import Purpose
-from scrapy_resilience.policy.retry import (
-    MAX_OUTAGES,
-    Attempts,
-    Fail,
-    Retry,
-    Standing,
-    Terms,
-    decide,
-)
+from scrapy_resilience.policy.patience import RESTART, WINDOW
+from scrapy_resilience.policy.retry import Blame
 from tests.policy.simulation import answer_of, new_scope
 
 OK = Diagnosis(kind=Kind.OK, status=200)
@@ -34,151 +27,157 @@ def spent(reset_in, kind=Kind.RATE_LIMITED, status=403):
 
 
 class Run:
-    """Sends one request at a time, each as soon as the scope allows."""
+    """Sends one request of a long queue at a time, each as soon as the scope allows."""
 
-    def __init__(self, *, page=True):
-        #: Whether control requests have a good page to ask for, or only robots.txt.
-        self.page = page
+    def __init__(self):
         self.scope = new_scope()
         self.now = self.start = 1_000_000.0
+        self.canaries = 0
+        for number in range(100):
+            self.scope.asked("/", number)
 
     @property
-    def state(self):
-        return self.scope.guard.breaker.state
+    def ready_at(self):
+        """When the next request may leave, once the closures that time out first have."""
+        while True:
+            review = self.scope.review(self.now, {"/": 100})
+            ready = max(self.now, self.scope.ready_at(self.now, "/", ""))
+            if SendCanary(anywhere=False) in self.scope.effects:
+                self.scope.effects.clear()
+                self.canaries += 1
+                self.scope.canary_answered(self.now, self.answer.fault, conclusive=True)
+            elif review < ready:
+                self.now = review
+            else:
+                return ready
+
+    @property
+    def barred(self):
+        return self.ready_at and self.scope.barred(self.now, "/", "")
 
     def send(self, *diagnoses, **more):
         for diagnosis in diagnoses:
-            ready = self.scope.ready_at(self.now, "/", "")
-            self.exchange(ready, Purpose.PAGE, answer_of(diagnosis, 0.01, **more))
+            self.now = self.ready_at
+            assert self.now < self.start + 86400
+            self.permit = self.scope.admit(self.now, "/", "", Purpose.PAGE, 0.5, 100)
+            self.now, self.answer = self.now + 0.01, answer_of(diagnosis, 0.01, **more)
+            self.scope.record(self.permit, self.now, self.answer)
         return self
 
-    def control(self, diagnosis):
-        """Answer control requests until the scope asks for no more."""
-        assert self.scope.question
-        while self.scope.question:
-            ready = self.scope.side_ready_at(self.now, "/", Purpose.CONTROL)
-            self.exchange(ready, Purpose.CONTROL, answer_of(diagnosis, 0.01, weak=not self.page))
-        return self
+    def retry(self, diagnosis):
+        """Send the page again that has just failed."""
+        return self.send(diagnosis, earlier=self.answer.fault.symptom, earlier_at=self.now)
 
-    def probe(self, diagnosis):
-        """A page, and whatever control requests it calls for, get the same answer."""
-        self.send(diagnosis)
-        return self.control(diagnosis) if self.scope.question else self
+    def fail_until_shut(self):
+        """How many failures that takes."""
+        return next((n for n in range(1, 500) if self.send(BROKEN).scope.is_shut), math.inf)
 
-    def exchange(self, ready, purpose, answer):
-        assert ready < self.start + 86400
-        self.now = max(self.now, ready)
-        permit = self.scope.admit(self.now, "/", "", purpose, 0.5, 0)
-        self.now += 0.01
-        self.scope.record(permit, self.now, answer, 0.5)
-        self.latest = permit, answer
+    def fail_until_given_up(self, diagnosis):
+        while not self.barred:
+            self.send(diagnosis)
+        return self.barred
 
-    def fail_until_asked(self):
-        """How many failures it takes until a control request is asked for."""
-        return next((n for n in range(1, 500) if self.send(BROKEN).scope.question), math.inf)
+    def blame(self, permit):
+        return self.scope.standing(permit, self.now).blame
 
 
-def outage():
-    return Run().send(OK, *[BROKEN] * 5).control(BROKEN)
-
-
-def test_five_failures_in_a_row_ask_for_a_control_request():
+def test_five_failures_in_a_row_open_the_breaker_and_probes_go_singly():
     run = Run().send(OK)
-    assert (run.fail_until_asked(), run.state) == (5, State.CHECKING)
-    assert run.scope.ready_at(run.now, "/", "") == math.inf
-
-
-def test_failures_among_successes_do_not_until_their_run_is_beyond_chance():
-    run = Run().send(*[OK, BROKEN] * 30, OK)
-    assert (run.state, run.scope.question) == (State.CLOSED, None)
-    assert run.fail_until_asked() == 10
-
-
-def test_broken_pages_make_it_ask_ever_more_rarely_until_things_are_well():
-    run = Run().send(*[OK] * 100)
-    runs = []
-    for _ in range(7):
-        runs.append(run.fail_until_asked())
-        assert runs[-1] <= LONGEST_RUN
-        assert run.control(OK).state is State.CLOSED
-    assert runs[0] == 5
-    assert runs == sorted(runs)
-    assert runs[-1] >= 10
-    assert run.send(*[OK] * 101).fail_until_asked() == 5
-
-
-def test_probes_go_singly_after_growing_pauses_until_the_time_is_up():
-    run = outage()
+    assert run.fail_until_shut() == 5
+    assert run.now < run.ready_at < run.now + 1
     assert run.scope.ready_at(run.now + 5, "/", "", ["/"]) == math.inf
-    pauses = []
-    while not run.scope.given_up:
-        pauses.append((run.now - run.start, run.scope.open_at(run.now) - run.now))
-        run.probe(BROKEN)
-    lengths = [pause for _, pause in pauses]
-    assert lengths[0] == pytest.approx(1)
-    assert lengths == sorted(lengths)
-    assert max(lengths[:-1]) <= 60
-    assert max(pause for at, pause in pauses if at < 300) <= 1.25 * OUTAGE_PAUSE
+
+
+def test_failures_that_heal_do_not_until_their_run_is_beyond_chance():
+    run = Run()
+    for _ in range(30):
+        assert not run.send(OK, OK, BROKEN).retry(OK).scope.is_shut
+    assert run.send(*[OK] * 2).fail_until_shut() > 5
+
+
+def test_runs_of_broken_pages_open_it_ever_more_rarely_until_things_are_well():
+    run, runs = Run().send(*[OK] * 100), []
+    for _ in range(4):
+        runs.append(run.fail_until_shut())
+        failed_at = run.now
+        assert not run.send(OK).send(BROKEN, earlier="500", earlier_at=failed_at).scope.is_shut
+        run.send(OK)
+    assert runs[0] == 5
+    assert runs == sorted(set(runs))
+    assert runs[-1] <= LONGEST_RUN
+    assert not run.scope.knows_limit
+    assert run.send(*[OK] * 600).fail_until_shut() == 5
+
+
+def test_untried_probes_come_from_ever_further_down_the_queue():
+    run = Run().send(OK, *[BROKEN] * 5)
+    depths = [run.send(BROKEN).scope.depth("/", "") for _ in range(SKIPS + 1)]
+    assert depths == [1, 4, 16, 64, 256, 1024, 0]
+
+
+def test_probes_go_after_growing_pauses_until_the_time_is_up():
+    run, pauses = Run().send(OK, *[BROKEN] * 5), []
+    while not run.barred:
+        pauses.append((run.now - run.start, run.ready_at - run.now))
+        run.send(BROKEN)
+    assert max(pause for at, pause in pauses if at < 3) <= 3
+    assert 10 < max(pause for at, pause in pauses if at < 200) <= 1.25 * OUTAGE_PAUSE
+    assert max(pause for _, pause in pauses) <= 60
+    assert len(pauses) < 70
     assert 900 <= run.now - run.start < 902
+    assert (run.barred.reason, run.canaries) == ("circuit_open", 1)
 
 
-def test_a_good_probe_closes_it_and_marks_the_outage():
+def test_a_failed_page_that_arrives_closes_it_and_puts_the_blame_on_the_site():
     run = Run().send(OK, BROKEN)
-    before = run.latest
-    run.send(OK).fail_until_asked()
-    during = run.control(BROKEN).probe(BROKEN).latest
-    assert run.probe(OK).state is State.CLOSED
-    after = run.send(BROKEN).latest
-    outages = [run.scope.standing(*each, run.now).outage for each in (before, during, after)]
-    assert outages == [False, True, False]
+    before = run.permit
+    during = run.send(OK, *[BROKEN] * 20).permit
+    assert run.scope.condition is State.OPEN
+    assert run.retry(OK).scope.condition is State.CLOSED
+    after = run.send(BROKEN).permit
+    assert list(map(run.blame, (before, during, after))) == [Blame.PAGE, Blame.SITE, Blame.UNKNOWN]
+    assert run.send(OK).blame(after) is Blame.PAGE
+
+
+def test_a_page_from_a_cache_does_not_show_that_the_site_is_open():
+    run = Run().send(OK, BROKEN)
+    failure = run.permit
+    assert run.send(replace(OK, cached=True)).blame(failure) is Blame.UNKNOWN
+    assert run.send(*[BROKEN] * 20).retry(replace(OK, cached=True)).scope.is_shut
 
 
 def test_a_late_success_from_before_the_outage_does_not_close_it():
     run = Run().send(*[OK] * 3)
     slow = run.scope.admit(run.now - 0.005, "/", "", Purpose.PAGE, 0.5, 0)
-    run.send(*[BROKEN] * 5).control(BROKEN)
-    run.scope.record(slow, run.now, answer_of(OK, 1), 0.5)
-    assert run.state is State.OPEN
+    run.send(*[BROKEN] * 5).scope.record(slow, run.now, answer_of(OK, 1))
+    assert run.scope.is_shut
 
 
-@pytest.mark.parametrize(("failure", "seconds"), [(DENIED, (4, 7)), (UNREACHABLE, (20, 30))])
-def test_a_scope_that_never_worked_is_given_up_after_a_few_probes(failure, seconds):
-    run = Run(page=False)
-    while not run.scope.given_up:
-        run.probe(failure)
-    assert seconds[0] < run.now - run.start < seconds[1]
-
-
-@pytest.mark.parametrize(("page", "shut"), [(False, True), (True, False)])
-def test_a_hundred_failed_requests_outweigh_robots_txt_but_not_a_page(page, shut):
-    run = Run(page=page).send(*[OK] * page)
-    for _ in range(200):
-        if run.send(DENIED).scope.question:
-            run.control(OK)
-        if run.scope.is_shut:
-            break
-    assert run.scope.is_shut is shut
+@pytest.mark.parametrize(
+    ("failure", "seconds"), [(DENIED, 0), (UNREACHABLE, WINDOW), (BROKEN, RESTART)]
+)
+def test_a_scope_that_never_worked_is_given_up_early(failure, seconds):
+    run = Run()
+    run.fail_until_given_up(failure)
+    assert seconds < run.now - run.start < seconds + 2
 
 
 def test_failures_that_are_someone_elses_to_mend_do_not_count():
-    run = Run().send(*[BROKEN] * 50, excused=True)
-    assert (run.state, run.scope.question) == (State.CLOSED, None)
+    assert not Run().send(*[BROKEN] * 50, excused=True).scope.is_shut
 
 
 @pytest.mark.parametrize(
     ("before", "refusal", "seconds"),
-    [([OK], REFUSED, 3900), ([], REFUSED, 75), ([OK], spent(None), 3900)],
+    [([OK], REFUSED, 3900), ([], REFUSED, RESTART), ([OK], spent(None), 3900)],
 )
 def test_endless_refusals_are_given_up_in_time(before, refusal, seconds):
-    run = Run(page=bool(before)).send(*before)
-    while not (given_up := run.scope.barred(run.now, "/", "")):
-        run.probe(refusal)
-    assert given_up.reason == "circuit_open"
+    run = Run().send(*before)
+    assert run.fail_until_given_up(refusal).reason == "circuit_open"
     assert seconds <= run.now - run.start <= seconds + 300
 
 
 def test_one_long_wait_that_the_server_asked_for_is_not_a_failure():
-    run = Run().send(OK).probe(spent(3000)).send(OK)
+    run = Run().send(OK, spent(3000), spent(3000), OK)
     assert run.now - run.start > 3000
     assert run.scope.barred(run.now, "/", "") is None
 
@@ -192,8 +191,9 @@ def test_one_long_wait_that_the_server_asked_for_is_not_a_failure():
     ],
 )
 def test_a_wait_beyond_the_longest_is_a_spent_quota(diagnosis):
-    run = Run().send(OK).probe(diagnosis)
-    assert run.scope.barred(run.now, "/", "").reason == "quota_exhausted"
+    run = Run().send(OK)
+    assert run.fail_until_given_up(diagnosis).reason == "quota_exhausted"
+    assert run.now - run.start < 1
 
 
 def test_a_success_that_shows_a_long_quota_as_spent_is_tested_once():
@@ -216,22 +216,6 @@ def test_backoff_doubles_with_jitter_up_to_its_cap():
     backoff = Backoff(1, 30)
     assert [backoff.delay(step, 0.5) for step in (0, 1, 2, 9, 9999)] == [1, 2, 4, 30, 30]
     assert (backoff.delay(2, 0), backoff.delay(2, 1)) == (3, 5)
-
-
-def test_attempts_lost_to_an_outage_are_given_back_but_not_for_ever():
-    terms = Terms(
-        retries=0, charged=True, most=0, resendable=True, backoff=Backoff(1, 30), firm=False,
-        told=0, max_wait=3900,
-    )  # fmt: skip
-    attempts = Attempts(charged=2, tries=2)
-
-    def meet(began):
-        standing = Standing(closure=began, outage=True, earlier_closure=began)
-        return decide(attempts, terms, standing, 0.5)
-
-    assert [meet(1.0) for _ in range(30)] == [Retry(0)] * 30
-    assert attempts.charged == 0
-    assert [meet(2.0 + n) for n in range(MAX_OUTAGES)] == [*[Retry(0)] * (MAX_OUTAGES - 1), Fail()]
 
 
 @pytest.mark.parametrize(
