@@ -10,8 +10,7 @@ from scrapy_resilience.monitoring.survey import Overview, ScopeStatus
 from scrapy_resilience.policy.exchange import Answer, Purpose
 from scrapy_resilience.policy.limits import Window
 from scrapy_resilience.policy.scope import Scope
-from scrapy_resilience.policy.snapshot import ClosureSnapshot
-from tests.policy.simulation import GUARDED, new_scope, simulate
+from tests.policy.simulation import answer_of, new_scope, simulate
 from worlds.limiters import Fixed, Moving
 
 NOW, DAY = 1_780_000_000.0, 86400
@@ -28,7 +27,7 @@ def scope_with(*windows, given=(), **rules):
 def answer(scope, route, *windows, bucket=None):
     diagnosis = Diagnosis(kind=Kind.OK, windows=windows, rate_limit=windows[0], bucket=bucket)
     permit = scope.admit(NOW - 0.01, route, "", Purpose.PAGE, 0.5, 0)
-    scope.record(permit, NOW, Answer(diagnosis, 0.01), 0.5)
+    scope.record(permit, NOW, Answer(diagnosis, 0.01))
 
 
 def foresee(scope, backlog, now, pace):
@@ -90,14 +89,12 @@ def test_a_count_from_a_window_that_is_over_is_not_shown():
 def test_no_finish_is_made_up_for_an_unknown_window_or_an_open_breaker():
     assert done_in(scope_with(RateLimit(50, 5)), 100) is None
     scope = scope_with(RateLimit(50, 5, 10, 60))
-    outage = ClosureSnapshot(
-        symptom="500", cause=Diagnosis(kind=Kind.TRANSIENT, status=500), since=NOW, noticed=NOW,
-        until=NOW + 8, outage=True, told=False, limit=None, bet=False, verified=True, sure=True,
-        fatal=True, worked=True,
-    )  # fmt: skip
-    scope.shut_elsewhere(outage, "/item", "", NOW)
-    found = foresee(scope, {"/item": 100}, NOW, INSTANT)
-    assert (found.breaker, found.probe_at, found.finish_at) == ("open", NOW + 8, None)
+    outage = answer_of(Diagnosis(kind=Kind.TRANSIENT, status=500), 0.01)
+    for now in range(int(NOW) + 1, int(NOW) + 14):
+        scope.record(scope.admit(now - 0.01, "/item", "", Purpose.PAGE, 0.5, 0), now, outage)
+    found = foresee(scope, {"/item": 100}, now, INSTANT)
+    assert (found.breaker, found.finish_at) == ("open", None)
+    assert now < found.probe_at == scope.open_at(now)
 
 
 @pytest.mark.parametrize(
@@ -165,7 +162,7 @@ class Watched(Scope):
 @pytest.mark.parametrize("style", ["epoch", "seconds", "exact"])
 @pytest.mark.parametrize(("limiter", "limit", "length"), [(Fixed, 500, 3600), (Moving, 60, 60)])
 def test_estimates_come_true_in_a_simulated_crawl(limiter, limit, length, style):
-    scope = Watched(GUARDED)
+    scope = new_scope(kind=Watched)
     scope.estimates = []
     end = simulate(limiter(limit, length), 2050, style, scope=scope).times[-1]
     assert len(scope.estimates) == 20
