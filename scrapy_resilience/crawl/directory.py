@@ -18,7 +18,7 @@ from scrapy_resilience.crawl.places import Place
 from scrapy_resilience.crawl.wording import described
 from scrapy_resilience.origins import ByHost, domain_of
 from scrapy_resilience.policy.bans import Bans
-from scrapy_resilience.policy.circuit import Circuit, Level
+from scrapy_resilience.policy.circuit import Circuit, Tier
 from scrapy_resilience.policy.limits import Ration, Window
 from scrapy_resilience.policy.rules import ScopeRules
 from scrapy_resilience.policy.scope import Scope
@@ -41,7 +41,7 @@ class Directory:
         self._idle: OrderedDict[str, None] = OrderedDict()
         #: By a scope's name and an identity, the name of the part.
         self._parts: dict[tuple[str, str], str] = {}
-        self._network = Circuit(Level.NETWORK, "the network", Bans())
+        self._network = Circuit(Tier.NETWORK, "the network", Bans())
         self._domains: WeakValueDictionary[str, Circuit] = WeakValueDictionary()
         #: The user's limits, whose counts outlast idle scopes: by origin, or by a wildcard's entry.
         self._rations: dict[str | int, Ration] = {}
@@ -84,7 +84,7 @@ class Directory:
             return (self._network,)
         circuit = self._domains.get(domain)
         if circuit is None:
-            circuit = self._domains[domain] = Circuit(Level.DOMAIN, f"*.{domain}", Bans())
+            circuit = self._domains[domain] = Circuit(Tier.DOMAIN, f"*.{domain}", Bans())
         return self._network, circuit
 
     def sharing_circuit(self, name: str) -> list[LiveScope]:

@@ -19,7 +19,7 @@ from scrapy_resilience.policy.decisions import Conclusion, Decision, Insight
 from scrapy_resilience.policy.exchange import Look, Permit
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MINUTE
 from scrapy_resilience.policy.rate import RateSearch
-from scrapy_resilience.policy.window import LearntWindow, Span
+from scrapy_resilience.policy.window import Downtime, LearntWindow
 
 #: A closure is a window's if it lasts as long as this many of its requests, on average, take.
 WINDOW_SHUT = 1.5
@@ -35,7 +35,7 @@ DISGUISED = 5
 CAUTION = 0.9
 
 
-class Level(Enum):
+class Tier(Enum):
     NETWORK = auto()
     DOMAIN = auto()
     SCOPE = auto()
@@ -45,7 +45,7 @@ class Level(Enum):
 
 @dataclass(eq=False)
 class Circuit:
-    level: Level
+    tier: Tier
     #: The domain, route or identity. Empty for a whole scope.
     name: str
     bans: Bans
@@ -73,7 +73,7 @@ class Circuit:
 
     @property
     def is_shared(self) -> bool:
-        return self.level in (Level.NETWORK, Level.DOMAIN)
+        return self.tier in (Tier.NETWORK, Tier.DOMAIN)
 
     def limit_at(self, ahead: int) -> float:
         """When its learnt limit has room. Infinity means "after one of those ``ahead``"."""
@@ -99,7 +99,7 @@ class Circuit:
 
     def learn(self, closure: Closure, *, counted: bool) -> Decision | None:
         """Learn from a proven closure. ``counted``: the server has counters to refuse by."""
-        window, span, decision = self.window, _span_of(closure), None
+        window, span, decision = self.window, _downtime_of(closure), None
         run = window.discard(span)
         if run and self._is_limit(closure, span, len(run), counted=counted):
             decision = self._learn_limit(closure, span, run)
@@ -110,12 +110,12 @@ class Circuit:
 
     def skip(self, closure: Closure) -> None:
         """Something other than the number of requests has brought it on."""
-        run = self.window.discard(_span_of(closure))
+        run = self.window.discard(_downtime_of(closure))
         if self.rate:
             self.rate.mark(closure.since, closure.shut_until, [permit.sent for permit in run])
         self.window.reopened = closure.reopened
 
-    def _is_limit(self, closure: Closure, span: Span, count: int, *, counted: bool) -> bool:
+    def _is_limit(self, closure: Closure, span: Downtime, count: int, *, counted: bool) -> bool:
         fault = closure.fault
         if fault.look not in (Look.OUTAGE, Look.SILENCE):
             return True
@@ -131,7 +131,7 @@ class Circuit:
         recurs = abs(count - before) <= SAME_COUNT * count or self.window.is_trying
         return fault.may_be_limit and recurs
 
-    def _learn_limit(self, closure: Closure, span: Span, run: list[Permit]) -> Decision | None:
+    def _learn_limit(self, closure: Closure, span: Downtime, run: list[Permit]) -> Decision | None:
         rate = self.rate = self.rate or RateSearch()
         window, sends = self.window, [permit.sent for permit in run]
         shut, cycle = span.shut_until - span.since, span.reopened - sends[0]
@@ -190,6 +190,6 @@ class Circuit:
         return Decision("limit", rule, measured, threshold, self.name, self.conclusion)
 
 
-def _span_of(closure: Closure) -> Span:
+def _downtime_of(closure: Closure) -> Downtime:
     silent = closure.fault.look is Look.SILENCE
-    return Span(closure.since, closure.noticed, closure.shut_until, closure.reopened, silent)
+    return Downtime(closure.since, closure.noticed, closure.shut_until, closure.reopened, silent)

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 
 from scrapy_resilience.policy.breaker import FIRST_PAUSE, REAL, Closure, Turn, Verdict
-from scrapy_resilience.policy.circuit import Circuit, Level
+from scrapy_resilience.policy.circuit import Circuit, Tier
 from scrapy_resilience.policy.concurrency import Concurrency
 from scrapy_resilience.policy.decisions import Conclusion, Decision, Effect, Insight, Spread
 from scrapy_resilience.policy.exchange import TRANSIENT, Answer, Fault, Look, Permit
@@ -208,12 +208,12 @@ class Judge:
         self, path: tuple[Circuit, ...], permit: Permit, fault: Fault, *, news: bool
     ) -> None:
         for circuit in path:
-            if circuit.level is Level.NETWORK and fault.look is not Look.SILENCE:
+            if circuit.tier is Tier.NETWORK and fault.look is not Look.SILENCE:
                 circuit.breaker.served(permit)
                 if (closure := circuit.breaker.closure) and permit.sent >= closure.opened:
                     closure.reopened = permit.sent
                     self.end(circuit, closure, Verdict.PROVEN, permit.answered)
-            elif circuit.level is Level.DOMAIN and fault.look is Look.SILENCE and not self.worked:
+            elif circuit.tier is Tier.DOMAIN and fault.look is Look.SILENCE and not self.worked:
                 pass  # many a domain has hosts that don't exist
             elif news:
                 circuit.breaker.failed(permit)
@@ -324,7 +324,7 @@ class Judge:
     def _learn(self, owner: Circuit, closure: Closure, now: float) -> None:
         concurrency, fault = self.concurrency, closure.fault
         lasted = closure.reopened - closure.noticed > BRIEF
-        route = closure.refused[0].route if owner.level is Level.ROUTE else ANY
+        route = closure.refused[0].route if owner.tier is Tier.ROUTE else ANY
         paced = owner.rate and owner.rate.current and owner.rate.confidence > 2
         cap = (
             None
@@ -340,7 +340,7 @@ class Judge:
             )
             if lasted:
                 owner.bans.met(closure.reopened - closure.noticed)
-        elif owner.level is not Level.NETWORK:
+        elif owner.tier is not Tier.NETWORK:
             if decision := owner.learn(closure, counted=self.counted):
                 self.effects.append(decision)
                 concurrency.lift()

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind
 from scrapy_resilience.policy import waiting
 from scrapy_resilience.policy.breaker import REAL, Canary, Closure, State, Verdict
-from scrapy_resilience.policy.circuit import Circuit, Level
+from scrapy_resilience.policy.circuit import Circuit, Tier
 from scrapy_resilience.policy.concurrency import RAMP_TO, Concurrency
 from scrapy_resilience.policy.decisions import Decision, Effect, Rejoined
 from scrapy_resilience.policy.exchange import ON_ITS_WAY, Answer, Fault, Look, Permit, Purpose
@@ -110,7 +110,7 @@ class Scope:
             return ready, False
         circuits = tree.in_force(route and self.route_name(route), identity)
         for circuit in circuits:
-            by_route = circuit.level is Level.ROUTE
+            by_route = circuit.tier is Tier.ROUTE
             own = [r for r in ahead if not by_route or self.route_name(r) == circuit.name]
             if closure := circuit.breaker.closure:
                 return closure.ready_at(len(own), recalled=recalled), True
@@ -131,11 +131,11 @@ class Scope:
 
     def sorts_requests(self, now: float) -> bool:
         """Whether one of its requests might leave, or be spared, while another is not."""
-        by_route = any(circuit.level is Level.ROUTE for circuit in self.tree.active)
+        by_route = any(circuit.tier is Tier.ROUTE for circuit in self.tree.active)
         return by_route or self.stated.budgets.may_differ or self.sorts_identities(now)
 
     def sorts_identities(self, now: float) -> bool:
-        if any(circuit.level is Level.IDENTITY for circuit in self.tree.active):
+        if any(circuit.tier is Tier.IDENTITY for circuit in self.tree.active):
             return True
         stated = self.stated
         return not stated.headroom and spending.has_scouts(stated, self.members, now, None, None)
@@ -183,7 +183,7 @@ class Scope:
         return busy and (wait <= stated.patience or not (stated.budgets.split or self.tree.active))
 
     def share_budget(self, route: str | None, other: str) -> bool:
-        apart = self.stated.budgets.split or any(c.level is Level.ROUTE for c in self.tree.active)
+        apart = self.stated.budgets.split or any(c.tier is Tier.ROUTE for c in self.tree.active)
         return not apart or route is None or self.route_name(route) == other
 
     def route_name(self, route: str) -> str:
@@ -277,7 +277,7 @@ class Scope:
         """The route, key or proxy that has proved to hold such a request back alone."""
         for circuit in self.tree.in_force(route and self.route_name(route), identity):
             closure = circuit.breaker.closure
-            if circuit.level in (Level.ROUTE, Level.IDENTITY) and (not closure or closure.narrow):
+            if circuit.tier in (Tier.ROUTE, Tier.IDENTITY) and (not closure or closure.narrow):
                 return circuit.name
         return None
 
@@ -539,7 +539,7 @@ class Scope:
         self.advance(now)
         moments = [math.inf]
         for circuit, closure in self.tree.closures() if self.rules.guarded else ():
-            by_route = circuit.level is Level.ROUTE
+            by_route = circuit.tier is Tier.ROUTE
             theirs = (
                 n
                 for r, n in queued.items()

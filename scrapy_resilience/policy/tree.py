@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from scrapy_resilience.policy.bans import Bans
 from scrapy_resilience.policy.breaker import Closure
-from scrapy_resilience.policy.circuit import Circuit, Level
+from scrapy_resilience.policy.circuit import Circuit, Tier
 from scrapy_resilience.policy.deadline import Deadline
 from scrapy_resilience.policy.exchange import Fault, Look, Permit
 from scrapy_resilience.policy.record import TrackRecord
@@ -39,7 +39,7 @@ class Tree:
     def __init__(self, shared: tuple[Circuit, ...]) -> None:
         #: The network's and the domain's.
         self.shared = shared
-        self.whole = Circuit(Level.SCOPE, "", Bans())
+        self.whole = Circuit(Tier.SCOPE, "", Bans())
         self.branches: dict[str, Branch] = {}
         self.identities: dict[str, Circuit] = {}
         #: Its own circuits that are open or have a limit.
@@ -50,7 +50,7 @@ class Tree:
         if branch is None:
             route = route if len(self.branches) < 4 * MAX_ROUTES else ""
             branch = self.branches.setdefault(
-                route, Branch(Circuit(Level.ROUTE, route, self.whole.bans))
+                route, Branch(Circuit(Tier.ROUTE, route, self.whole.bans))
             )
         return branch
 
@@ -60,7 +60,7 @@ class Tree:
         if not identity:
             return path
         if identity not in self.identities and len(self.identities) < MAX_MEMBERS:
-            self.identities[identity] = Circuit(Level.IDENTITY, identity, self.whole.bans)
+            self.identities[identity] = Circuit(Tier.IDENTITY, identity, self.whole.bans)
         return (*path, self.identities[identity]) if identity in self.identities else path
 
     @property
@@ -72,8 +72,8 @@ class Tree:
 
     def in_force(self, route: str | None, identity: str | None) -> list[Circuit]:
         """The active ones that hold for such a request. None is one that none singles out."""
-        names = {Level.SCOPE: "", Level.ROUTE: route, Level.IDENTITY: identity}
-        own = [circuit for circuit in self.active if names[circuit.level] == circuit.name]
+        names = {Tier.SCOPE: "", Tier.ROUTE: route, Tier.IDENTITY: identity}
+        own = [circuit for circuit in self.active if names[circuit.tier] == circuit.name]
         return [circuit for circuit in self.shared if circuit.is_active] + own
 
     def closures(self) -> list[tuple[Circuit, Closure]]:
@@ -84,7 +84,7 @@ class Tree:
         """These may have become active, or ceased to be."""
         candidates = dict.fromkeys([*self.active, *circuits])
         active = (c for c in candidates if c.is_active and not c.is_shared)
-        self.active = sorted(active, key=lambda circuit: circuit.level.value)
+        self.active = sorted(active, key=lambda circuit: circuit.tier.value)
 
     def owner(self, circuit: Circuit, closure: Closure) -> Circuit:
         """The circuit that a closure is put down to: the scope, for want of evidence."""

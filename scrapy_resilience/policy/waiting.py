@@ -13,7 +13,7 @@ from scrapy_resilience.policy.breaker import (
     Turn,
     Verdict,
 )
-from scrapy_resilience.policy.circuit import Circuit, Level
+from scrapy_resilience.policy.circuit import Circuit, Tier
 from scrapy_resilience.policy.decisions import Decision, OwnAnswer, SendCanary, Spread
 from scrapy_resilience.policy.exchange import TRANSIENT, Look
 from scrapy_resilience.policy.judge import Judge
@@ -67,7 +67,7 @@ def _evidence(judge: Judge, circuit: Circuit, closure: Closure, queued: int) -> 
     route, symptom = closure.refused[0].route, closure.fault.symptom
     record, network = judge.tree.branch(route).record, judge.tree.shared[:1]
     chain = record.is_chain and not closure.awaited
-    by_identity = circuit.level is Level.IDENTITY
+    by_identity = circuit.tier is Tier.IDENTITY
     alone = closure.narrow or circuit.is_shared or (by_identity and len(judge.tree.identities) > 1)
     return Evidence(
         look=closure.fault.look,
@@ -84,7 +84,7 @@ def _evidence(judge: Judge, circuit: Circuit, closure: Closure, queued: int) -> 
         only_old=not closure.pages,
         by_identity=by_identity,
         narrow=closure.narrow,
-        network=circuit.level is Level.NETWORK,
+        network=circuit.tier is Tier.NETWORK,
     )
 
 
@@ -122,7 +122,7 @@ def _is_fatal(circuit: Circuit, closure: Closure, evidence: Evidence) -> bool:
     if evidence.own or evidence.network or closure.pages < 2:
         return evidence.canary_failed and evidence.look in TRANSIENT
     if evidence.look is Look.DENIAL:
-        keyed = circuit.level is Level.IDENTITY and not evidence.few
+        keyed = circuit.tier is Tier.IDENTITY and not evidence.few
         return keyed or (
             evidence.canary_failed and (evidence.worked or closure.cause.status == 401)
         )
@@ -136,7 +136,7 @@ def _give_up(judge: Judge, circuit: Circuit, closure: Closure, now: float) -> No
     spent = told > judge.rules.max_wait or closure.cause.kind is Kind.QUOTA
     reason, until = (QUOTA_EXHAUSTED, now + told) if spent else (CIRCUIT_OPEN, 0.0)
     part = circuit.name if closure.narrow else None
-    if not (closure.narrow or circuit.is_shared or circuit.level is Level.IDENTITY):
+    if not (closure.narrow or circuit.is_shared or circuit.tier is Tier.IDENTITY):
         judge.tree.widen(closure.fault)
         circuit = judge.tree.whole
     circuit.breaker.given_up = GivenUp(reason, closure.cause, part, until)

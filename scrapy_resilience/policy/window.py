@@ -81,7 +81,7 @@ class Lesson:
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class Downtime:
     """A closure: when its first and last refused requests left, and the one that passed."""
 
     since: float
@@ -224,14 +224,14 @@ class LearntWindow:
                 worth[length] = price((safe - length) * batches, below / total, penalty)
         self.length = max(worth, key=worth.__getitem__)
 
-    def discard(self, span: Span) -> list[Permit]:
+    def discard(self, span: Downtime) -> list[Permit]:
         """Take out the requests that a closure has turned away. Returns the run before it."""
         during = self.since(span.since)
         del self.log[len(self.log) - len(during) :]
         self.log += [permit for permit in during if not permit.fault]
         return [permit for permit in self.since(self.reopened) if permit.sent < span.reopened]
 
-    def learn(self, span: Span, run: list[Permit]) -> str:
+    def learn(self, span: Downtime, run: list[Permit]) -> str:
         """Learn from a closure and the run before it. Returns the rule that was applied."""
         old, penalty = self.lesson, span.penalty
         whole = [permit for permit in self.log if permit.sent < span.reopened]
@@ -265,7 +265,7 @@ class LearntWindow:
         self.batches = 0
         return rule
 
-    def _first(self, span: Span, run: list[Permit]) -> None:
+    def _first(self, span: Downtime, run: list[Permit]) -> None:
         began, closed = run[0].sent, span.reopened - span.noticed
         cycle = span.reopened - began
         # Waits are rounded up, and probes are a little late.
@@ -276,7 +276,7 @@ class LearntWindow:
         self.spread = span.penalty > 0 and not (by_clock and cycle - closed > 1)
         self.spell = SILENT_SPELL if span.silent else SPELL
 
-    def _lost(self, old: Lesson, span: Span, batch: list[Permit]) -> None:
+    def _lost(self, old: Lesson, span: Downtime, batch: list[Permit]) -> None:
         began = batch[0].sent
         shorter = not old.penalty or span.penalty < NEARLY * old.penalty
         by_clock = span.reopened - began < old.safe + 1 and shorter
