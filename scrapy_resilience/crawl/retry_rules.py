@@ -13,6 +13,7 @@ from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controller import Caution
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
+from scrapy_resilience.diagnosis.repeat import is_harmless
 from scrapy_resilience.policy.backoff import Backoff
 from scrapy_resilience.policy.retry import MOST_TRIES, Terms
 from scrapy_resilience.settings import set_by_user
@@ -108,7 +109,8 @@ class RetryRules:
             and not (theirs or attempt.aside or self._is_left_out(attempt, retryable))
         )
         capped = self.is_capped(request) and not refusal
-        unlisted = self._own_codes and not retryable and diagnosis.kind is not Kind.OK
+        strict = self._own_codes or not is_harmless(request)
+        unlisted = strict and not retryable and diagnosis.kind is not Kind.OK
         by_proxy = diagnosis.status == 407
         return Terms(
             retries=retries,

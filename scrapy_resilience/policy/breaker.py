@@ -167,6 +167,11 @@ class Closure:
         return self.refused[0].arrived
 
     @property
+    def told(self) -> float:
+        """The wait that its first answer asked for."""
+        return fault.told if (fault := self.refused[0].fault) else 0.0
+
+    @property
     def is_failing(self) -> bool:
         """It is more than a pause for a rate limit, or a moment's doubt."""
         lasted = self.shut_until > self.opened + CHEAP_WAIT

@@ -19,12 +19,11 @@ from scrapy_resilience.policy.decisions import Conclusion, Decision, Insight
 from scrapy_resilience.policy.exchange import Look, Permit
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MINUTE
 from scrapy_resilience.policy.rate import RateSearch
-from scrapy_resilience.policy.window import Downtime, LearntWindow
+from scrapy_resilience.policy.window import SECOND_WINDOW, Downtime, LearntWindow
 
 #: A closure is a window's if it lasts as long as this many of its requests, on average, take.
 WINDOW_SHUT = 1.5
-#: The shortest window, and the longest that a single short pause is taken for.
-SHORTEST_WINDOW, SECOND_WINDOW = 0.95, 2.5
+SHORTEST_WINDOW = 0.95
 #: A run of less than this share of the first shows that room comes back by degrees.
 SEEPING = 0.75
 #: An outage is a limit if it recurs after a number of requests that is within this share.
@@ -192,4 +191,7 @@ class Circuit:
 
 def _downtime_of(closure: Closure) -> Downtime:
     silent = closure.fault.look is Look.SILENCE
-    return Downtime(closure.since, closure.noticed, closure.shut_until, closure.reopened, silent)
+    # Retry-After is rounded up.
+    told = min(closure.since + closure.told - 1, closure.reopened)
+    shut_until = max(closure.shut_until, told)
+    return Downtime(closure.since, closure.noticed, shut_until, closure.reopened, silent)

@@ -489,12 +489,12 @@ class Scope:
             closure = circuit.breaker.closure
             if closure and circuit.breaker.given_up:
                 return Blame.NOBODY
-            if closure and (permit.answered >= closure.since or witnessed < permit.arrived):
+            if closure and (permit.answered >= closure.since or witnessed <= permit.arrived):
                 wanted = closure.wants_page(permit.sent + fault.told) or not self.rules.guarded
                 return Blame.PROBE if wanted else Blame.IN_CLOSURE
         if any(past.verdict is Verdict.CONCEDED for past in pasts):
             return Blame.NOBODY
-        vouched = pasts or permit.cleared or witnessed >= permit.arrived or not self.rules.guarded
+        vouched = pasts or permit.cleared or witnessed > permit.arrived or not self.rules.guarded
         return Blame.PAGE if vouched else Blame.UNKNOWN
 
     def retried(self, permit: Permit, standing: Standing, retry: Retry, now: float) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from scrapy_resilience.policy.backoff import ROUND_LENGTHS
 from scrapy_resilience.policy.breaker import State
 from scrapy_resilience.policy.circuit import Circuit
-from scrapy_resilience.policy.limits import History, Window
+from scrapy_resilience.policy.limits import MINUTE, History, Window
 from scrapy_resilience.policy.routes import ROBOTS_TXT
 from scrapy_resilience.policy.stated import Stated
 from scrapy_resilience.policy.stated.counter import Counter
@@ -150,7 +150,8 @@ def _counted(counter: Counter, route: str, busy: list[str], reserve: float, now:
     if not length and reading.reset_in:
         # The crawl began in mid-window, so all we know is that it is no shorter than its reset.
         usual = (*ROUND_LENGTHS, 86400, 30 * 86400)
-        length = min((n for n in usual if n >= reading.reset_in), default=reading.reset_in)
+        fitting = (n for n in usual if n >= reading.reset_in - ROUNDED_BY * (n >= MINUTE))
+        length = min(fitting, default=reading.reset_in)
     elif length and limit and reset_at and (opened := counter.history.back(limit - remaining)):
         # The counter takes the shortest length that fits. This window shows what one really costs.
         length = reset_at - opened if 0 < reset_at - opened - length < ROUNDED_BY else length

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from scrapy_resilience.diagnosis.model import Kind
 from scrapy_resilience.policy.breaker import (
@@ -38,6 +39,9 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
         return math.inf
     evidence = _evidence(judge, circuit, closure, queued)
     rule, seconds = patience(evidence, judge.rules)
+    asks = closure.canary is Canary.UNASKED and _wants_canary(closure, evidence)
+    if asks:  # as soon as its answer could end the wait
+        seconds = min(seconds, patience(replace(evidence, canary_passed=True), judge.rules)[1])
     end = min(closure.noticed + seconds + RIGHT_OF_WAY * (seconds > 0), closure.deadline)
     if closure.fault.told > judge.rules.max_wait or closure.revivals:
         rule, end = "the wait is too long", 0.0
@@ -45,7 +49,7 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
         return end
     if again := _unfinished(closure, evidence, now, end, queued):
         return again
-    if closure.canary is Canary.UNASKED and _wants_canary(closure, evidence):
+    if asks:
         closure.canary = Canary.ASKED
         judge.effects.append(SendCanary(anywhere=evidence.network))
         return math.inf
@@ -126,6 +130,8 @@ def _is_fatal(circuit: Circuit, closure: Closure, evidence: Evidence) -> bool:
         return keyed or (
             evidence.canary_failed and (evidence.worked or closure.cause.status == 401)
         )
+    if evidence.few and not evidence.canary_failed:
+        return evidence.told
     return evidence.is_refusal or (
         evidence.is_outage and not evidence.canary_passed and not closure.narrow
     )

@@ -18,7 +18,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from scrapy_resilience.policy.exchange import Permit
+from scrapy_resilience.policy.exchange import ON_ITS_WAY, Permit
 from scrapy_resilience.policy.limits import BRIEF, MARGIN, MINUTE
 
 #: The window lengths that operators choose, with rough weights.
@@ -60,6 +60,8 @@ SLOWER = 2
 RETEST = 16
 #: Counts that differ by less than this share are the same limit.
 SAME_COUNT = 0.25
+#: The longest run that a window of one second can let through, with some latency.
+SECOND_WINDOW = 2.5
 MAX_LOG = 5000
 
 #: Prices an experiment, from its gain, its odds and its penalty.
@@ -149,8 +151,11 @@ class LearntWindow:
         )
         if not self.length:
             # By then a bucket of the same rate would have room for one more.
-            alone = not ahead and log[-1].answered
-            return min(opens, log[-1].sent + lesson.safe / lesson.limit) if alone else opens
+            early = log[-1].sent + lesson.safe / lesson.limit
+            if ahead or not log[-1].answered or early >= opens:
+                return opens
+            # Retry-After is rounded up, so a refusal costs least whole seconds before the end.
+            return early + (opens - early) % 1 * (opens - early > 1)
         if self.spread and (self.batches or self.passed + left > lesson.limit):
             spaced = (
                 math.inf
@@ -226,9 +231,9 @@ class LearntWindow:
 
     def discard(self, span: Downtime) -> list[Permit]:
         """Take out the requests that a closure has turned away. Returns the run before it."""
-        during = self.since(span.since)
+        during = self.since(span.since - ON_ITS_WAY)
         del self.log[len(self.log) - len(during) :]
-        self.log += [permit for permit in during if not permit.fault]
+        self.log += [p for p in during if not p.fault or p.answered < span.since]
         return [permit for permit in self.since(self.reopened) if permit.sent < span.reopened]
 
     def learn(self, span: Downtime, run: list[Permit]) -> str:
@@ -273,7 +278,7 @@ class LearntWindow:
         unsafe = (span.since if span.penalty else span.shut_until) - began
         self.lesson = Lesson(len(run), safe, min(max(unsafe, MARGIN), safe), span.penalty)
         by_clock = safe in PRIOR and math.floor(closed + 10 * MARGIN) not in PRIOR
-        self.spread = span.penalty > 0 and not (by_clock and cycle - closed > 1)
+        self.spread = span.penalty > 0 and not (by_clock and cycle - closed > SECOND_WINDOW)
         self.spell = SILENT_SPELL if span.silent else SPELL
 
     def _lost(self, old: Lesson, span: Downtime, batch: list[Permit]) -> None:
