@@ -11,7 +11,7 @@ from tests.crawl.servers import lines
 from tests.crawl.websites import Banning, Reader, assert_complete, page
 from tests.harness import DROP, HANG, REFUSE, Reply, crawl, scrapy_command
 from worlds.limiters import Bucket, Fixed, SlidingCounter
-from worlds.sites import CHALLENGE, FORBIDDEN, FOREIGN_NOTICE, NOTICE, html, redirect
+from worlds.sites import CHALLENGE, FORBIDDEN, FOREIGN_NOTICE, NOTICE, REAL, html, redirect
 from worlds.suite import WIDE
 
 pytestmark = pytest.mark.virtual_time
@@ -37,12 +37,20 @@ REFUSALS = {
 }
 
 
+class Extracts(Reader):
+    """Like most spiders, it finds nothing to yield in what stands in for a page."""
+
+    def parse(self, response):
+        if REAL.encode() in response.body:
+            yield {"url": response.url}
+
+
 @pytest.mark.parametrize("refusal", REFUSALS)
-def test_pages_that_met_any_refusal_reach_their_callback_as_they_really_are(serve, refusal):
+def test_pages_that_met_any_refusal_arrive_in_the_end(serve, refusal):
     ban = Banning(20, 30, 120, REFUSALS[refusal])
     landing = Reply(body=html("Sorry", "Come back later."))
-    site = serve(lambda hit: ban(hit) if hit.route in ("page", "robots.txt") else landing)
-    result = crawl(Reader, urls=site.urls(35))
+    site = serve(lambda hit: ban(hit) if hit.route in ("page", "") else landing)
+    result = crawl(Extracts, urls=site.urls(35))
     assert_complete(result, site.urls(35))
     assert "35 of 35 requests succeeded" in result.log
     assert len(ban.bans) == 1
@@ -50,9 +58,9 @@ def test_pages_that_met_any_refusal_reach_their_callback_as_they_really_are(serv
     assert result.seconds < 240
 
 
-def test_a_ban_that_spares_robots_txt_is_not_taken_for_bad_pages(serve):
+def test_a_ban_that_spares_the_front_page_is_not_taken_for_bad_pages(serve):
     ban = Banning(20, 30, 600)
-    site = serve(lambda hit: page(hit) if hit.path == "/robots.txt" else ban(hit))
+    site = serve(lambda hit: page(hit) if hit.bare_path == "/" else ban(hit))
     assert_complete(crawl(Reader, urls=site.urls(80)), site.urls(80))
 
 
@@ -121,7 +129,7 @@ def test_the_conclusion_is_in_the_log_the_stats_the_progress_line_and_the_report
 def test_a_notice_that_overtakes_the_first_slow_pages_does_not_pass_for_the_usual(serve):
     bucket = Bucket(5, 5)
     site = serve(lambda hit: page(hit, 2) if bucket.admit(hit.time, "").allowed else FOREIGN_NOTICE)
-    result = crawl(Reader, WIDE, urls=site.urls(200))
+    result = crawl(Extracts, WIDE, urls=site.urls(200))
     assert result.urls == sorted(site.urls(200))
 
 

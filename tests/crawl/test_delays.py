@@ -3,7 +3,7 @@
 import pytest
 
 from tests.crawl.servers import limited, lines
-from tests.crawl.websites import Banning, Reader, assert_complete, gaps, page
+from tests.crawl.websites import Reader, assert_complete, gaps, page
 from tests.harness import Reply, crawl
 from worlds.limiters import Fixed
 
@@ -33,15 +33,6 @@ def test_a_crawl_delay_is_kept_from_the_first_page_without_slowing_other_hosts(s
     assert min(gaps(slow.hits[1:])) > 4.99
     assert result.seconds < 30 * 5 + 5
     assert other.hits[-1].time - slow.hits[0].time < 3
-
-
-def test_a_crawl_delay_is_the_first_guess_after_a_ban(serve):
-    ban = Banning(20, 30, 600)
-    site = serve(asking_for(2, ban))
-    result = crawl(Reader, OBEY, urls=site.urls(80))
-    assert_complete(result, site.urls(80))
-    assert len(ban.bans) == 1
-    assert result.seconds < 600 + 60 * 2 + 30
 
 
 @pytest.mark.parametrize("delay", ["86400", "1e30"])

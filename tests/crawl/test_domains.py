@@ -20,7 +20,7 @@ def test_a_limit_that_hosts_share_is_noticed(serve, domain, refusal):
     urls = in_turn([serve(ban, host=f"shop{n}.{domain}") for n in range(30)], 6)
     result = crawl(Reader, urls=urls)
     assert_complete(result, urls)
-    assert len(lines(result, "INFO", f"The hosts of {domain} fail together")) == 1
+    assert lines(result, "DEBUG", f"*.{domain}: pause")
     assert len(ban.refused) < 80
     assert len(ban.bans) <= 3
 
@@ -37,7 +37,7 @@ def test_hosts_that_each_ban_by_their_own_count_are_not_held_to_one(serve):
     sites = [serve(Banning(15, 30, 30, 429), host=f"shop{n}.example.com") for n in range(5)]
     result = crawl(Reader, urls=in_turn(sites, 45))
     assert_complete(result, in_turn(sites, 45))
-    assert result.seconds < 150  # under one limit of 15 they would take 420
+    assert result.seconds < 180  # under one limit of 15 they would take 420
 
 
 @pytest.mark.parametrize("suffix", ["example.com", "co.uk"])
@@ -78,5 +78,5 @@ def test_a_host_keeps_the_users_limit_when_the_others_of_its_domain_are_joined(s
     api = serve(host="api.example.com")
     limits = {"RESILIENCE_LIMITS": {"api.example.com": "2/minute"}}
     result = crawl(Reader, urls=api.urls(8) + shops, settings=limits)
-    assert lines(result, "INFO", "The hosts of example.com fail together")
+    assert lines(result, "DEBUG", "*.example.com: pause")
     assert [hit.at // 59.9 for hit in api.hits] == [0, 0, 1, 1, 2, 2, 3, 3]

@@ -63,7 +63,7 @@ class NeedsMeta(Middleware):
 
 
 @pytest.mark.parametrize("account", ["text", ["a", "list"]])
-def test_a_middleware_that_fails_on_a_control_request_is_no_outage(serve, account):
+def test_a_middleware_that_needs_the_spiders_meta_is_no_outage(serve, account):
     site = serve(lambda hit: 500 if "bad" in hit.path else None)
     urls = site.urls(10) + site.urls(15, "bad") + site.urls(10, "more")
     requests = [{"url": url, "meta": {"account": account}} for url in urls]
@@ -283,7 +283,7 @@ def test_a_spider_that_logs_in_by_itself_loses_nothing_and_waits_only_once(serve
     assert result.urls == sorted(site.urls(500))
     assert not result.stats.get("resilience/lost")
     assert result.log.count(" resumes after ") <= 1
-    assert result.stats["resilience/retries"] < 100
+    assert result.stats.get("resilience/retries", 0) < 100
 
 
 class StartsAtHome(Pages):

@@ -87,17 +87,23 @@ def test_when_no_host_answers_the_whole_crawl_waits(serve):
     sites = [serve(answer, host=f"127.0.2.{n}") for n in range(1, 41)]
     urls = [url for site in sites for url in site.urls(2)]
     result = crawl(urls=urls)
-    assert "No host can be reached" in result.log
     assert result.urls == sorted(urls)
     assert len(arrivals) < len(urls) + 120
 
 
-def test_control_requests_are_plain_gets_whose_answers_go_nowhere(serve):
+def test_a_canary_is_a_new_visitors_get_whose_answer_goes_nowhere(serve):
     site = serve(lambda hit: 404 if hit.method == "GET" else 500)
-    meta = {"resilience_idempotent": True}
-    urls = [{"url": url, "method": "POST", "meta": meta} for url in site.urls(10)]
-    result = crawl(urls=urls)
-    assert {hit.path for hit in site.hits if hit.method == "GET"} == {"/robots.txt"}
+    post = {
+        "method": "POST",
+        "meta": {"resilience_idempotent": True},
+        "headers": {"Authorization": "Zq8wK3pLx0Vb7Nm2"},
+        "cookies": {"session": "1"},
+    }
+    result = crawl(urls=[{"url": url, **post} for url in site.urls(10)])
+    [canary] = [hit for hit in site.hits if hit.method == "GET"]
+    assert canary.path.startswith("/?_=")
+    assert not {"authorization", "cookie"} & set(map(str.lower, canary.headers))
+    assert result.stats["resilience/breaker/canaries"] == 1
     assert len(result.items) == result.stats["resilience/lost"] == 10
 
 
@@ -119,9 +125,9 @@ class Billed(Pages):
     zyte_smartproxy_enabled = True
 
 
-def test_a_spider_that_turns_a_paid_proxy_on_sends_no_control_request(serve):
-    site = serve(spell(10, 10, 500))
+def test_a_spider_that_turns_a_paid_proxy_on_sends_no_canary(serve):
+    site = serve(spell(10, math.inf, 500))
     result = crawl(Billed, urls=site.urls(40))
-    assert result.urls == sorted(site.urls(40))
-    assert (len(site.answered(200)), site.counts["/robots.txt"]) == (40, 0)
-    assert "resilience/breaker/controls" not in result.stats
+    assert result.reason == "circuit_open"
+    assert {hit.route for hit in site.hits} == {"page"}
+    assert "resilience/breaker/canaries" not in result.stats

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.virtual_time
 
 
 def by_status(hit):
-    """``/500`` answers 500."""
+    """``/500`` answers 500, and the front page works."""
+    if hit.bare_path == "/":
+        return None
     return DROP if hit.path == "/drop" else int(hit.path[1:4])
 
 
@@ -63,7 +65,7 @@ def test_a_handled_status_reaches_the_callback_and_is_no_failure(serve):
     result = crawl(urls=urls, handle_httpstatus_list=[404, 500])
     assert result.urls == sorted(urls)
     assert len(site.hits) == 10 + 10 * 3
-    assert not {"resilience/lost", "resilience/breaker/controls"} & set(result.stats)
+    assert not {"resilience/lost", "resilience/breaker/canaries"} & set(result.stats)
 
 
 def test_a_write_of_unknown_outcome_is_sent_once(serve):

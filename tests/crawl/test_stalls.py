@@ -4,8 +4,9 @@ import random
 
 import pytest
 
+from tests.crawl.spiders import Chain
 from tests.crawl.websites import Reader, assert_complete, by_chance, gaps, page
-from tests.harness import HANG, Reply, crawl
+from tests.harness import HANG, crawl
 from worlds.limiters import Bucket
 
 pytestmark = pytest.mark.virtual_time
@@ -64,7 +65,7 @@ def test_a_late_request_that_costs_something_is_sent_once(serve, special, settin
 
 @pytest.mark.parametrize("setting", ["CONCURRENT_REQUESTS", "CONCURRENT_REQUESTS_PER_DOMAIN"])
 @pytest.mark.parametrize("most", [1, 2])
-def test_second_copies_keep_within_the_users_concurrency(serve, setting, most):
+def test_retries_of_stalls_keep_within_the_users_concurrency(serve, setting, most):
     site = serve(hanging(10, 11, 30))
     result = crawl(Reader, {setting: most}, urls=site.urls(60))
     assert_complete(result, site.urls(60))
@@ -72,7 +73,7 @@ def test_second_copies_keep_within_the_users_concurrency(serve, setting, most):
     assert result.seconds < 40
 
 
-def test_second_copies_keep_the_users_delay(serve):
+def test_retries_of_stalls_keep_the_users_delay(serve):
     site = serve(hanging(10, 11, 29))
     settings = {"DOWNLOAD_DELAY": 1, "RANDOMIZE_DOWNLOAD_DELAY": False}
     result = crawl(Reader, settings, urls=site.urls(30))
@@ -97,24 +98,18 @@ def test_a_hung_proxy_is_got_past_in_seconds(serve, after):
     assert result.seconds < 20
 
 
-@pytest.mark.parametrize("status", [200, 202, 400, 401, 409, 410])
-def test_a_copy_that_is_turned_down_does_not_replace_the_slow_page(serve, status):
-    def answer(hit):
-        if hit.number != 20:
-            return page(hit)
-        error = b"" if status == 202 else {"ok": False, "error": "invalid_auth"}
-        return page(hit, delay=25) if hit.attempt == 1 else Reply(status, error)
-
-    site = serve(answer)
-    assert_complete(crawl(Reader, urls=site.urls(40)), site.urls(40))
-    assert site.counts["/page/20"] > 1
+def test_a_slow_page_of_a_route_that_may_be_a_cursor_is_not_broken_off(serve):
+    site = serve(lambda hit: page(hit, 100 if hit.number == 20 else 0.1))
+    assert crawl(Chain, urls=site.urls(30)).urls == sorted(site.urls(30))
+    assert len(site.hits) == 30
 
 
-def test_the_last_pages_get_their_second_copies_sooner(serve):
-    site = serve(lambda hit: page(hit, 30 if (hit.number, hit.attempt) == (99, 1) else 2))
-    assert_complete(crawl(Reader, urls=site.urls(100)), site.urls(100))
-    assert gaps([hit for hit in site.hits if hit.number == 99])[0] < 3
-    assert len(site.hits) <= 100 + 3
+def test_a_stall_is_broken_off_after_three_times_the_slowest_page(serve):
+    site = serve(lambda hit: page(hit, 170 if (hit.number, hit.attempt) == (99, 1) else 5))
+    result = crawl(Reader, urls=site.urls(100))
+    assert_complete(result, site.urls(100))
+    assert gaps([hit for hit in site.hits if hit.number == 99]) == [pytest.approx(15, abs=1)]
+    assert (len(site.hits), result.stats["resilience/stalls/broken_off"]) == (101, 1)
 
 
 def test_the_end_of_an_outage_that_hangs_many_requests_is_noticed(serve):
