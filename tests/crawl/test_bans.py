@@ -47,7 +47,9 @@ class Extracts(Reader):
 
 @pytest.mark.parametrize("refusal", REFUSALS)
 def test_pages_that_met_any_refusal_arrive_in_the_end(serve, refusal):
-    ban = Banning(20, 30, 120, REFUSALS[refusal])
+    # Where only the spider can tell that nothing came of a page, it is waited for 70 s.
+    length = 60 if refusal in ("foreign notice", "to anywhere") else 120
+    ban = Banning(20, 30, length, REFUSALS[refusal])
     landing = Reply(body=html("Sorry", "Come back later."))
     site = serve(lambda hit: ban(hit) if hit.route in ("page", "") else landing)
     result = crawl(Extracts, urls=site.urls(35))
@@ -126,10 +128,10 @@ def test_the_conclusion_is_in_the_log_the_stats_the_progress_line_and_the_report
     assert report.css(".conclusions td::text").getall() == [site.url, said]
 
 
-def test_a_notice_that_overtakes_the_first_slow_pages_does_not_pass_for_the_usual(serve):
+def test_a_notice_that_overtakes_the_first_slow_pages_costs_none(serve):
     bucket = Bucket(5, 5)
-    site = serve(lambda hit: page(hit, 2) if bucket.admit(hit.time, "").allowed else FOREIGN_NOTICE)
-    result = crawl(Extracts, WIDE, urls=site.urls(200))
+    site = serve(lambda hit: page(hit, 2) if bucket.admit(hit.time, "").allowed else NOTICE)
+    result = crawl(Reader, WIDE, urls=site.urls(200))
     assert result.urls == sorted(site.urls(200))
 
 

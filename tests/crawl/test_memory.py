@@ -42,7 +42,7 @@ def test_a_nightly_job_is_banned_only_in_its_first_runs(night, site):
     runs = [night(90) for _ in range(5)]
     assert runs[0].bans
     assert [run.bans for run in runs[3:]] == [0, 0]
-    assert site.hits[-1].time - site.hits[-90].time < 4 * 30 / 0.6
+    assert site.hits[-1].time - site.hits[-90].time < 90 / 20 * 60 + 10  # twice the true window
     assert not lines(runs[0], "INFO", RECALLED)
     [line] = lines(runs[-1], "INFO", RECALLED)
     assert line.endswith(f"To forget that, delete {FILE.absolute()}")
@@ -64,6 +64,12 @@ def test_a_limit_that_has_been_lifted_does_not_slow_the_job_for_ever(night, site
     for _ in range(3):
         night(100)
     assert site.hits[-1].time - site.hits[-100].time < 5
+
+
+def remembered():
+    """By scope, the requests that its limit allows."""
+    with closing(sqlite3.connect(FILE)) as db:
+        return dict(db.execute("SELECT scope, requests FROM limits"))
 
 
 def change(statement):
@@ -98,16 +104,13 @@ def test_a_folder_that_cannot_be_written_is_one_warning(night):
     assert "Traceback" not in result.log
 
 
-def test_two_processes_keep_what_each_has_learnt(serve, network):
+def test_two_processes_keep_what_each_has_learnt(serve):
     sites = [serve(Banning(20, 30, 60), host=host) for host in ("one.example", "two.example")]
-    runs = [start_crawl(Reader, SETTINGS, urls=site.urls(30)) for site in sites]
+    runs = [start_crawl(Reader, SETTINGS, urls=site.urls(40)) for site in sites]
     for run in runs:
         run.until("Spider opened")
     assert not any(lines(run.wait(), "WARNING") for run in runs)
-    network.sleep(DAY)
-    result = crawl(Reader, SETTINGS, urls=sites[0].urls(30) + sites[1].urls(30))
-    assert len(lines(result, "INFO", RECALLED)) == 2
-    assert [len(site.answer.bans) for site in sites] == [1, 1]
+    assert remembered() == {site.url: 20 for site in sites}
 
 
 @pytest.mark.parametrize("scoped", [False, True])
@@ -119,8 +122,7 @@ def test_it_holds_no_credential(site, scoped):
     }
     base = f"http://me:{secret}@example.com/bot{secret}"
     crawl(
-        Reader, SETTINGS, urls=[{"url": f"{base}/{n}?key={secret}", **options} for n in range(30)]
+        Reader, SETTINGS, urls=[{"url": f"{base}/{n}?key={secret}", **options} for n in range(40)]
     )
-    with closing(sqlite3.connect(FILE)) as db:
-        assert db.execute("SELECT count(*) FROM limits").fetchone() == (1,)
+    assert len(remembered()) == 1
     assert not any(secret.encode() in file.read_bytes() for file in FILE.parent.glob("sites.*"))

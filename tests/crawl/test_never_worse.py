@@ -92,7 +92,7 @@ class TriesOnceMore(Pages):
 
 def test_an_errback_can_send_a_retried_request_again(serve):
     site = serve(lambda hit: 500 if hit.attempt <= 3 else None)
-    result = crawl(TriesOnceMore, urls=site.urls(1))
+    result = crawl(TriesOnceMore, {"RETRY_TIMES": 2}, urls=site.urls(1))
     assert (result.urls, result.stats["resilience/lost"]) == (site.urls(1), 0)
 
 

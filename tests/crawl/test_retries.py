@@ -34,9 +34,18 @@ def by_status(hit):
 )
 def test_settings_decide_the_attempts(serve, settings, attempts):
     sites = {path: serve(by_status) for path in attempts}
-    result = crawl(urls=[site.url + path for path, site in sites.items()], settings=settings)
+    urls = [site.url + path for path, site in sites.items()]
+    result = crawl(urls=urls, settings={"RETRY_TIMES": 2} | settings)
     assert {path: site.counts[path] for path, site in sites.items()} == attempts
     assert len(result.failed) == len(attempts)
+
+
+def test_unless_retry_times_is_set_a_lone_5xx_is_waited_for_five_minutes(serve):
+    site = serve(by_status)
+    result = crawl(urls=[f"{site.url}/500"])
+    assert result.failed == [f"{site.url}/500"]
+    assert 300 < result.seconds < 310
+    assert len(site.hits) < 30
 
 
 def test_meta_decides_the_attempts_and_scrapys_stats_count_them(serve):

@@ -73,7 +73,9 @@ def test_without_a_job_what_was_waiting_is_recorded(serve):
     site = serve(spell(3, 600, wait_for(600)))
     run = start_crawl(urls=site.urls(20), settings={"CONCURRENT_REQUESTS": 1})
     stats = stop_when(run, " waits ").stats
-    assert (stats["resilience/lost/cancelled"], stats["resilience/lost/unsent"]) == (1, 16)
+    refused = len(site.answered(429))
+    assert stats["resilience/lost/cancelled"] == refused <= 2
+    assert stats["resilience/lost/unsent"] == 17 - refused
 
 
 def test_a_healthy_crawl_that_is_cut_short_has_lost_nothing(serve):
