@@ -60,8 +60,10 @@ class Excuses:
         if diagnosis.kind in REFUSALS and wait > LONG_WAIT:
             # A scope that keeps count knows by itself when each key has room.
             unexplained = not stated.budgets.counters or not diagnosis.windows
-            attempt.has_other_key = unexplained and self.keys.refused(key, wait, now)
-            return False
+            attempt.has_other_key = unexplained and self.keys.refused(
+                key, attempt.request, wait, now
+            )
+            return attempt.has_other_key
         # A bare 403 is no ban for speed if the key has never worked, or is kept within its count.
         bare = diagnosis.kind is Kind.AUTH and diagnosis.status == 403
         if is_denial(diagnosis) or (bare and (not key.passed_at or stated.knows_limit)):

@@ -17,6 +17,7 @@ from scrapy_resilience.crawl.reporting import Reporter
 from scrapy_resilience.masking import hide
 from scrapy_resilience.origins import ByHost, parse_host
 from scrapy_resilience.parsers import KeySet
+from scrapy_resilience.policy.retry import LONG_WAIT
 from scrapy_resilience.policy.routes import ROBOTS_TXT
 from scrapy_resilience.policy.stated.members import credential_in
 
@@ -97,8 +98,9 @@ class KeyPool:
         self, keys: list[Key], request: Request, outlook: Callable[[Key], tuple[bool, float]]
     ) -> Key:
         """The first that has room, or else that will. One that was denied this page comes last."""
-        denied = state.of(request).get("denied", ())
-        return min([key for key in keys if key.number not in denied] or keys, key=outlook)
+        noted = state.of(request)
+        tried = {*noted.get("denied", ()), *(number for number, _ in noted.get("refused", ()))}
+        return min([key for key in keys if key.number not in tried] or keys, key=outlook)
 
     def sent(self, key: Key, place: Place | None = None) -> None:
         self._turn += 1
@@ -111,6 +113,9 @@ class KeyPool:
         if key.benchings:
             key.benchings, key.benched_until = 0, 0.0
             self._set_state(key, "in use")
+        for number, until in state.take(request, "refused") or ():
+            for other in self.keys[number - 1 : number]:
+                other.rests_until = until * (other is not key)
         denied = state.take(request, "denied") or ()
         for other in self.keys if denied else ():
             # One denial may be for this page alone, as where accounts see different data.
@@ -135,16 +140,17 @@ class KeyPool:
         """Whether another key may well work."""
         return any(other.strikes < STRIKES for other in self._others(key, now))
 
-    def refused(self, key: Key, wait: float, now: float) -> bool:
-        """Rest a key that is told to wait. True if the request should try another at once."""
-        key.rests_until = now + wait
-        others = self._others(key, now)
-        if any(other.rests_until <= now for other in others):
-            return True
-        # The wait is the page's or the account's, and the scope will find out which.
-        for each in (key, *others):
-            each.rests_until = 0.0
-        return False
+    def refused(self, key: Key, request: Request, wait: float, now: float) -> bool:
+        """Note that a key is told to wait. True if the request should try another at once.
+
+        The wait may be the page's, so the key rests for long only once another has got that page.
+        """
+        refused = [*state.of(request).get("refused", ()), [key.number, now + wait]]
+        tried = {number for number, _ in refused}
+        spare = any(o.number not in tried and o.rests_until <= now for o in self._others(key, now))
+        key.rests_until = now + LONG_WAIT * spare
+        state.note(request, refused=refused * spare)
+        return spare
 
     def _bench(self, key: Key, now: float) -> None:
         if key.benched_until > now:

@@ -68,7 +68,8 @@ class Stalls:
         scope, permit = attempt.scope, attempt.permit
         if attempt.stalled or not (scope and permit):
             return False
-        if now > self._time_is_up and scrapy_api.is_closing(self._controller.crawler):
+        over = now > self._time_is_up and scrapy_api.is_closing(self._controller.crawler)
+        if over or (scope.policy.given_up and self._may_resend(attempt)):
             return age >= scope.policy.usual_deadline(permit)
         timeouts = state.of(attempt.request).get("stalls", 0)
         return age >= scope.policy.deadline(permit, timeouts) and self._may_resend(attempt)

@@ -281,7 +281,7 @@ class Closure:
         if look is Look.OUTAGE or (look is Look.SILENCE and elapsed < MINUTE):
             longest = max(OUTAGE_PAUSE, OUTAGE_SHARE * elapsed, pauses.start)
             paused = now + min(pauses.delay(self.rounds - 1, 0.5), longest)
-            return min(paused, self._rung(now + pauses.start / 2))
+            return min(paused, self._rung(now + pauses.start / 2)) if self.pages > 1 else paused
         return self._rung(now)
 
     def _rung(self, now: float) -> float:

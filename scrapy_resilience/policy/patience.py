@@ -101,7 +101,7 @@ TABLE = (
     Patience("the server says how long to wait", lambda e: e.told and e.is_refusal, _ban),
     Patience(
         "a part of the crawl that has never worked",
-        lambda e: e.crawl_worked and not e.worked,
+        lambda e: e.crawl_worked and not e.worked and e.look is not Look.OUTAGE,
         _of(HICCUP),
     ),
     Patience(

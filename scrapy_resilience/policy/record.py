@@ -27,6 +27,9 @@ class TrackRecord:
     def is_reliable(self) -> bool:
         return self.fruitful >= max(FEWEST_PAGES, NEARLY_ALWAYS * self.empty)
 
+    def was_reliable(self, *, but_for: int) -> bool:
+        return self.fruitful >= NEARLY_ALWAYS * (self.empty - but_for)
+
     @property
     def is_chain(self) -> bool:
         """Each page leads to the next, so one of them stands for all that follow."""

@@ -78,7 +78,8 @@ def _evidence(judge: Judge, circuit: Circuit, closure: Closure, queued: int) -> 
         told=closure.fault.told > 0,
         crawl_worked=judge.worked or any(wide.pages for wide in network),
         worked=circuit.breaker.served_at > 0 if alone else judge.worked,
-        reliable=record.is_reliable or not record.empty,
+        # Denials of the spider's credential have gone on to it, and are counted already.
+        reliable=record.was_reliable(but_for=closure.pages * closure.personal),
         own=not circuit.is_shared and judge.is_own(route, symptom),
         closes=judge.symptoms.closes(route, symptom),
         canary_failed=closure.canary is Canary.FAILED,
@@ -126,7 +127,8 @@ def _is_fatal(circuit: Circuit, closure: Closure, evidence: Evidence) -> bool:
     if evidence.own or evidence.network or closure.pages < 2:
         return evidence.canary_failed and evidence.look in TRANSIENT
     if evidence.look is Look.DENIAL:
-        keyed = circuit.tier is Tier.IDENTITY and not evidence.few
+        of_all = closure.personal and circuit.bans.has_account and not closure.narrow
+        keyed = (of_all or circuit.tier is Tier.IDENTITY) and not evidence.few
         return keyed or (
             evidence.canary_failed and (evidence.worked or closure.cause.status == 401)
         )

@@ -68,7 +68,9 @@ class Members:
             counter = budgets.find(permit.route, diagnosis, window)
             if counter is None:
                 # A budget of another size, unless it is another route's.
-                known = permit.route in budgets.routes.known or not (budgets.split or diagnosis.bucket)
+                known = permit.route in budgets.routes.known or not (
+                    budgets.split or diagnosis.bucket
+                )
                 return known and permit.identity not in self.identities
             if counter in others and self._disagrees(counter, permit, window, flying):
                 return True
