@@ -21,7 +21,7 @@ from scrapy.statscollectors import StatsCollector
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit
 from scrapy_resilience.crawl.controller import Controller
-from scrapy_resilience.crawl.peers import PeerDesk
+from scrapy_resilience.crawl.extension import PeerDesk
 from scrapy_resilience.fleet import events
 from scrapy_resilience.fleet.events import Message
 from scrapy_resilience.fleet.link import Link
@@ -33,7 +33,7 @@ SECONDS, IN_FLIGHT, SCOPE, ROUTE = 5, 8, "https://api.example.com", "/items/*"
 def answer(worker: str, number: int, now: float) -> Message:
     window = RateLimit(10**9, 10**9 - number - 1, 3600)
     diagnosis = Diagnosis(kind=Kind.OK, status=200, windows=(window,), rate_limit=window)
-    data = {"sent": now, "answered": now, "latency": 0.1, "symptom": ""}
+    data = {"sent": now, "answered": now, "latency": 0.1}
     data["diagnosis"] = events.encode_diagnosis(diagnosis)
     return Message(events.ANSWER, worker, SCOPE, number, ROUTE, data)
 

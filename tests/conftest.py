@@ -1,9 +1,14 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from tests.harness import Site
 from tests.harness.network import Network
 from tests.harness.runner import kill_leftovers
+
+# Scrapy's cookies would otherwise download the public suffix list.
+os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -38,6 +39,46 @@ def test_each_package_imports_only_from_those_above_it():
                 (path.name, name) for name in ours if name != own and rank[name] >= rank[own]
             ]
     assert upward == []
+
+
+def modules_and_their_imports():
+    """By dotted name within the package. Imports for type checking count too."""
+
+    def name_of(path):
+        return ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__")
+
+    paths = {name_of(path): path for path in PACKAGE.rglob("*.py")}
+
+    def module_of(imported):
+        name = imported.removeprefix("scrapy_resilience.")
+        return name if name in paths else name.rpartition(".")[0] or "__init__"
+
+    return {
+        name: {module_of(i) for i in imports_of(path) if i.startswith("scrapy_resilience.")}
+        for name, path in paths.items()
+    }
+
+
+def is_core(module):
+    return module.partition(".")[0] in ("policy", "crawl")
+
+
+def test_the_core_has_no_import_cycle():
+    core = {name: used for name, used in modules_and_their_imports().items() if is_core(name)}
+    order = list(TopologicalSorter(core).static_order())  # raises CycleError, which names it
+    assert order.index("policy.scope") < order.index("crawl.controller")
+
+
+def test_other_packages_reach_the_core_through_three_modules():
+    doors = {"crawl.extension", "crawl.clock", "crawl.scrapy_api"}
+    around = {
+        (name, module)
+        for name, used in modules_and_their_imports().items()
+        if not is_core(name) and name not in ("__init__", "settings", "parsers")
+        for module in used
+        if is_core(module) and module not in doors
+    }
+    assert around == set()
 
 
 def test_the_policy_imports_neither_scrapy_nor_twisted():

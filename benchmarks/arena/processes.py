@@ -46,6 +46,7 @@ def stop_on_signals() -> None:
 
 def environment() -> dict[str, str]:
     env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "no_proxy": HOST}
+    env["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""  # or Scrapy's cookies download that list
     if search := env.get("PYTHONPATH"):  # children run in other folders
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
     return env

@@ -20,7 +20,7 @@ from scrapy_resilience.preflight.config import PreflightConfig
 from scrapy_resilience.preflight.prober import Prober
 from scrapy_resilience.preflight.probes import Probe, ProbeOutcome, proxy_states
 from scrapy_resilience.preflight.run import Run
-from scrapy_resilience.preflight.verdict import Probation, Status, Verdict, judge
+from scrapy_resilience.preflight.verdict import Assessment, Probation, Status, judge
 from scrapy_resilience.proxies.blame import Finding, Involvement
 from scrapy_resilience.proxies.keeper import Keeper
 from scrapy_resilience.settings import BACKOFF_CAP, BACKOFF_START, MAX_WAIT, set_by_user
@@ -104,7 +104,7 @@ class Preflight:
             proxy = probe.proxy.name if probe.proxy else ""
             self._core.count_probe(request, probe.diagnosis, probe.latency, proxy)
 
-    def _announce(self, probes: list[Probe], verdict: Verdict, elapsed: float) -> None:
+    def _announce(self, probes: list[Probe], verdict: Assessment, elapsed: float) -> None:
         figures = report.document(probes, self._proxies, self._config, elapsed)
         level = logging.INFO if verdict.status is Status.HEALTHY else logging.WARNING
         self._log(level, "Preflight:\n%s", report.table(figures))
@@ -114,7 +114,7 @@ class Preflight:
         reporter.put("preflight/status", figures["status"])
         reporter.put("preflight/success_rate", figures["success_rate"] or 0.0)
 
-    def _fail(self, probes: list[Probe], verdict: Verdict) -> None:
+    def _fail(self, probes: list[Probe], verdict: Assessment) -> None:
         failed = [p for p in probes if p.diagnosis and p.outcome is not ProbeOutcome.OK]
         failed.sort(key=lambda probe: probe.outcome is not ProbeOutcome.LIMITED)
         # A probe's answer may echo credentials that the recorded requests don't know as such.
@@ -125,7 +125,7 @@ class Preflight:
         if not self._core.rules.guarded:
             scrapy_api.close_spider(self._crawler, PREFLIGHT_FAILED)
 
-    def _begin(self, probes: list[Probe], verdict: Verdict) -> None:
+    def _begin(self, probes: list[Probe], verdict: Assessment) -> None:
         if self._keeper:
             self._bench_bad_proxies(self._keeper, probes)
         if verdict.status is Status.DEGRADED:
@@ -157,7 +157,7 @@ class Preflight:
     def _unless_set(self, name: str, value: int) -> int | None:
         return None if set_by_user(self._crawler.settings, name) else value
 
-    def _backoff(self, verdict: Verdict) -> Backoff:
+    def _backoff(self, verdict: Assessment) -> Backoff:
         settings = self._crawler.settings
         longest = MAX_WAIT.read(settings)
         suggested = ((BACKOFF_START, verdict.backoff_start), (BACKOFF_CAP, verdict.backoff_cap))

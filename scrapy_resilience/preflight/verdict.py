@@ -75,7 +75,7 @@ def percentile(ascending: Sequence[float], percent: int) -> float:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Verdict:
+class Assessment:
     status: Status
     reasons: list[str]
     measures: Measures
@@ -85,12 +85,12 @@ class Verdict:
     retries: int
 
 
-def judge(probes: Sequence[Probe], thresholds: Thresholds, usual_concurrency: int) -> Verdict:
+def judge(probes: Sequence[Probe], thresholds: Thresholds, usual_concurrency: int) -> Assessment:
     measures = Measures.of(probes)
     status, reasons = _status(measures, thresholds)
     start, cap, retries = ADVICE[status]
     wait = math.ceil(measures.wait or 0)
-    return Verdict(
+    return Assessment(
         status=status,
         reasons=reasons,
         measures=measures,
@@ -139,7 +139,7 @@ def _concurrency(status: Status, measures: Measures, thresholds: Thresholds, usu
 class Probation:
     """Counts a crawl's answers toward lifting the caution of a DEGRADED verdict."""
 
-    def __init__(self, verdict: Verdict, thresholds: Thresholds) -> None:
+    def __init__(self, verdict: Assessment, thresholds: Thresholds) -> None:
         self._needed = thresholds.degraded_below
         # A host that is always slow has proved itself if the crawl makes it no slower.
         self._slow_ms = max(thresholds.slow_ms, 1.5 * (verdict.measures.percentile(95) or 0))
