@@ -131,7 +131,7 @@ def test_a_callback_retries_a_page_without_a_price_until_retries_run_out(mock):
     prices = sorted(item["price"] for item in result.items)
     assert prices == sorted(f"{n}.99" for n in range(15) if n != 13)
     assert (shop.visits["/prices/7"], shop.visits["/prices/13"]) == (2, 2)
-    assert sum(shop.visits.values()) == 17 + result.stats.get("resilience/breaker/controls", 0)
+    assert sum(shop.visits.values()) == 17
     assert result.stats["retry/max_reached"] == 1
     assert "spider_exceptions/count" not in result.stats
 

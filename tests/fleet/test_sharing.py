@@ -52,13 +52,15 @@ def test_without_redis_workers_on_one_key_still_lose_nothing(serve):
     assert [len(run.wait().urls) for run in start_workers(site, 3, 20, {})] == [20] * 3
 
 
-def test_a_worker_that_starts_later_honours_the_wait(serve, server):
+@pytest.mark.parametrize("meta", [{}, {"resilience_scope": "shop"}], ids=["origin", "named scope"])
+def test_a_worker_that_starts_later_honours_the_wait(serve, server, meta):
     site = serve(lambda hit: wait_for(600))
-    first = start_crawl(urls=site.urls(1), settings=server.settings)
+    urls = [{"url": url, "meta": meta} for url in site.urls(3)]
+    first = start_crawl(urls=urls[:1], settings=server.settings)
     first.until(lambda: " waits " in first.log).interrupt().wait()
     before = len(site.hits)
     server.client.delete("resilience:events:1")  # as if a busy scope had pushed the refusal out
-    start_crawl(urls=site.urls(3), settings=server.settings).until(" waits ").interrupt().wait()
+    start_crawl(urls=urls, settings=server.settings).until(" waits ").interrupt().wait()
     assert len(site.hits) == before
 
 

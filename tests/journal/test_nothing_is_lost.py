@@ -55,8 +55,8 @@ class Web:
         self.arguments = {"base": self.site.url, "paths": ",".join(f"/{n}" for n in self.starts)}
 
     def answer(self, hit):
-        if hit.path == "/robots.txt":  # The breaker asks for it.
-            return 404
+        if hit.path.startswith("/?"):  # the canary
+            return self.outage[1] if hit.index in self.outage[0] else Reply(body="Welcome")
         if hit.path == "/maintenance":
             return Reply(body="Back soon")
         page = int(hit.path.split("/")[1])

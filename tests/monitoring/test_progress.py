@@ -61,7 +61,7 @@ def test_very_many_scopes_are_surveyed_in_slices_and_summed_up():
     for n in range(5000):
         origin = f"https://host{n}.example"
         scope = scopes.home(origin, origin)
-        scope.policy.keep_to((Ration((Window(10, 60),)),), 0)
+        scope.policy.keep_to((Ration((Window(10, 60),)),))
         scope.reserved = ["/"] * (30 if n == 2500 else 1)
     survey, overviews, turns = Survey(crawler), [], 0
     survey.listeners.append(overviews.append)

@@ -24,7 +24,7 @@ MARKUP = '</script><img src=x onerror="document.title=1"><!--'
 
 
 @pytest.fixture
-def crawled(serve, tmp_path_factory):
+def journal(serve, tmp_path_factory):
     """A crawl through a limit, an outage, a page that recovers and two that are lost."""
     # The outage outlasts a wait for the window, so that a sample finds the breaker open.
     limit, outage = limited(Fixed(15, 60)), spell(22, 120, 500)
@@ -40,18 +40,7 @@ def crawled(serve, tmp_path_factory):
     site, folder = serve(answer), tmp_path_factory.mktemp("worker's journal")
     urls = [f"{site.url}/gone/{n}?api_key={KEY}" for n in range(2)] + [f"{site.url}/flaky"]
     crawl(urls=urls + site.urls(45), settings={"RESILIENCE_JOURNAL": str(folder)})
-    return folder / "pages.sqlite3", len(site.answered(200))
-
-
-@pytest.fixture
-def journal(crawled):
-    return crawled[0]
-
-
-@pytest.fixture
-def good(crawled):
-    """The 46 pages, and any control request that came after the outage."""
-    return crawled[1]
+    return folder / "pages.sqlite3"
 
 
 def report(*arguments, status=0):
@@ -64,9 +53,9 @@ def tiles(page):
     return dict(zip(page.css("dt::text").getall(), page.css("dd::text").getall(), strict=True))
 
 
-def test_the_page_has_the_runs_timeline_causes_and_replay_command(journal, good):
+def test_the_page_has_the_runs_timeline_causes_and_replay_command(journal):
     page = report("--journal", journal)
-    assert (tiles(page)["Good responses"], tiles(page)["Requests lost"]) == (str(good), "2")
+    assert (tiles(page)["Good responses"], tiles(page)["Requests lost"]) == ("46", "2")
     assert len(page.css("figure")) == 4
     for shape in ("rect.ok", "rect.failed", "rect.paused", "rect.open", "polygon.band"):
         assert page.css(shape), shape
@@ -103,12 +92,12 @@ def test_in_a_browser_it_searches_and_keeps_a_servers_text_as_text(journal, tmp_
         assert not browser.errors()
 
 
-def test_several_workers_are_one_report_even_beside_a_damaged_journal(good, serve, journal):
+def test_several_workers_are_one_report_even_beside_a_damaged_journal(serve, journal):
     site = serve(lambda hit: 404 if hit.path == "/page/0" else None)
     crawl(urls=site.urls(5), settings={"RESILIENCE_JOURNAL": "second"})
     Path("second/other.sqlite3").write_text("junk" * 100)
     page = report("--journal", journal, "--journal", "second", status=2)
-    assert (tiles(page)["Good responses"], tiles(page)["Requests lost"]) == (str(good + 4), "3")
+    assert (tiles(page)["Good responses"], tiles(page)["Requests lost"]) == ("50", "3")
     assert len(page.css(".replay")) == len(page.css(".runs tbody tr")) == 2
     assert "other.sqlite3 is damaged" in page.css(".warning::text").get()
 

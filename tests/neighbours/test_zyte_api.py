@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from scrapy_resilience.policy.retry import MOST_TESTS
+from scrapy_resilience.policy.symptoms import SAMPLES
 from tests.crawl.servers import QUICK, limited, lines, spell
 from tests.harness import Reply, crawl
 from tests.neighbours.support import require_package
@@ -108,11 +108,10 @@ def test_a_stray_failure_of_the_site_is_retried_once(serve):
     [{}, {"ZYTE_API_TRANSPARENT_MODE": False, "meta": {"zyte_api_automap": True}}],
     ids=["transparent", "by meta"],
 )
-def test_an_outage_loses_nothing_and_no_control_request_is_sent(serve, mode):
+def test_an_outage_loses_nothing_and_no_canary_is_sent(serve, mode):
     zyte = Zyte(serve, spell(10, 3, 500))
     result = zyte.crawl(60, RESILIENCE_BREAKER_PAUSE=0.5, **mode)
     assert zyte.site.hits == []
-    assert "resilience/breaker/controls" not in result.stats
     assert result.urls == sorted(zyte.site.urls(60))
     assert len(zyte.origin.answered(200)) == 60
     assert len(zyte.origin.answered(500)) < 40
@@ -124,7 +123,7 @@ def test_a_run_of_broken_pages_costs_no_good_one(serve, first):
     zyte = Zyte(serve, lambda hit: 500 if hit.path in broken else None)
     result = zyte.crawl(50)
     assert (len(result.urls), len(result.failed), result.reason) == (30, 20, "finished")
-    assert len(zyte.origin.answered(500)) <= 80 + MOST_TESTS
+    assert len(zyte.origin.answered(500)) <= 80 + SAMPLES
     assert zyte.site.hits == []
 
 

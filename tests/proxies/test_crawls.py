@@ -8,7 +8,7 @@ import pytest
 import scrapy
 from scrapy.http import Response
 
-from scrapy_resilience.policy.retry import MOST_TESTS
+from scrapy_resilience.policy.symptoms import SAMPLES
 from tests.harness import DROP, Pages, Reply, Site, crawl, free_port, scrapy_command, start_crawl
 from tests.harness.network import Network
 from tests.proxies.servers import (
@@ -210,7 +210,7 @@ def test_bad_urls_cannot_burn_the_pool(start):
     assert stat(result, "proxies/benched") == 0
     # It moves five times, and is then retried only to see whether such challenges pass.
     sent = sum(proxy.counts[f"{site.url}/challenge"] for proxy in proxies)
-    assert 1 + 5 <= sent <= 1 + 5 + MOST_TESTS
+    assert 1 + 5 <= sent <= 1 + 5 + SAMPLES
 
 
 @pytest.mark.virtual_time
@@ -254,7 +254,7 @@ def test_the_users_own_choice_is_left_alone(start):
     ]
     result = crawl(settings=pool(ours), urls=urls)
     assert (ours.hits, list(site.counts)) == ([], ["/direct"])
-    assert 1 <= theirs.counts[f"{site.url}/theirs"] <= 1 + MOST_TESTS
+    assert 1 <= theirs.counts[f"{site.url}/theirs"] <= 1 + SAMPLES
     assert [item.get("error") for item in result.items].count("NotSupported") == 2
 
 
