@@ -60,7 +60,7 @@ class Keeper:
         self.proxies = {proxy.name: proxy for proxy in config.proxies}
         self.pool = Pool(self.proxies, core.rules, config.moves, random.Random())
         self.flights: WeakKeyDictionary[Request, Flight] = WeakKeyDictionary()
-        #: Whose front page the probes ask for, until a page has worked.
+        #: As whom the probes ask for robots.txt, until a page has worked.
         self.fallback: Visitor | None = None
         self._crawler = crawler
         #: Fires when a proxy is back, and when the crawl gives up or closes.
@@ -148,7 +148,10 @@ class Keeper:
     async def _probe(self, member: Member, visitor: Visitor) -> None:
         self.core.reporter.count("proxies/probes")
         proxy, before = self.proxies[member.name], self._failures.get(member)
-        request = await visitor.front_page(self._crawler) or visitor.request(ROBOTS_TXT)
+        request = visitor.request(ROBOTS_TXT)
+        # Otherwise robots.txt, which has to allow the front page, may be waiting for a proxy.
+        if self.pool.up and visitor is not self.fallback:
+            request = await visitor.front_page(self._crawler) or request
         scrapy_api.clear_proxy(request)
         request.meta["download_timeout"] = min(
             TIMEOUT, self._crawler.settings.getfloat("DOWNLOAD_TIMEOUT")
