@@ -173,6 +173,7 @@ def test_one_accounts_tokens_keep_to_its_budget(mock):
     server, result = github(mock, token_2=1, token_3=1)
     assert server.statuses[403] <= 2 * 2  # the other two are tried in each of two waits
     assert 2 * 3600 <= result.seconds < 2 * 3600 + 60
+    assert "does not fit in the quota" not in result.log
 
 
 def test_a_revoked_token_is_benched_and_costs_no_repository(mock):

@@ -71,11 +71,11 @@ def test_pages_keep_to_the_rate_limit(serve, browser):
 
 
 @pytest.mark.parametrize(("failure", "robots"), [(Reply(500), True), (DROP, False)])
-def test_an_outage_loses_nothing_and_no_page_is_a_control(serve, browser, failure, robots):
+def test_an_outage_loses_nothing_and_nothing_goes_around_the_browser(serve, browser, failure, robots):
     site = serve(spell(4, 10, failure))
     settings = {**browser, "ROBOTSTXT_OBEY": robots, "RESILIENCE_BREAKER_PAUSE": 1}
     result = crawl(urls=in_browser(site.urls(12)), settings=settings)
-    assert (site.counts["/robots.txt"] > 1) == robots
+    assert site.counts["/robots.txt"] == robots
     assert result.urls == sorted(site.urls(12))
     assert len([hit for hit in pages(site) if hit.status == 200]) == 12
     assert all("Sec-Fetch-Mode" in hit.headers for hit in pages(site))

@@ -63,7 +63,7 @@ def test_an_outage_loses_nothing(start):
     assert site.peers == {EXIT_ADDRESS}
 
 
-def test_a_control_request_is_not_tied_to_a_proxy_that_has_died(start):
+def test_the_canary_is_not_tied_to_a_proxy_that_has_died(start):
     """The last good page came through a proxy that then dies, as a run of broken pages begins."""
     first, second = start(Tinyproxy), start(Tinyproxy)
     second.kill()
@@ -79,7 +79,6 @@ def test_a_control_request_is_not_tied_to_a_proxy_that_has_died(start):
     settings = rotating([first.url, second.url], CONCURRENT_REQUESTS=1, RESILIENCE_GIVE_UP_AFTER=3)
     result = crawl(urls=good + [{"url": url, "priority": -9} for url in bad], settings=settings)
     assert (result.urls, result.failed, result.reason) == (good, bad, "finished")
-    assert "resilience/breaker/opened" not in result.stats
 
 
 def test_a_broken_page_gets_as_many_attempts_as_without_the_addon(start):

@@ -39,10 +39,12 @@ def test_trouble_that_is_waited_out_fails_no_monitor(serve, trouble):
     assert failed_monitors(result) == set()
 
 
+@pytest.mark.virtual_time
 def test_a_page_that_is_given_up_fails_the_stock_monitors_as_it_would_without_the_addon(serve):
     site = serve(lambda hit: 500 if hit.path == "/page/1" else None)
     result = crawl(urls=site.urls(3), settings=SETTINGS)
     assert failed_monitors(result) == {"Error Count Monitor", "Retry Count monitor", "LostMonitor"}
+    assert result.seconds < 60
 
 
 def test_a_spent_quota_fails_the_finish_reason_monitor(serve):
