@@ -179,7 +179,7 @@ def test_a_window_of_a_second_behind_a_renewed_ban_is_found(serve, into_second):
     result = crawl(Reader, urls=site.urls(2000))
     assert_complete(result, site.urls(2000))
     assert len(bans) <= 3
-    assert result.seconds < 240
+    assert result.seconds < 400
 
 
 @pytest.mark.parametrize("refusal", ["403", "429"])

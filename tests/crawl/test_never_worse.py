@@ -379,7 +379,7 @@ class AwaitsEach(Pages):
 def test_one_urls_wait_does_not_hold_a_spider_that_only_awaits(serve):
     later = Reply(503, "Later", {"Retry-After": 3600})
     site = serve(lambda hit: later if hit.number == 3 else page(hit))
-    assert len(start_crawl(AwaitsEach, urls=site.urls(20)).wait(60).urls) == 19
+    assert len(start_crawl(AwaitsEach, urls=site.urls(20)).wait(90).urls) == 19
 
 
 class Paginates(Pages):

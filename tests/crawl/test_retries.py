@@ -61,10 +61,10 @@ def test_meta_decides_the_attempts_and_scrapys_stats_count_them(serve):
 
 def test_retries_back_off_and_honour_retry_after(serve):
     replies = [Reply(500), Reply(500), Reply(500, headers={"Retry-After": 120})]
-    site = serve(lambda hit: replies.pop(0) if replies else None)
+    site = serve(lambda hit: replies.pop(0) if replies and hit.route == "page" else None)
     settings = {"RETRY_TIMES": 3}
     assert crawl(urls=site.urls(1), settings=settings).urls
-    first, second, third, fourth = (hit.time for hit in site.hits)
+    first, second, third, fourth = (hit.time for hit in site.hits if hit.route == "page")
     assert (second - first > 0.75, third - second > 1.5, fourth - third >= 120) == (True,) * 3
 
 

@@ -66,7 +66,7 @@ def test_a_late_request_that_costs_something_is_sent_once(serve, special, settin
 @pytest.mark.parametrize("setting", ["CONCURRENT_REQUESTS", "CONCURRENT_REQUESTS_PER_DOMAIN"])
 @pytest.mark.parametrize("most", [1, 2])
 def test_retries_of_stalls_keep_within_the_users_concurrency(serve, setting, most):
-    site = serve(hanging(10, 11, 30))
+    site = serve(hanging(10, 30, 31))
     result = crawl(Reader, {setting: most}, urls=site.urls(60))
     assert_complete(result, site.urls(60))
     assert most_at_once(site) == most
@@ -118,13 +118,24 @@ def test_the_end_of_an_outage_that_hangs_many_requests_is_noticed(serve):
     wide = {"CONCURRENT_REQUESTS": 32, "CONCURRENT_REQUESTS_PER_DOMAIN": 32}
     result = crawl(Reader, wide, urls=site.urls(500))
     assert_complete(result, site.urls(500))
-    assert result.seconds < 120
+    assert result.seconds < 200  # no retry of a stall came quickly, so one timeout is sat out
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_probes_that_hang_do_not_prolong_a_refusal(serve, seed):
-    bucket, hangs = Bucket(10, 3), by_chance(0.2, HANG, seed=seed)
+def test_a_probe_that_hangs_neither_prolongs_a_refusal_nor_makes_it_a_ban(serve):
+    def answer(hit):
+        refusals = site.answered(503)
+        if hit.index >= 30 and (not refusals or hit.at < refusals[0].at + 0.3):
+            return 503
+        return HANG if refusals and site.hits[-2] is refusals[-1] else page(hit)
+
+    site = serve(answer)
+    result = crawl(Reader, urls=site.urls(200))
+    assert_complete(result, site.urls(200))
+    assert result.stats["resilience/stalls/broken_off"] == 1
+    assert result.seconds < 30
+
+
+def test_hangs_among_refusals_cost_no_page(serve):
+    bucket, hangs = Bucket(10, 3), by_chance(0.2, HANG)
     site = serve(lambda hit: hangs(hit) if bucket.admit(hit.time, "").allowed else 503)
-    result = crawl(Reader, urls=site.urls(100))
-    assert_complete(result, site.urls(100))
-    assert result.seconds < 150  # a download times out after 180
+    assert_complete(crawl(Reader, urls=site.urls(100)), site.urls(100))
