@@ -97,13 +97,19 @@ def test_no_ban_is_risked_after_one_that_was_longer_than_the_last(serve):
     assert len(ban.bans) <= 2
 
 
+class WithoutErrback(Reader):
+    """An errback would be handed one of the 403s, in case it logs in again."""
+
+    failed = None
+
+
 def test_an_account_is_not_banned_twice(serve):
     ban = Banning(20, 50, 120)
     site = serve(ban)
     urls = [
         {"url": url, "headers": {"Authorization": "Zq8wK3pLx0Vb7Nm2"}} for url in site.urls(200)
     ]
-    assert_complete(crawl(Reader, urls=urls), site.urls(200))
+    assert_complete(crawl(WithoutErrback, urls=urls), site.urls(200))
     assert len(ban.bans) == 1
 
 

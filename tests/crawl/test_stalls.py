@@ -66,7 +66,7 @@ def test_a_late_request_that_costs_something_is_sent_once(serve, special, settin
 @pytest.mark.parametrize("setting", ["CONCURRENT_REQUESTS", "CONCURRENT_REQUESTS_PER_DOMAIN"])
 @pytest.mark.parametrize("most", [1, 2])
 def test_retries_of_stalls_keep_within_the_users_concurrency(serve, setting, most):
-    site = serve(hanging(10, 30, 31))
+    site = serve(hanging(10, 25, 40))
     result = crawl(Reader, {setting: most}, urls=site.urls(60))
     assert_complete(result, site.urls(60))
     assert most_at_once(site) == most
@@ -121,7 +121,7 @@ def test_the_end_of_an_outage_that_hangs_many_requests_is_noticed(serve):
     assert result.seconds < 200  # no retry of a stall came quickly, so one timeout is sat out
 
 
-def test_a_probe_that_hangs_neither_prolongs_a_refusal_nor_makes_it_a_ban(serve):
+def test_a_probe_that_hangs_does_not_prolong_a_refusal(serve):
     def answer(hit):
         refusals = site.answered(503)
         if hit.index >= 30 and (not refusals or hit.at < refusals[0].at + 0.3):

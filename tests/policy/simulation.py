@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from scrapy_resilience import Diagnosis, Kind, RateLimit
 from scrapy_resilience.policy.backoff import Backoff
 from scrapy_resilience.policy.bans import Bans
-from scrapy_resilience.policy.circuit import Circuit, Level
+from scrapy_resilience.policy.circuit import Circuit, Tier
 from scrapy_resilience.policy.decisions import SendCanary
 from scrapy_resilience.policy.exchange import Answer, Fault, Purpose
 from scrapy_resilience.policy.limits import Ration
@@ -55,7 +55,7 @@ class Score:
 
 
 def new_scope(*given, kind=Scope, **rules):
-    network, rations = Circuit(Level.NETWORK, "the network", Bans()), (Ration(given),)
+    network, rations = Circuit(Tier.NETWORK, "the network", Bans()), (Ration(given),)
     return kind("site", replace(GUARDED, **rules), (network,), rations if given else ())
 
 
