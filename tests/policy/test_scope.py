@@ -131,18 +131,18 @@ def test_probes_go_after_growing_pauses_until_the_time_is_up():
 def test_a_failed_page_that_arrives_closes_it_and_puts_the_blame_on_the_site():
     run = Run().send(OK, BROKEN)
     before = run.permit
-    during = run.send(OK, *[BROKEN] * 20).permit
+    during = run.send(OK, OK, *[BROKEN] * 20).permit
     assert run.scope.condition is State.OPEN
     assert run.retry(OK).scope.condition is State.CLOSED
     after = run.send(BROKEN).permit
     assert list(map(run.blame, (before, during, after))) == [Blame.PAGE, Blame.SITE, Blame.UNKNOWN]
-    assert run.send(OK).blame(after) is Blame.PAGE
+    assert run.send(OK, OK).blame(after) is Blame.PAGE
 
 
 def test_a_page_from_a_cache_does_not_show_that_the_site_is_open():
     run = Run().send(OK, BROKEN)
     failure = run.permit
-    assert run.send(replace(OK, cached=True)).blame(failure) is Blame.UNKNOWN
+    assert run.send(*[replace(OK, cached=True)] * 2).blame(failure) is Blame.UNKNOWN
     assert run.send(*[BROKEN] * 20).retry(replace(OK, cached=True)).scope.is_shut
 
 
