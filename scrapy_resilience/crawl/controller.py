@@ -212,9 +212,12 @@ class Controller:
         """When a page's own wait ends, if the crawl waits for nothing else after ``deadline``."""
         noted, place = state.of(request), self.place_of(request)
         failed_at = noted["failed_at"]
-        if place and self.scopes.resolve(place).policy.is_own_answer(place.route, noted["symptom"]):
+        passed_at = self.vitals.pages_passed and self.vitals.passed_at
+        own = place and self.scopes.resolve(place).policy.is_own_answer(
+            place.route, noted["symptom"]
+        )
+        if own and passed_at:
             return 0.0
-        passed_at = self.vitals.passed_at
         if until <= max(deadline, passed_at + LAST_RETRY + BRIEF / 2) or not passed_at:
             return until
         if until > failed_at + LAST_RETRY + BRIEF and failed_at > passed_at + BRIEF:
@@ -280,6 +283,7 @@ class Controller:
     def broken_off(self, attempt: Attempt) -> None:
         if attempt.scope and attempt.permit:
             attempt.stalled = True
+            state.note(attempt.request, stalls=state.of(attempt.request).get("stalls", 0) + 1)
             self.reporter.count("stalls/broken_off")
             attempt.scope.policy.broken_off(attempt.permit, clock.now())
 

@@ -82,7 +82,7 @@ class Examiner:
         answer = Answer(diagnosis, min(values.get("download_latency", latency), latency))
         if noted := values.get(state.STATE):
             answer.earlier, answer.earlier_at = noted.get("symptom", ""), noted.get("failed_at", 0)
-            answer.tries = noted.get("tries", 0)
+            answer.tries, answer.stalled = noted.get("tries", 0), noted.get("stalls", 0) > 0
         if request.dont_filter and not attempt.aside:
             self.revisits.note(request)
         if diagnosis.kind is not Kind.OK:
@@ -95,6 +95,7 @@ class Examiner:
             attempt.direct,
             self.has_account(attempt),
         )
+        answer.handled = attempt.handled
         known = answer.has_account or b"Cookie" in attempt.request.headers
         answer.personal = known and (is_denial(answer.diagnosis) or attempt.leads_to == "login")
 

@@ -96,7 +96,6 @@ class Retrier:
         attempts.arrivals += self._examiner.repeats.may_have_written(attempt.request, diagnosis)
         caution, arrivals = self._controller.caution, attempts.arrivals
         terms = self.rules.terms(attempt, diagnosis, caution, safe=safe, arrivals=arrivals)
-        attempts.stalls += attempt.stalled
         if attempt.stalled and attempt.direct and scrapy_api.is_closing(self._crawler):
             return self._end(attempt, diagnosis, attempts, Outcome.CANCELLED)
         if attempt.aside and attempts.failures and terms.told > ROBOTS_TXT_WAIT:

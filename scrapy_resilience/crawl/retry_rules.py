@@ -99,7 +99,7 @@ class RetryRules:
         retryable = allowed and self.is_retryable(attempt, diagnosis)
         refusal = retryable and diagnosis.kind in REFUSALS and not attempt.handled and bool(scope)
         retries = max(times, AFTER_REFUSAL) if refusal else times if retryable else 0
-        stalls = state.of(request).get("stalls", 0) + attempt.stalled  # those were our own doing
+        stalls = state.of(request).get("stalls", 0)  # those were our own doing
         retries = 0 if arrivals > times else retries + stalls * retryable
         # Beyond that, it is ours to judge only where the user has not.
         theirs = attempt.handled or attempt.left_to_spider

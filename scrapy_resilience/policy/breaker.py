@@ -135,6 +135,8 @@ class Closure:
     personal: bool = False
     #: An item or a callback is waiting for its first page.
     awaited: bool = False
+    #: The spider takes such answers, so its pages are not given up unsent.
+    handled: bool = False
     turn: Turn = Turn.RETRY
     #: Requests that have left since then are probes of this turn.
     turn_at: float = 0.0
@@ -274,7 +276,7 @@ class Closure:
 
     def _next_moment(self, now: float, pauses: Backoff) -> float:
         if self.fault.told:
-            return max(now, self.shut_until + self.fault.told + MARGIN)
+            return max(now, max(self.shut_until, self.opened) + self.fault.told + MARGIN)
         if hinted := [moment for moment in self.hints if moment > now]:
             return min(hinted)
         look, elapsed = self.fault.look, now - self.since
@@ -317,13 +319,12 @@ class Breaker:
         if permit.sent > self.served_at:
             self.served_at = permit.sent
         if self.run:
-            order = permit.sent, permit.crowd
-            self.run = [failure for failure in self.run if (failure.sent, failure.crowd) > order]
+            self.run = [failure for failure in self.run if failure.counted >= permit.sent]
         if self.tolerance > 1:
             self.tolerance = max(1.0, self.tolerance * TOLERANCE_DECAY)
 
     def failed(self, permit: Permit) -> None:
-        if permit.sent > self.served_at and len(self.run) < LONGEST_RUN:
+        if permit.counted >= self.served_at and len(self.run) < LONGEST_RUN:
             self.run.append(permit)
 
     def alarming(self, run: int) -> int:

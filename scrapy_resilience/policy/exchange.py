@@ -103,6 +103,9 @@ class Permit:
     fault: Fault | None = None
     #: Its page had failed before, while the site was open.
     is_retry: bool = False
+    #: How and when its page's previous attempt failed.
+    earlier: str = ""
+    earlier_at: float = 0.0
     #: Its failure is so likely the page's own that no later request need show that.
     cleared: bool = False
 
@@ -133,3 +136,7 @@ class Answer:
     personal: bool = False
     #: An item or a callback is waiting for it.
     awaited: bool = False
+    #: The spider has asked for answers of this status.
+    handled: bool = False
+    #: An earlier attempt of its page was broken off.
+    stalled: bool = False

@@ -288,8 +288,9 @@ class Judge:
             hints=knows.window.expected_end(run[0].arrived) if closes else [],
             narrow=not circuit.is_shared and tree.whole.breaker.served_at > run[0].answered,
             awaited=answer.awaited,
+            handled=answer.handled,
             personal=answer.personal,
-            pages=sum(not failure.is_retry for failure in run),
+            pages=sum(not each.is_retry and each.earlier_at < since for each in run),
         )
         gap = min(1 / knows.pace, MINUTE) if knows.pace else 0.0
         closure.start(gap, check_wait=not closes or fault.told > MINUTE)

@@ -166,7 +166,7 @@ def decide(
         wait = since + LAST_RETRY - now if late and blame is Blame.PAGE else 0.0
         urgent = needed > 0 or standing.sample
         return _retry(_backoff(tries, needed, terms, chance), wait, attempts, terms, urgent=urgent)
-    if tries == 0 < terms.most and standing.sample:
+    if standing.sample and tries < min(terms.most, FEWEST_TRIES):
         return _retry(0.0, 0.0, attempts, terms, urgent=True)
     if tries < min(terms.most, 2) and now < standing.sampled_until:
         return Hold(blame, standing.sampled_until)

@@ -418,7 +418,9 @@ class Scope:
             concurrency.passed(permit)
             self.members.passed(permit)
             took = permit.answered - permit.sent
-            branch.deadline.arrived(took, after_timeout=answer.earlier == "timeout")
+            branch.deadline.arrived(
+                took, after_timeout=answer.stalled or answer.earlier == "timeout"
+            )
             if limit != concurrency.limit < math.inf and not concurrency.before:
                 self.judge.capped(f"pages take {concurrency.latency:.2f} s", "no gain from more")
         if not answer.pending:
@@ -443,6 +445,7 @@ class Scope:
         permit.is_retry = (
             bool(answer.earlier) and self.judge.witnessed(permit.route) > answer.earlier_at
         )
+        permit.earlier, permit.earlier_at = answer.earlier, answer.earlier_at
         self.tree.whole.bans.has_account |= answer.has_account
         self.judge.failed(permit, answer, answer.fault, now)
 
@@ -472,7 +475,7 @@ class Scope:
             blame=blame,
             outage=outage,
             alone=alone,
-            sample=sample or symptoms.closes(route, name),
+            sample=(sample or symptoms.closes(route, name)) and permit.earlier != name,
             sampled_until=known.sampled_at + SAMPLING if awaited else 0.0,
         )
 

@@ -122,8 +122,8 @@ def _wants_canary(closure: Closure, evidence: Evidence) -> bool:
 
 def _is_fatal(circuit: Circuit, closure: Closure, evidence: Evidence) -> bool:
     """Whether the site is so surely closed that the queued requests need not be tried."""
-    if closure.revivals:
-        return True
+    if closure.revivals or closure.handled:
+        return not closure.handled
     if evidence.own or evidence.network or closure.pages < 2:
         return evidence.canary_failed and evidence.look in TRANSIENT
     if evidence.look is Look.DENIAL:

@@ -222,10 +222,12 @@ class LearntWindow:
             weights = {0.0: self.spell, **weights}
         total, below, batches = sum(weights.values()) + NOT_ROUND, 0.0, left / lesson.limit - 1
         worth = {safe: 0.0}
+        # A lost step keeps what the earlier ones have won, so steps are taken while they are quick.
+        may_leap = not SECOND_WINDOW < safe < penalty / LONGEST_BAN
         for length, weight in weights.items():
             below += weight
             near = length >= min(safe / STEP, max(MINUTE, safe / LONG_STEP)) or not penalty
-            if length < safe - MARGIN and (near or below / total > LIKELY):
+            if length < safe - MARGIN and (near or (may_leap and below / total > LIKELY)):
                 worth[length] = price((safe - length) * batches, below / total, penalty)
         self.length = max(worth, key=worth.__getitem__)
 
@@ -240,6 +242,8 @@ class LearntWindow:
         """Learn from a closure and the run before it. Returns the rule that was applied."""
         old, penalty = self.lesson, span.penalty
         whole = [permit for permit in self.log if permit.sent < span.reopened]
+        if old and old.penalty and penalty:
+            run = whole  # a brief closure just before a ban starts no new count
         if old is None or (not old.penalty and penalty > SLOWER * old.safe):
             # A limit on top of a shorter one counts through all the rounds of that.
             self._first(span, whole if penalty else run)
@@ -249,7 +253,7 @@ class LearntWindow:
             self.lesson = replace(old, limit=limit, penalty=penalty, confirmed=old.confirmed + 1)
             rule = "a ban came after fewer requests than before, so the firewall acts late"
         elif len(run) < old.limit / 2 or (
-            old.penalty and not self.length and len(run) > (1 + SAME_COUNT) * old.limit
+            old.penalty and not self.length and self.passed > (1 + SAME_COUNT) * old.limit
         ):
             self._first(span, run)
             rule = "the site closed after another number of requests than before"

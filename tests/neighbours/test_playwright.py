@@ -71,7 +71,9 @@ def test_pages_keep_to_the_rate_limit(serve, browser):
 
 
 @pytest.mark.parametrize(("failure", "robots"), [(Reply(500), True), (DROP, False)])
-def test_an_outage_loses_nothing_and_nothing_goes_around_the_browser(serve, browser, failure, robots):
+def test_an_outage_loses_nothing_and_nothing_goes_around_the_browser(
+    serve, browser, failure, robots
+):
     site = serve(spell(4, 10, failure))
     settings = {**browser, "ROBOTSTXT_OBEY": robots, "RESILIENCE_BREAKER_PAUSE": 1}
     result = crawl(urls=in_browser(site.urls(12)), settings=settings)
