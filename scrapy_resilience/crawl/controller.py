@@ -327,7 +327,8 @@ class Controller:
         now = permit.answered
         if answer.fault:
             answer.excused = self._excuses.excuses(attempt, scope, answer, intercepted=intercepted)
-            self._note_failure(attempt, scope, describe(answer.diagnosis, attempt.request))
+            if answer.diagnosis.status or not answer.excused:  # else its proxy may be dead
+                self._note_failure(attempt, scope, describe(answer.diagnosis, attempt.request))
         elif not (attempt.aside or answer.diagnosis.cached):
             self.latest = attempt
             answer.pending = self._may_be_barren(attempt, scope, permit)

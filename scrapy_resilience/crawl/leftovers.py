@@ -91,6 +91,8 @@ def turn_away(controller: Controller, scope: LiveScope, request: Request, why: G
     outcome = Outcome.FAILED if state.of(request).get("failed_at") else Outcome.UNSENT
     controller.reporter.lost(request, scope.name, diagnosis_of(why), outcome)
     state.note(request, turned_away=True)
+    scope.rejected = scope.rejected or set()
+    scope.rejected.add(_fingerprint(controller, request))
 
 
 def was_turned_away(
@@ -99,11 +101,12 @@ def was_turned_away(
     """True if the request must not reach its errback, which would only yield it again."""
     if state.of(request).get("turned_away"):
         return True
-    assert controller.crawler.request_fingerprinter is not None
-    fingerprint = controller.crawler.request_fingerprinter.fingerprint(request)
-    rejected = scope.rejected = scope.rejected or set()
-    if fingerprint in rejected:
+    again = _fingerprint(controller, request) in (scope.rejected or ())
+    if again:
         turn_away(controller, scope, request, why)
-        return True
-    rejected.add(fingerprint)
-    return False
+    return again
+
+
+def _fingerprint(controller: Controller, request: Request) -> bytes:
+    assert controller.crawler.request_fingerprinter is not None
+    return controller.crawler.request_fingerprinter.fingerprint(request)

@@ -119,7 +119,8 @@ class Reporter:
         if text == scope.conclusion or (found.insight is Insight.NO_LIMIT and not scope.conclusion):
             return
         refined = found.insight in REFINED and found.insight is scope.insight
-        self.say(logging.DEBUG if refined else logging.INFO, "%s %s", name, text)
+        level = logging.WARNING if found.insight is Insight.BARREN else logging.INFO
+        self.say(logging.DEBUG if refined else level, "%s %s", name, text)
         self._keep_conclusion(scope, name, found.insight, text)
 
     def recalled(self, scope: LiveScope, name: str, lesson: Lesson, path: Path | None) -> None:
@@ -230,7 +231,9 @@ class Reporter:
         self, scope: LiveScope, route: str | None, identity: str | None, now: float, until: float
     ) -> None:
         """A request of the scope has to wait. Say so once for each wait."""
-        policy, length, waiting = scope.policy, until - now, scope.waiting
+        policy, waiting = scope.policy, scope.waiting
+        until = min(until, max(now, policy.probe_at()))
+        length = until - now
         failing = scope.condition is not State.CLOSED
         if policy.awaits_answers(length, reserved=len(scope.reserved)):
             return

@@ -12,6 +12,8 @@ class Insight(Enum):
     RATE = auto()
     CAP = auto()
     CHANCE = auto()
+    #: A route that had always yielded has stopped, and waiting has not helped.
+    BARREN = auto()
     #: A limit that was believed in is gone.
     NO_LIMIT = auto()
 
@@ -25,7 +27,7 @@ class Conclusion:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    #: "pause", "resume", "limit", "break off" or "give up".
+    #: "pause", "resume", "limit", "slow down", "retry", "break off", "stop waiting" or "give up".
     action: str
     rule: str
     measured: str

@@ -18,10 +18,13 @@ class TrackRecord:
     #: Pages that yielded something. And those that did not, or were missing or denied, for good.
     fruitful: int = 0
     empty: int = 0
+    #: All of its reads were asked for before any had yielded, so none has led to another.
+    listed: bool = False
 
     def asked(self, read: int) -> None:
         self.waiting.add(read)
         self.independent = len(self.waiting) >= SEVERAL
+        self.listed = not self.fruitful
 
     @property
     def is_reliable(self) -> bool:
@@ -33,4 +36,4 @@ class TrackRecord:
     @property
     def is_chain(self) -> bool:
         """Each page leads to the next, so one of them stands for all that follow."""
-        return not self.independent and self.fruitful > 1
+        return not (self.independent or self.listed) and self.fruitful > 1

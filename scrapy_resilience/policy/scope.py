@@ -171,6 +171,10 @@ class Scope:
         moments += (closure.next_probe for _, closure in self.tree.closures() if not closure.narrow)
         return max(moment if moment < math.inf else now for moment in moments)
 
+    def probe_at(self) -> float:
+        """When its closures' next probes are due. Infinity while it is open."""
+        return max((closure.next_probe for _, closure in self.tree.closures()), default=math.inf)
+
     def is_waiting(self, now: float) -> bool:
         return self.is_shut or self.open_at(now) > now
 

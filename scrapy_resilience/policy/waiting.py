@@ -15,7 +15,14 @@ from scrapy_resilience.policy.breaker import (
     Verdict,
 )
 from scrapy_resilience.policy.circuit import Circuit, Tier
-from scrapy_resilience.policy.decisions import Decision, OwnAnswer, SendCanary, Spread
+from scrapy_resilience.policy.decisions import (
+    Conclusion,
+    Decision,
+    Insight,
+    OwnAnswer,
+    SendCanary,
+    Spread,
+)
 from scrapy_resilience.policy.exchange import TRANSIENT, Look
 from scrapy_resilience.policy.judge import Judge
 from scrapy_resilience.policy.limits import BRIEF
@@ -57,7 +64,9 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
     measured = f"{closure.fault.symptom} for {now - closure.since:.0f} s, {closure.pages} pages"
     fatal = _is_fatal(circuit, closure, evidence)
     action = "give up" if fatal else "stop waiting"
-    judge.effects.append(Decision(action, rule, measured, f"{seconds:g} s", name))
+    barren = seconds and evidence.look is Look.BARREN
+    found = Conclusion(Insight.BARREN, closure.pages, now - closure.since) if barren else None
+    judge.effects.append(Decision(action, rule, measured, f"{seconds:g} s", name, found))
     if fatal:
         _give_up(judge, circuit, closure, now)
     else:
@@ -129,9 +138,8 @@ def _is_fatal(circuit: Circuit, closure: Closure, evidence: Evidence) -> bool:
     if evidence.look is Look.DENIAL:
         of_all = closure.personal and circuit.bans.has_account and not closure.narrow
         keyed = (of_all or circuit.tier is Tier.IDENTITY) and not evidence.few
-        return keyed or (
-            evidence.canary_failed and (evidence.worked or closure.cause.status == 401)
-        )
+        named = closure.cause.status == 401 or closure.cause.kind is Kind.BLOCKED
+        return keyed or (evidence.canary_failed and (evidence.worked or named))
     if evidence.few and not evidence.canary_failed:
         return evidence.told
     return evidence.is_refusal or (
