@@ -21,7 +21,7 @@ from scrapy.utils.project import inside_project
 from twisted.python.failure import Failure
 
 from scrapy_resilience import losses, signals
-from scrapy_resilience.crawl.extension import REDIRECT_LOOP, Core, state
+from scrapy_resilience.crawl.extension import Core, state
 from scrapy_resilience.crawl.scrapy_api import in_thread, is_interactive, spider_arguments
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.journal.arguments import (
@@ -45,7 +45,7 @@ from scrapy_resilience.journal.records import (
     Record,
     Resolved,
 )
-from scrapy_resilience.journal.redirects import is_detour, wanted
+from scrapy_resilience.journal.redirects import is_detour, to_replay, wanted
 from scrapy_resilience.journal.samples import Samples
 from scrapy_resilience.journal.sources import START_REQUESTS
 from scrapy_resilience.journal.spiders import replay_target
@@ -99,7 +99,8 @@ class Journal:
         self._names = masked_names(crawler.settings)
         if not is_interactive(crawler):
             # The summary needs the watchers even where the journal is off.
-            self._snapshots = losses.watch(crawler).snapshots
+            ledger = losses.watch(crawler)
+            self._snapshots, self._injections = ledger.snapshots, ledger.injections
         if folder is None:
             raise NotConfigured
         self._crawler, self._folder = crawler, folder
@@ -257,10 +258,9 @@ class Journal:
         if not self._given_noted:
             self.note_arguments(request)
         attempt = Core.of(self._crawler).attempt_of(request)
-        if outcome == Outcome.UNSCRAPED or diagnosis is REDIRECT_LOOP:
-            request = wanted(request)
+        asked = self._injections.removed(to_replay(request, diagnosis, outcome, self.is_repeatable))
         pack = self._packer.pack_queued if outcome == Outcome.UNSENT else self._packer.pack
-        stored, shown = pack(request)
+        stored, shown = pack(asked)
         cause = _cause(diagnosis, shown, failure_id, outcome)
         if attempt and outcome != PENDING:
             self._sample(cause, attempt.diagnosed)

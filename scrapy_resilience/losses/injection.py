@@ -34,3 +34,7 @@ class Injections:
         # An optional argument that it cannot build is left to the spider.
         built = {name for name, builder in builders.items() if builder is not NoneType}
         return {name: value for name, value in request.cb_kwargs.items() if name not in built}
+
+    def removed(self, request: Request) -> Request:
+        own = self.own_arguments(request)
+        return request if len(own) == len(request.cb_kwargs) else request.replace(cb_kwargs=own)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.runner import ADDON
-from tests.neighbours.support import require_package
+from tests.neighbours.support import CHALLENGE, require_package
 
 pytestmark = pytest.mark.virtual_time
 
@@ -36,4 +36,11 @@ def assert_replayed(project, site, first, style):
 def test_a_page_whose_to_item_raises_is_replayed(project, flaky, fault, style):
     site = flaky({})
     Path("broken").write_text(f"{fault} /page/1")
+    assert_replayed(project, site, project.crawl("books", site=site.url, style=style), style)
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("answer", [404, 500, CHALLENGE])
+def test_so_is_one_that_was_built_from_an_error(project, flaky, answer, style):
+    site = flaky({"/page/1": answer})
     assert_replayed(project, site, project.crawl("books", site=site.url, style=style), style)
