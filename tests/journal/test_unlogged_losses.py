@@ -12,7 +12,7 @@ from scrapy.logformatter import LogFormatter
 from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_resilience.losses import retrying
-from tests.harness import Reply, crawl
+from tests.harness import Reply, crawl, free_port, scrapy_command
 from tests.harness.runner import ADDON, QUIET, run_command, run_crawl, start
 from tests.journal.spiders import Fragile, fail_if_broken, path_of
 
@@ -67,6 +67,14 @@ def test_the_log_is_left_as_it_was(site):
     Path("broken").write_text("retry /a")
     result = crawl(Fragile, {"RETRY_TIMES": 1}, base=site.url, paths="/a")
     assert result.log.count("DEBUG: Retrying") == result.log.count("ERROR: Gave up retrying") == 1
+
+
+@pytest.mark.real_time
+def test_an_export_that_fails_says_so(project, site):
+    project.configure(LOG_LEVELS={"scrapy.extensions.feedexport": "CRITICAL"})
+    project.crawl("fragile", base=site.url, paths="/down")
+    result = scrapy_command("failures", "-o", f"ftp://127.0.0.1:{free_port()}/lost.jsonl")
+    assert (result.exit_code, "Connection refused" in result.log) == (2, True)
 
 
 class Full(Scheduler):
