@@ -60,9 +60,11 @@ def test_pages_that_met_any_refusal_arrive_in_the_end(serve, refusal):
     assert result.seconds < 240
 
 
-def test_a_ban_that_spares_the_front_page_is_not_taken_for_bad_pages(serve):
-    ban = Banning(20, 30, 600)
-    site = serve(lambda hit: page(hit) if hit.bare_path == "/" else ban(hit))
+@pytest.mark.parametrize(("spared", "length"), [("/robots.txt", 600), ("/", 240)])
+def test_a_ban_that_spares_a_page_is_not_taken_for_bad_pages(serve, spared, length):
+    """While the front page is served, 403s are waited for five minutes."""
+    ban = Banning(20, 30, length)
+    site = serve(lambda hit: page(hit) if hit.bare_path == spared else ban(hit))
     assert_complete(crawl(Reader, urls=site.urls(80)), site.urls(80))
 
 

@@ -1,5 +1,6 @@
 """What one run has learnt of a site, in the runs that follow."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -7,8 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.crawl.servers import lines
-from tests.crawl.websites import Banning, Reader, assert_complete
+from tests.crawl.websites import Banning, Reader, assert_complete, page
 from tests.harness import crawl, start_crawl
+from tests.stored.shop import BANNING
+from tests.stored.test_ae3d7c9 import NOW, STORED
 
 pytestmark = pytest.mark.virtual_time
 
@@ -64,6 +67,36 @@ def test_a_limit_that_has_been_lifted_does_not_slow_the_job_for_ever(night, site
     for _ in range(3):
         night(100)
     assert site.hits[-1].time - site.hits[-100].time < 5
+
+
+@pytest.fixture
+def upgraded(serve, network):
+    """Serve the site of which version 0.2.0 has stored a limit of 100 requests in 15 s."""
+    network.now = NOW
+    FILE.parent.mkdir()
+    shutil.copy(STORED / FILE, FILE)
+    assert remembered() == {BANNING: 100}
+    return lambda answer: serve(answer, host=BANNING.removeprefix("https://"), scheme="https")
+
+
+def test_a_false_limit_of_an_earlier_version_slows_nothing_and_is_dropped(upgraded):
+    site = upgraded(page)
+    result = crawl(Reader, SETTINGS, urls=site.urls(500))
+    assert_complete(result, site.urls(500))
+    assert result.seconds < 1.15 * 500 * 0.14 / 8 + 1
+    assert not lines(result, "INFO", RECALLED) + lines(result, "WARNING")
+    assert remembered() == {}
+
+
+def test_a_true_limit_of_an_earlier_version_is_kept_to_once_it_has_been_met(upgraded, network):
+    site = upgraded(Banning(100, 15, 9))
+    for _ in range(2):
+        result = crawl(Reader, SETTINGS, urls=site.urls(220))
+        assert_complete(result, site.urls(220))
+        assert len(site.answer.bans) == 1
+        network.sleep(DAY)
+    assert lines(result, "INFO", RECALLED)
+    assert remembered() == {BANNING: 100}
 
 
 def remembered():
