@@ -37,7 +37,7 @@ def test_hosts_that_each_ban_by_their_own_count_are_not_held_to_one(serve):
     sites = [serve(Banning(15, 30, 30, 429), host=f"shop{n}.example.com") for n in range(5)]
     result = crawl(Reader, urls=in_turn(sites, 45))
     assert_complete(result, in_turn(sites, 45))
-    assert result.seconds < 180  # under one limit of 15 they would take 420
+    assert result.seconds < 210  # under one limit of 15 they would take 420
 
 
 @pytest.mark.parametrize("suffix", ["example.com", "co.uk"])

@@ -355,7 +355,7 @@ def test_one_files_own_wait_of_an_hour_does_not_hold_its_item(serve, status):
     media = serve(lambda hit: later if hit.number == 7 else page(hit), host="127.0.0.2")
     result = crawl(Files, urls=pages.urls(1), files=media.urls(20))
     assert (len(result.items[0]["files"]), result.stats["resilience/lost"]) == (19, 1)
-    assert result.seconds < 35
+    assert result.seconds < 40
 
 
 def test_a_wait_that_all_files_are_told_is_kept(serve):

@@ -6,6 +6,7 @@ import pytest
 
 from scrapy_resilience.policy.backoff import Backoff
 from scrapy_resilience.policy.retry import (
+    FEWEST_TRIES,
     LAST_RETRY,
     LATE_TRIES,
     MAX_OUTAGES,
@@ -57,8 +58,8 @@ def test_failures_that_heal_get_what_chance_calls_for_within_the_users_cap():
     assert len(delays(Standing(needed=9), most=2)) == 2
 
 
-def test_a_failure_that_is_not_retried_is_sampled_once_if_that_is_allowed():
-    assert delays(Standing(sample=True), retries=0) == [0]
+def test_a_failure_that_is_not_retried_is_sampled_if_that_is_allowed():
+    assert delays(Standing(sample=True), retries=0) == [0] * FEWEST_TRIES
     assert delays(Standing(sample=True), retries=0, most=0) == []
 
 
