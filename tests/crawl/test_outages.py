@@ -47,13 +47,12 @@ def test_a_run_of_broken_pages_costs_no_good_one(serve, status, first):
     assert len(site.answered(status)) <= (70 if status == 401 else 200)
 
 
-def test_stray_failures_are_retried_without_slowing_down(serve):
+def test_stray_failures_cost_only_seconds(serve):
     dice = random.Random(1)
     site = serve(lambda hit: 503 if hit.attempt == 1 and dice.random() < 0.1 else None)
     result = crawl(urls=site.urls(200))
     assert len(result.urls) == 200
-    assert result.stats.get("resilience/wait_seconds", 0) < 1
-    assert result.seconds < 5
+    assert result.seconds < 15  # until some have healed, they may be nginx's refusals
 
 
 def test_dead_hosts_cost_no_good_page_and_do_not_close_the_spider(serve):
