@@ -89,6 +89,13 @@ def test_anyhunt_posts_are_sent_again_only_for_codes_that_may_pass(mock):
     assert result.reason == "finished"
 
 
+def test_one_broken_page_among_posts_is_not_waited_for_as_a_pagination(mock):
+    urls = [*articles(50), "https://example.com/always/NETWORK_ERROR"]
+    result = run(AnyhuntSpider, mock(Anyhunt(Window(1000, 60))), urls=listed(urls))
+    assert (len(result.urls), result.reason) == (50, "finished")
+    assert result.seconds < 90
+
+
 def test_anyhunts_spent_quota_closes_the_spider(mock):
     server = mock(Anyhunt(Window(1000, 60), quota=10))
     result = run(AnyhuntSpider, server, urls=listed(articles(100)))
