@@ -319,12 +319,13 @@ class Breaker:
         if permit.sent > self.served_at:
             self.served_at = permit.sent
         if self.run:
-            self.run = [failure for failure in self.run if failure.counted >= permit.sent]
+            order = permit.sent, permit.crowd
+            self.run = [failure for failure in self.run if (failure.sent, failure.crowd) > order]
         if self.tolerance > 1:
             self.tolerance = max(1.0, self.tolerance * TOLERANCE_DECAY)
 
     def failed(self, permit: Permit) -> None:
-        if permit.counted >= self.served_at and len(self.run) < LONGEST_RUN:
+        if permit.sent > self.served_at and len(self.run) < LONGEST_RUN:
             self.run.append(permit)
 
     def alarming(self, run: int) -> int:

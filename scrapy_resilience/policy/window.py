@@ -233,9 +233,10 @@ class LearntWindow:
 
     def discard(self, span: Downtime) -> list[Permit]:
         """Take out the requests that a closure has turned away. Returns the run before it."""
+        # The first few may have been overtaken by pages, and so be left out of its run.
         during = self.since(span.since - ON_ITS_WAY)
         del self.log[len(self.log) - len(during) :]
-        self.log += [p for p in during if not p.fault or p.answered < span.since]
+        self.log += [permit for permit in during if not permit.fault]
         return [permit for permit in self.since(self.reopened) if permit.sent < span.reopened]
 
     def learn(self, span: Downtime, run: list[Permit]) -> str:
