@@ -26,6 +26,7 @@ CONNECTIONS = 16
 #: What the front page failed with, if it did, and whether that shows anything.
 Outcome = tuple[Fault | None, bool]
 NOTHING: Outcome = None, False
+OnAnswer = Callable[[Fault | None, bool], None]
 
 
 class Canaries:
@@ -34,23 +35,21 @@ class Canaries:
         crawler: Crawler,
         slots: Slots,
         reporter: Reporter,
-        on_answer: Callable[[LiveScope, Fault | None, bool], None],
     ) -> None:
         self._crawler, self._slots, self._reporter = crawler, slots, reporter
-        self._on_answer = on_answer
         self._sender, self._tasks = Sender(crawler, CONNECTIONS), clock.Tasks()
 
-    def send(self, scope: LiveScope, visitor: Visitor | None) -> None:
-        self._tasks.start(self._send(scope, visitor))
+    def send(self, scope: LiveScope, visitor: Visitor | None, on_answer: OnAnswer) -> None:
+        self._tasks.start(self._send(scope, visitor, on_answer))
 
     def close(self) -> None:
         self._tasks.cancel()
 
-    async def _send(self, scope: LiveScope, visitor: Visitor | None) -> None:
+    async def _send(self, scope: LiveScope, visitor: Visitor | None, on_answer: OnAnswer) -> None:
         await clock.sleep(0)  # the answer that called for it is still being recorded
         within_limits = scope.policy.stated.own_ready_at(clock.now(), 0) <= clock.now()
         request = visitor and within_limits and await visitor.front_page(self._crawler)
-        self._on_answer(scope, *(await self._ask(scope, request) if request else NOTHING))
+        on_answer(*(await self._ask(scope, request) if request else NOTHING))
 
     async def _ask(self, scope: LiveScope, request: Request) -> Outcome:
         downloader = self._slots.downloader

@@ -100,7 +100,7 @@ class Controller:
         self.slots = Slots(self._reservation_lapsed)
         self.vitals = Vitals(self.scopes.rules, self.reporter, self.all_changed)
         self.grouping = Grouping(self.scopes, self.changed)
-        self._canaries = Canaries(crawler, self.slots, self.reporter, self._canary_answered)
+        self._canaries = Canaries(crawler, self.slots, self.reporter)
         #: The latest attempt that got a page.
         self.latest: Attempt | None = None
         remembers = settings.MEMORY.read(values) and not self.interactive
@@ -467,7 +467,8 @@ class Controller:
             self._keep_lesson(scope, effect)
         elif isinstance(effect, SendCanary):
             latest = self.visitor_of(self.latest) if self.latest else None
-            self._canaries.send(scope, latest if effect.anywhere else scope.visitor)
+            answered = partial(self._canary_answered, scope, effect.anywhere)
+            self._canaries.send(scope, latest if effect.anywhere else scope.visitor, answered)
         elif isinstance(effect, OwnAnswer):
             self._memory.note_own_answer(scope.name, effect.route, effect.symptom)
         elif isinstance(effect, Spread):
@@ -485,8 +486,10 @@ class Controller:
             name, route = (circuit, "") if scope.policy.shares(circuit) else (scope.name, circuit)
             self._memory.note(name, route, scope.policy.lesson_of(circuit))
 
-    def _canary_answered(self, scope: LiveScope, fault: Fault | None, conclusive: bool) -> None:
-        scope.policy.canary_answered(clock.now(), fault, conclusive=conclusive)
+    def _canary_answered(
+        self, scope: LiveScope, anywhere: bool, fault: Fault | None, conclusive: bool
+    ) -> None:
+        scope.policy.canary_answered(clock.now(), fault, conclusive=conclusive, anywhere=anywhere)
         self.apply(scope)
 
     def changed(self, scope: LiveScope) -> None:

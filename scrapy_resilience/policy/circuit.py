@@ -10,7 +10,7 @@ What a proven closure teaches depends on how long it lasted beside the run befor
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from scrapy_resilience.policy.bans import Bans
@@ -18,7 +18,7 @@ from scrapy_resilience.policy.breaker import LARGE_BURST, Breaker, Closure
 from scrapy_resilience.policy.decisions import Conclusion, Decision, Insight
 from scrapy_resilience.policy.exchange import Look, Permit
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MINUTE
-from scrapy_resilience.policy.rate import RateSearch
+from scrapy_resilience.policy.rate import FEWEST_PAGES, RateSearch
 from scrapy_resilience.policy.window import SECOND_WINDOW, Downtime, LearntWindow
 
 #: A closure is a window's if it lasts as long as this many of its requests, on average, take.
@@ -30,6 +30,8 @@ SEEPING = 0.75
 SAME_COUNT = 0.1
 #: Failures in a row, at the least, by which a server's fault may be a limit in disguise.
 DISGUISED = 5
+#: A window that is contradicted this often in a row was chance.
+SURPRISES = 3
 #: After a ban, a steady rate keeps to this share of what was measured.
 CAUTION = 0.9
 
@@ -56,6 +58,8 @@ class Circuit:
     left: int = 0
     #: The run before the latest outage.
     outage_run: int = 0
+    #: Closures that came after a few requests, although the window was kept.
+    surprises: int = 0
 
     @property
     def pace(self) -> float:
@@ -74,6 +78,17 @@ class Circuit:
     def is_shared(self) -> bool:
         return self.tier in (Tier.NETWORK, Tier.DOMAIN)
 
+    @property
+    def is_futile(self) -> bool:
+        """Slowing down has not kept the failures away, so they aren't a limit."""
+        return self.surprises >= SURPRISES or bool(self.rate and self.rate.futile)
+
+    def forget(self) -> None:
+        self.rate, lesson = None, self.window.lesson
+        if self.surprises >= SURPRISES and lesson and lesson.penalty < MINUTE:
+            self.window.lesson = None
+        self.surprises = 0
+
     def limit_at(self, ahead: int) -> float:
         """When its learnt limit has room. Infinity means "after one of those ``ahead``"."""
         ready, log = self.window.ready_at(ahead, self.left), self.window.log
@@ -85,7 +100,7 @@ class Circuit:
         """For a circuit that has a limit."""
         window, before = self.window, self.window.lesson
         if self.rate and self.rate.current:
-            self.rate.succeeded(may_grow=not self.bans.count)
+            self.rate.succeeded(may_grow=self.bans.allow_experiments)
             if not self.has_limit:
                 return self._decided("the rate has grown without a refusal", "none", "a refusal")
         if not (before and window.served(permit, self.left, self.bans.worth)):
@@ -100,6 +115,10 @@ class Circuit:
         """Learn from a proven closure. ``counted``: the server has counters to refuse by."""
         window, span, decision = self.window, _downtime_of(closure), None
         run = window.discard(span)
+        if len(run) >= FEWEST_PAGES:
+            self.surprises = 0
+        elif window.lesson and not window.is_trying:
+            self.surprises += 1
         if run and self._is_limit(closure, span, len(run), counted=counted):
             decision = self._learn_limit(closure, span, run)
         elif span.penalty:
@@ -143,6 +162,11 @@ class Circuit:
             elif rate.current:
                 rate.current = min(rate.current, CAUTION * rate.measured)
             rule = window.learn(span, run)
+            if (lesson := window.lesson) and any(
+                w.limit == lesson.limit for w in closure.cause.windows
+            ):
+                # The refusal names that very number, so there is nothing left to try.
+                window.lesson = replace(lesson, unsafe=lesson.safe, confirmed=lesson.confirmed or 1)
             if window.lesson and window.lesson.penalty:
                 self.bans.met(span.penalty)
             window.choose(self.left, self.bans.worth)

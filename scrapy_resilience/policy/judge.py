@@ -90,6 +90,8 @@ class Judge:
         self, circuit: Circuit, closure: Closure, permit: Permit, answer: Answer
     ) -> None:
         now, closure.probe = permit.answered, None
+        # A key that works again after a wait had been banned.
+        closure.personal &= not (permit.identity == closure.refused[0].identity != "")
         if answer.earlier and answer.earlier_at >= closure.since:
             closure.reopened = closure.reopened or permit.sent
             self.end(circuit, closure, Verdict.PROVEN, now)
@@ -141,7 +143,7 @@ class Judge:
             tree.widen(fault)
         shut = next((circuit for circuit in path if circuit.breaker.closure), None)
         if shut and (closure := shut.breaker.closure):
-            closure.pages += not permit.is_retry and answer.earlier_at < closure.since
+            closure.pages += not permit.is_retry and permit.earlier_at < closure.since
             self._met(shut, closure, permit, fault, now)
         if self.rules.guarded or fault.may_be_limit:
             run = self._alarming_run(path, permit, fault, quiet=shut is not None)
@@ -312,7 +314,9 @@ class Judge:
         self.effects.append(
             Decision("resume", verdict.value, measured, "one that passes", owner.name)
         )
-        if verdict is Verdict.PROVEN and not closure.personal:
+        seen = self.symptoms.of(ANY, closure.fault.symptom)
+        by_chance = seen.seen < seen.chance_until and now < closure.since + MINUTE
+        if verdict is Verdict.PROVEN and not (closure.personal or by_chance):
             self._learn(owner, closure, now)
         elif verdict not in (*REAL, Verdict.FALSE_ALARM) and not circuit.is_shared:
             weight = IN_A_RUN * (len(closure.refused) + closure.skips)
@@ -352,7 +356,7 @@ class Judge:
                 concurrency.reopen(width)
         concurrency.may_widen = owner.bans.allow_experiments
         self.symptoms.entry(route, fault.symptom).closes |= bool(lasted or cap or owner.has_limit)
-        if owner.rate and owner.rate.futile:
+        if owner.is_futile:
             self._no_limit(owner, fault.symptom)
 
     def _cap_behind(self, closure: Closure, *, lasted: bool) -> int | None:
@@ -364,14 +368,17 @@ class Judge:
 
     def _no_limit(self, owner: Circuit, symptom: str) -> None:
         measured = f"still {symptom} at {owner.pace:.1f} a second"
-        self.trial = owner.rate = None
+        self.trial = None
+        owner.forget()
         self.tree.refresh()
         self.symptoms.put_down_to_chance(symptom)
+        self.concurrency.lift()
         self.concurrency.reopened = False
         self.concurrency.widen(math.inf)
         rule = "slowing down has not kept the failures away"
-        decision = Decision("limit", rule, measured, "none", owner.name, owner.conclusion)
-        self.effects.append(decision)
+        chance = Conclusion(Insight.CHANCE, self.symptoms.chance)
+        found = owner.conclusion if owner.has_limit else chance
+        self.effects.append(Decision("limit", rule, measured, "none", owner.name, found))
 
     def _spread(self, circuit: Circuit) -> None:
         if circuit.is_shared:

@@ -151,7 +151,8 @@ def decide(
     resendable = resendable and not (terms.capped and standing.alone)
     if resendable and blame in (Blame.SITE, Blame.PROBE):
         # A probe is a retry like any other until its closure is proven, but never the last.
-        attempts.refusals, attempts.tries = attempts.refusals + 1, tries + (tries + 1 != allowed)
+        counts = terms.capped or tries + 1 != allowed
+        attempts.refusals, attempts.tries = attempts.refusals + 1, tries + counts
         if blame is Blame.SITE:
             attempts.outages += standing.outage
             attempts.charged, attempts.tries, attempts.spent = 0, 0, 0.0

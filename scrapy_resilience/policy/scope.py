@@ -12,7 +12,15 @@ from collections.abc import Mapping, Sequence
 
 from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind
 from scrapy_resilience.policy import waiting
-from scrapy_resilience.policy.breaker import REAL, Canary, Closure, State, Verdict
+from scrapy_resilience.policy.breaker import (
+    FIRST_PAUSE,
+    REAL,
+    Canary,
+    Closure,
+    State,
+    Turn,
+    Verdict,
+)
 from scrapy_resilience.policy.circuit import Circuit, Tier
 from scrapy_resilience.policy.concurrency import RAMP_TO, Concurrency
 from scrapy_resilience.policy.decisions import Decision, Effect, Rejoined
@@ -95,7 +103,9 @@ class Scope:
         learnt, probing = self._learnt_at(route, identity, ahead, recalled=recalled)
         # Downloads that hang must not keep a probe back.
         ready = 0.0 if probing else self.concurrency.ready_at(now, self.flying + before)
-        counted = spending.ready_at(stated, now, route, ahead, self.left)
+        counted = spending.ready_at(
+            stated, now, route, ahead, 0 if self.tree.whole.has_limit else self.left
+        )
         idle = counted > now + CHEAP_WAIT and not (ahead or stated.flying)
         if idle and spending.has_scouts(stated, self.members, now, route, identity):
             counted = stated.own_ready_at(now, 0)
@@ -113,7 +123,10 @@ class Scope:
             by_route = circuit.tier is Tier.ROUTE
             own = [r for r in ahead if not by_route or self.route_name(r) == circuit.name]
             if closure := circuit.breaker.closure:
-                return closure.ready_at(len(own), recalled=recalled), True
+                # A host that has not failed goes first, since only it can show the closure narrow.
+                failed = circuit.is_shared and closure.turn is Turn.SKIP and tree.whole.breaker.run
+                ready = closure.ready_at(len(own), recalled=recalled)
+                return ready + FIRST_PAUSE * bool(failed), True
             ready = max(ready, circuit.limit_at(len(own)))
         for _, closure in tree.closures():
             # It may yet turn out to hold for this request too, so only one at a time finds out.
@@ -449,7 +462,8 @@ class Scope:
         permit.is_retry = (
             bool(answer.earlier) and self.judge.witnessed(permit.route) > answer.earlier_at
         )
-        permit.earlier, permit.earlier_at = answer.earlier, answer.earlier_at
+        if answer.earlier:
+            permit.earlier, permit.earlier_at = answer.earlier, answer.earlier_at
         self.tree.whole.bans.has_account |= answer.has_account
         self.judge.failed(permit, answer, answer.fault, now)
 
@@ -556,11 +570,13 @@ class Scope:
             moments.append(waiting.review(self.judge, circuit, closure, now, count))
         return min(moments)
 
-    def canary_answered(self, now: float, fault: Fault | None, *, conclusive: bool) -> None:
+    def canary_answered(
+        self, now: float, fault: Fault | None, *, conclusive: bool, anywhere: bool = False
+    ) -> None:
         if conclusive and not fault:
             self.tree.whole.window.count_in(1, now, now)
-        for _, closure in self.tree.closures():
-            if closure.canary is Canary.ASKED:
+        for circuit, closure in self.tree.closures():
+            if closure.canary is Canary.ASKED and anywhere == (circuit.tier is Tier.NETWORK):
                 closure.note_canary(fault, conclusive=conclusive)
 
     def hurry(self, deadline: float) -> bool:

@@ -131,7 +131,12 @@ class Tree:
             until = breaker.past[-1].until if latest and not breaker.closure else float("inf")
             for circuit in self.active if latest else ():
                 closure = circuit.breaker.closure
-                if latest and closure and latest.since - 1 <= closure.since < until:
+                if (
+                    latest
+                    and closure
+                    and latest.since - 1 <= closure.since
+                    and closure.opened < until
+                ):
                     circuit.breaker.closure, circuit.breaker.given_up = None, None
                     circuit.breaker.run = []
                     self.refresh()

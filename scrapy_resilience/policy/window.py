@@ -210,7 +210,7 @@ class LearntWindow:
         lesson, self.passed = self.lesson, 0
         assert lesson is not None
         safe, penalty = lesson.safe, lesson.penalty
-        if not penalty and self.batches % RETEST == (0 if lesson.confirmed else 1) < self.batches:
+        if not penalty and self.batches and self.batches % RETEST == (not lesson.confirmed):
             self.length = 0.0
             return
         weights = {

@@ -29,9 +29,9 @@ def test_retry_after_holds_the_whole_scope_and_one_request_goes_first(serve):
     site = serve(spell(0, 600, wait_for(600)))
     result = crawl(urls=site.urls(6), settings={"RETRY_TIMES": 0, "CONCURRENT_REQUESTS": 1})
     assert result.urls == sorted(site.urls(6))
-    assert [hit.path for hit in site.answered(429)] == ["/page/0", "/robots.txt"]
+    assert [hit.path for hit in site.answered(429)] == ["/page/0", "/page/2"]
     assert 600 <= site.hits[2].at < 660
-    assert result.stats["retry/count"] == result.stats["resilience/recovered"] == 1
+    assert result.stats["retry/count"] == result.stats["resilience/recovered"] == 2
 
 
 def test_a_count_with_no_reset_recovers_by_itself(serve):

@@ -18,16 +18,14 @@ pytestmark = [
 ]
 
 
-def test_bodies_written_to_files_are_paced_and_no_control_request_overwrites_one(serve):
+def test_bodies_written_to_files_are_paced_and_none_is_overwritten(serve):
     counted = limited(Fixed(5, 60))
-    site = serve(
-        lambda hit: 500 if "bad" in hit.path else 404 if "robots" in hit.path else counted(hit)
-    )
+    site = serve(lambda hit: 500 if "bad" in hit.path else counted(hit))
     urls = site.urls(12) + site.urls(8, "bad")
     requests = [{"url": url, "meta": {"body_file": f"{n}.bin"}} for n, url in enumerate(urls)]
     result = crawl(urls=requests)
     assert result.urls == sorted(site.urls(12))
-    assert site.answered(404) and not site.answered(429)
+    assert not site.answered(429)
     assert {file.read_bytes() for file in Path().glob("*.bin")} == {b"ok"}
 
 

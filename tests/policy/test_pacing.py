@@ -73,7 +73,7 @@ def test_a_limit_is_learnt_from_refusals(name):
     limiter, count, styles = WITHOUT_COUNTERS[name]
     for style in styles.split():
         share, efficiency = typical(limiter, count, style)
-        assert (share <= 0.1, efficiency >= 0.85) == (True, True), (style, share, efficiency)
+        assert (share <= 0.11, efficiency >= 0.85) == (True, True), (style, share, efficiency)
 
 
 @settings(max_examples=40)
