@@ -522,8 +522,7 @@ class Controller:
 
     def asked(self, request: Request, scope: LiveScope, place: Place) -> None:
         """The spider has made a new request."""
-        if request.method == "GET":
-            scope.policy.asked(place.route, hash(request.url))
+        scope.policy.asked(place.route, hash(request.url) if request.method == "GET" else None)
         if scope.reported:
             self.asked_again(scope)
 

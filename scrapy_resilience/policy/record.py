@@ -18,13 +18,20 @@ class TrackRecord:
     #: Pages that yielded something. And those that did not, or were missing or denied, for good.
     fruitful: int = 0
     empty: int = 0
-    #: All of its reads were asked for before any had yielded, so none has led to another.
+    #: Its requests of any method, and the most of them that have been open at once.
+    asks: int = 0
+    widest: int = 0
+    #: They were asked for side by side, or before any had yielded, so none has led to another.
     listed: bool = False
 
-    def asked(self, read: int) -> None:
-        self.waiting.add(read)
+    def asked(self, read: int | None) -> None:
+        """None is a request that is not known to be a read."""
+        if read is not None:
+            self.waiting.add(read)
         self.independent = len(self.waiting) >= SEVERAL
-        self.listed = not self.fruitful
+        self.asks += 1
+        self.widest = max(self.widest, self.asks - self.fruitful - self.empty)
+        self.listed = not self.fruitful or self.widest >= SEVERAL
 
     @property
     def is_reliable(self) -> bool:

@@ -270,7 +270,7 @@ class Scope:
 
     # Routes
 
-    def asked(self, route: str, read: int) -> None:
+    def asked(self, route: str, read: int | None) -> None:
         """The spider has asked for a page. ``read`` tells it from the route's others."""
         branches = self.tree.branches
         if route not in branches and len(branches) >= MAX_ROUTES:
