@@ -90,9 +90,10 @@ def test_anyhunt_posts_are_sent_again_only_for_codes_that_may_pass(mock):
 
 
 def test_one_broken_page_among_posts_is_not_waited_for_as_a_pagination(mock):
-    urls = [*articles(50), "https://example.com/always/NETWORK_ERROR"]
+    faulty = ["https://example.com/once/BROWSER_ERROR", "https://example.com/always/NETWORK_ERROR"]
+    urls = [*articles(20), *faulty, *articles(50, section="later")]
     result = run(AnyhuntSpider, mock(Anyhunt(Window(1000, 60))), urls=listed(urls))
-    assert (len(result.urls), result.reason) == (50, "finished")
+    assert (len(result.urls), result.reason) == (71, "finished")
     assert result.seconds < 90
 
 
