@@ -454,7 +454,7 @@ class Controller:
         if policy.is_shut and not scope.is_idle:
             scope.alarm = scope.alarm or clock.Alarm(partial(self.apply, scope))
             scope.alarm.set(policy.review(clock.now(), scope.queued()))
-        reviewing = policy.effects or policy.is_shut or scope in self.vitals.troubled
+        reviewing = bool(policy.effects) or policy.is_shut or scope in self.vitals.troubled
         while policy.effects:
             self._carry_out(scope, policy.effects.pop(0))
         if reviewing:

@@ -548,7 +548,8 @@ class Scope:
             for circuit in tree.path(route, permit.identity)
             for past in circuit.breaker.past
         )
-        if usual or denied or (conceded and self.judge.is_own(route, fault.symptom)):
+        known = answer.earlier == fault.symptom or self.judge.is_own(route, fault.symptom)
+        if usual or denied or (conceded and known):
             permit.cleared = True
             return
         own = tree.path(route, permit.identity)[len(tree.shared) :]
