@@ -1,12 +1,13 @@
 """Pages of which nothing came: the callback yielded nothing, or the redirect was a duplicate.
 
-Fetching such a page again can't double an item. So where a route's pages nearly always yield, one
-counts as served only once it has, and is otherwise a failure like any other.
+Fetching such a page again can't double an item. So on an independent route whose pages nearly
+always yield, one counts as served only once it has, and is otherwise a failure like any other.
 """
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterable, Iterator
+from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Request, signals
@@ -40,8 +41,13 @@ class Yields:
 
     def delivered(self, attempt: Attempt) -> None:
         """Its response goes on to the spider."""
+        if attempt.first:
+            self._retrier.refused_targets.pop(attempt.request.url, None)
         if self._controller.sees_yields and not attempt.direct:
             attempt.handed_on, self._pages[attempt.request] = True, attempt
+            earlier, page = state.of(attempt.request).get("barren"), attempt.diagnosed
+            if earlier and isinstance(page, Response) and earlier == _checksum(page):
+                _skip_callback(attempt.request)
             if len(self._pages) > MAX_OPEN:
                 self.judged(next(iter(self._pages)), fruitful=True)
         else:
@@ -59,27 +65,31 @@ class Yields:
         hops = request.meta.get("redirect_urls")
         return self._redirects.get((hops[-1], request.url)) if hops else None
 
-    def judged(self, request: Any, *, fruitful: bool) -> None:
+    def judged(self, request: Any, *, fruitful: bool, page: Response | None = None) -> None:
         attempt = self._pages.pop(request, None)
         if attempt is None:
             return
         if attempt.first:
             self._redirects.pop((request.meta["redirect_urls"][-1], request.url), None)
             self._controller.settle_hop(attempt, fruitful=fruitful)
-        self._settle(attempt.first or attempt, fruitful=fruitful, delivered=True)
+        self._settle(attempt.first or attempt, fruitful=fruitful, page=page)
 
     def _dropped(self, request: Request) -> None:
         hops = request.meta.get("redirect_urls")
         if hops and (first := self._redirects.pop((hops[-1], request.url), None)):
-            self._settle(first, fruitful=False, delivered=False)
+            self._settle(first, fruitful=False, dropped=request.url)
 
-    def _settle(self, attempt: Attempt, *, fruitful: bool, delivered: bool) -> None:
-        if fruitful or not self._retrier.may_refetch(attempt):
+    def _settle(
+        self, attempt: Attempt, *, fruitful: bool, dropped: str = "", page: Response | None = None
+    ) -> None:
+        if fruitful or not self._retrier.may_refetch(attempt, dropped):
             self._controller.settle_page(attempt, fruitful=fruitful)
             return
+        if page is not None:
+            state.note(attempt.request, barren=_checksum(page))
         self._controller.take_for_failure(attempt, attempt.stand_in_fault())
         release = scrapy_api.keep_busy(self._controller.crawler)
-        self._tasks.start(self._refetch(attempt, release, delivered=delivered))
+        self._tasks.start(self._refetch(attempt, release, delivered=not dropped))
 
     async def _refetch(self, attempt: Attempt, release: Any, *, delivered: bool) -> None:
         try:
@@ -89,6 +99,20 @@ class Yields:
                 scrapy_api.engine_of(self._controller.crawler).crawl(retry)
         finally:
             release()
+
+
+def _checksum(page: Response) -> str:
+    return blake2b(page.body, digest_size=8).hexdigest()
+
+
+def _skip_callback(request: Request) -> None:
+    """The callback has seen this very page, and may count the pages that it yields nothing for."""
+    callback = request.callback
+
+    def skipped(response: Response, **arguments: Any) -> None:
+        request.callback = callback
+
+    request.callback = skipped
 
 
 class YieldMiddleware:
@@ -109,7 +133,7 @@ class YieldMiddleware:
                 fruitful = True
                 self._judged(request, fruitful=True)
             yield output
-        self._judged(request, fruitful=False)
+        self._judged(request, fruitful=False, page=response)
 
     async def process_spider_output_async(
         self, response: Response, result: AsyncIterator[Any]
@@ -124,7 +148,7 @@ class YieldMiddleware:
         except Exception:
             self._judged(request, fruitful=True)
             raise
-        self._judged(request, fruitful=False)
+        self._judged(request, fruitful=False, page=response)
 
     def process_spider_exception(self, response: Response, exception: Exception) -> None:
         """A callback that raises is recorded as that, and would only raise again."""

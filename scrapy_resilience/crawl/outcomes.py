@@ -157,6 +157,9 @@ class Outcomes:
         state.note_wanted(request, successor)
         if not attempt.direct:
             self._yields.redirected(attempt, successor)
+        if self._retrier.refused_targets.get(successor.url):  # so the spider has yet to get it
+            self._retrier.refused_targets[successor.url] = False
+            return state.for_rescheduling(successor)
         if successor.url in hops and not successor.dont_filter:
             if hops.count(successor.url) == 1 and successor.method == "GET":
                 # The way back from a page that sets a cookie is no duplicate.

@@ -250,7 +250,8 @@ class Reporter:
             scope.was_held = True
             self.count("waits")
         if policy.is_shut:
-            reason = f"it {'keeps failing' if failing else 'refuses requests'} ({scope.cause})"
+            brief = "refuses requests" if policy.is_refusing else "fails"
+            reason = f"it {'keeps failing' if failing else brief} ({scope.cause})"
         else:
             reason = "its rate limit is used up"
         self.send(signals.scope_paused, scope=waiting.name, reason=reason, until=until)

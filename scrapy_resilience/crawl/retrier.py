@@ -14,6 +14,7 @@ from scrapy.utils.python import global_object_name
 from scrapy.utils.response import response_status_message
 
 from scrapy_resilience import settings
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock, neighbours, scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.callbacks import take_requested_retry
@@ -48,6 +49,7 @@ retry_logger = logging.getLogger("scrapy.downloadermiddlewares.retry")
 
 #: All of a host's pages wait for its robots.txt, so that sits out no second wait this long.
 ROBOTS_TXT_WAIT = 10.0
+MAX_TARGETS = 4096
 
 
 class Retrier:
@@ -62,6 +64,8 @@ class Retrier:
         self.rules = RetryRules(controller.crawler.settings)
         self.credentials = Credentials(controller.crawler)
         self.held = Held(controller)
+        #: Targets of redirects that were refused, and whether the next may pass the dupefilter.
+        self.refused_targets: dict[str, bool] = {}
         self._explained_writes = False
 
     def prepare(self, attempt: Attempt) -> Request | None:
@@ -118,17 +122,15 @@ class Retrier:
         retried = self.rules.is_listed(scrapy_api.timeout_error(""))
         return retried and self.rules.may_resend(request) and self._examiner.is_spare(attempt)
 
-    def may_refetch(self, attempt: Attempt) -> bool:
-        """Whether a page of which nothing came counts as barren."""
+    def may_refetch(self, attempt: Attempt, target: str = "") -> bool:
+        """Whether a page of which nothing came counts as barren. It redirected to ``target``."""
         scope, permit, answer = attempt.scope, attempt.permit, attempt.answer
         if not (scope and permit and answer and answer.pending) or attempt.overruled:
             return False
-        expected = scope.policy.expects_yield(permit.route) or bool(
-            attempt.leads_to and answer.earlier
-        )
-        return (
-            expected and self.rules.may_resend(attempt.request) and self._examiner.is_spare(attempt)
-        )
+        refused = target in self.refused_targets or (attempt.leads_to and answer.earlier)
+        if not (refused or scope.policy.expects_yield(permit.route)):
+            return False
+        return self.rules.may_resend(attempt.request) and self._examiner.is_spare(attempt)
 
     async def refetched(self, attempt: Attempt, refusal: Diagnosis | None) -> Request | None:
         """For a page that was barren, or whose redirect led to a ``refusal``."""
@@ -155,6 +157,10 @@ class Retrier:
         """It is the page that the spider asked for that has been refused."""
         fault = first.stand_in_fault() if first.leads_to else Fault.of(diagnosis, 0.0)
         self._controller.take_for_failure(first, fault)
+        if not attempt.request.dont_filter:
+            hops = [*attempt.request.meta["redirect_urls"][1:], attempt.request.url]
+            self.refused_targets |= dict.fromkeys(hops, True)
+            trim(self.refused_targets, MAX_TARGETS)
         if retry := await self.refetched(first, diagnosis):
             return retry
         state.note(attempt.request, detour=True)

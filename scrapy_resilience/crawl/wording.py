@@ -52,6 +52,6 @@ def conclusion(found: Conclusion) -> str:
         Insight.RATE: f"allows about {rate}",
         Insight.CAP: f"does best with about {requests} at once",
         Insight.CHANCE: f"fails about {amount:.0%} of requests by chance",
-        Insight.BARREN: f"has stopped giving data: {amount:,.0f} pages yielded nothing for {time}",
+        Insight.BARREN: f"has stopped giving data: {amount:,.0f} or more pages yield nothing",
         Insight.NO_LIMIT: "shows no limit",
     }[found.insight]

@@ -1,5 +1,6 @@
 """Is this part of the site closed?
 
+A *closure* is a spell in which the site is shut, and its breaker open.
 A run of failures opens the breaker. It then lets single probes through, all of them the spider's
 own requests, in rounds: a pause, a page that failed in this closure, and then a few untried ones.
 
@@ -221,7 +222,8 @@ class Closure:
 
     def is_false_alarm(self, run: int) -> bool:
         """Failures are quicker than pages, so the pages between them may come only now."""
-        return run < self.needed > 1 and self.shut_until == self.since and not self.fault.told
+        unprobed = self.shut_until == self.since and not self.fault.told
+        return unprobed and self.needed > 1 and run < self.needed
 
     def may_be_tested(self, moment: float) -> bool:
         """Its pages may be sent again by then."""
@@ -244,7 +246,8 @@ class Closure:
         )
         if self.turn is Turn.PROOF:
             self.turns_left -= 1
-            self.next_probe = now + FIRST_PAUSE * (PROOFS - self.turns_left) ** (not self.doubtful)
+            # A known limit's bucket may need longer to have room again.
+            self.next_probe = now + FIRST_PAUSE * (1 if self.doubtful else PROOFS - self.turns_left)
             return self.turns_left <= 0
         self.shut_until = probe.sent
         if fault.is_like(self.fault):

@@ -27,11 +27,11 @@ SHORTEST_WINDOW = 0.95
 #: A run of less than this share of the first shows that room comes back by degrees.
 SEEPING = 0.75
 #: An outage is a limit if it recurs after a number of requests that is within this share.
-SAME_COUNT = 0.1
+RECURS = 0.1
 #: Failures in a row, at the least, by which a server's fault may be a limit in disguise.
 DISGUISED = 5
 #: A window that is contradicted this often in a row was chance.
-SURPRISES = 3
+CONTRADICTIONS = 3
 #: After a ban, a steady rate keeps to this share of what was measured.
 CAUTION = 0.9
 
@@ -81,11 +81,11 @@ class Circuit:
     @property
     def is_futile(self) -> bool:
         """Slowing down has not kept the failures away, so they aren't a limit."""
-        return self.surprises >= SURPRISES or bool(self.rate and self.rate.futile)
+        return self.surprises >= CONTRADICTIONS or bool(self.rate and self.rate.futile)
 
     def forget(self) -> None:
         self.rate, lesson = None, self.window.lesson
-        if self.surprises >= SURPRISES and lesson and lesson.penalty < MINUTE:
+        if self.surprises >= CONTRADICTIONS and lesson and lesson.penalty < MINUTE:
             self.window.lesson = None
         self.surprises = 0
 
@@ -146,7 +146,7 @@ class Circuit:
         before, self.outage_run = self.outage_run, count
         if span.silent:
             return count >= LARGE_BURST or self.has_limit
-        recurs = abs(count - before) <= SAME_COUNT * count or self.window.is_trying
+        recurs = abs(count - before) <= RECURS * count or self.window.is_trying
         return fault.may_be_limit and recurs
 
     def _learn_limit(self, closure: Closure, span: Downtime, run: list[Permit]) -> Decision | None:

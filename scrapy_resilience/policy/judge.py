@@ -312,7 +312,13 @@ class Judge:
         owner = tree.owner(circuit, closure)
         measured = f"{closure.rounds} rounds of probes in {now - closure.since:.1f} s"
         self.effects.append(
-            Decision("resume", verdict.value, measured, "one that passes", owner.name)
+            Decision(
+                "resume",
+                verdict.value,
+                measured,
+                "a probe that passes, or no patience left",
+                owner.name,
+            )
         )
         seen = self.symptoms.of(ANY, closure.fault.symptom)
         by_chance = seen.seen < seen.chance_until and now < closure.since + MINUTE

@@ -21,7 +21,7 @@ FIRST_SENDS = 32
 #: The search is futile after this many surprises, or so many falls to this share of its peak.
 SURPRISES, FALLS, FALLEN = 4, 3, 0.7
 #: A trial keeps to this share of what has been getting through, which is read from so many pages.
-SLOWER, FEWEST_PAGES = 0.7, 12
+TRIAL_PACE, FEWEST_PAGES = 0.7, 12
 #: It is long enough for chance to bring so many failures, and so many decide for chance.
 EXPECTED, TELLING = 8, 3
 
@@ -41,7 +41,7 @@ class Trial:
     def of(cls, symptom: str, sends: list[float], share: float, now: float) -> Trial | None:
         if len(sends) < FEWEST_PAGES or min(sends) == max(sends):
             return None
-        rate = SLOWER * (len(sends) - 1) / (max(sends) - min(sends))
+        rate = TRIAL_PACE * (len(sends) - 1) / (max(sends) - min(sends))
         return cls(symptom, rate, now, math.ceil(EXPECTED / share))
 
 

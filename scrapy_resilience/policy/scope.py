@@ -1,8 +1,8 @@
-"""The only way into the policy: one budget's worth of requests.
+"""The way into the policy: one budget's worth of requests.
 
 ``ready_at`` says when a request may leave, ``admit`` lets it, and ``record`` learns from its
-answer. What the crawl should do about that is collected in ``effects``. Queries change nothing, and
-time and chance are arguments.
+answer. What the crawl should do about that is collected in ``effects``. Time and
+chance are arguments.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind
-from scrapy_resilience.policy import waiting
+from scrapy_resilience.policy import giving_up
 from scrapy_resilience.policy.breaker import (
     FIRST_PAUSE,
     REAL,
@@ -185,8 +185,15 @@ class Scope:
         return max(moment if moment < math.inf else now for moment in moments)
 
     def probe_at(self) -> float:
-        """When its closures' next probes are due. Infinity while it is open."""
+        """When its closures' next probes are due. Infinity if it has none."""
         return max((closure.next_probe for _, closure in self.tree.closures()), default=math.inf)
+
+    @property
+    def is_refusing(self) -> bool:
+        """Its closures look like the site's choice, and not like a fault."""
+        return all(
+            c.fault.may_be_limit or c.fault.look is Look.DENIAL for _, c in self.tree.closures()
+        )
 
     def is_waiting(self, now: float) -> bool:
         return self.is_shut or self.open_at(now) > now
@@ -568,7 +575,7 @@ class Scope:
                 if not (by_route and r and self.route_name(r) != circuit.name)
             )
             count = max(0, sum(theirs) - closure.recalled) + circuit.is_shared
-            moments.append(waiting.review(self.judge, circuit, closure, now, count))
+            moments.append(giving_up.review(self.judge, circuit, closure, now, count))
         return min(moments)
 
     def canary_answered(
@@ -591,7 +598,7 @@ class Scope:
 
     def asked_again(self, now: float) -> None:
         for circuit, closure in self.tree.closures():
-            waiting.ask_again(circuit, closure, now)
+            giving_up.ask_again(circuit, closure, now)
 
     def explain_closures(self, now: float) -> None:
         """The spider has a new credential, so what shut the old one out was no limit to learn."""
@@ -647,7 +654,8 @@ class Scope:
         return True
 
     def recall_own_answer(self, route: str, symptom: str) -> None:
-        self.judge.symptoms.entry(route, symptom).stayed = SAMPLES
+        entry = self.judge.symptoms.entry(route, symptom)
+        entry.stayed, entry.outlasted = SAMPLES, True
 
     def lesson_of(self, name: str) -> Lesson | None:
         """Of the circuit that a decision names, if it costs more than seconds to find again."""

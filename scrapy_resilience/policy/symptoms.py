@@ -35,6 +35,8 @@ class Symptom:
     sampled_at: float = 0.0
     #: It has been the look of a closure that lasted, or of a limit.
     closes: bool = False
+    #: A long run of it has been waited for in vain.
+    outlasted: bool = False
     #: How often it must have been seen to be sampled again, and to be tried as a limit again.
     resample_at: int = 0
     chance_until: int = 0

@@ -16,9 +16,9 @@ from scrapy_resilience.policy.breaker import Closure
 from scrapy_resilience.policy.circuit import Circuit, Tier
 from scrapy_resilience.policy.deadline import Deadline
 from scrapy_resilience.policy.exchange import Fault, Look, Permit
-from scrapy_resilience.policy.record import TrackRecord
 from scrapy_resilience.policy.routes import MAX_ROUTES
 from scrapy_resilience.policy.stated.members import MAX_MEMBERS
+from scrapy_resilience.policy.track_record import TrackRecord
 
 #: A domain or the network is blamed only if this many hosts fail together.
 HOSTS_TOGETHER = 3
@@ -42,7 +42,7 @@ class Tree:
         self.whole = Circuit(Tier.SCOPE, "", Bans())
         self.branches: dict[str, Branch] = {}
         self.identities: dict[str, Circuit] = {}
-        #: Its own circuits that are open or have a limit.
+        #: Its own circuits that have a closure or a limit.
         self.active: list[Circuit] = []
 
     def branch(self, route: str) -> Branch:
@@ -95,7 +95,8 @@ class Tree:
         for circuit in self.shared:
             breaker = circuit.breaker
             together = breaker.is_alarming(max(run, HOSTS_TOGETHER)) and breaker.served_at
-            if together and len({permit.scope for permit in breaker.run}) >= HOSTS_TOGETHER:
+            alike = (p.scope for p in breaker.run if p.fault and p.fault.look is fault.look)
+            if together and len(set(alike)) >= HOSTS_TOGETHER:
                 return circuit
         own = path[len(self.shared) :]
         alarming = [c for c in own if c.breaker.is_alarming(run) and not c.breaker.closure]

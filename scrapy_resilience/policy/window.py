@@ -210,7 +210,8 @@ class LearntWindow:
         lesson, self.passed = self.lesson, 0
         assert lesson is not None
         safe, penalty = lesson.safe, lesson.penalty
-        if not penalty and self.batches and self.batches % RETEST == (not lesson.confirmed):
+        due = self.batches % RETEST == (0 if lesson.confirmed else 1)
+        if due and self.batches and not penalty:
             self.length = 0.0
             return
         weights = {

@@ -6,7 +6,7 @@ import scrapy
 from tests.harness import Pages, Reply, crawl
 from worlds import generated
 from worlds.limiters import Fixed
-from worlds.sites import html
+from worlds.sites import CHALLENGE, FOREIGN_NOTICE, html
 
 pytestmark = pytest.mark.virtual_time
 
@@ -125,3 +125,48 @@ def test_hosts_under_a_private_suffix_do_not_answer_for_each_other(serve):
     result = crawl(settings=INFO, urls=urls)
     assert set(wanted) - set(result.urls) == set()
     assert max(site.hits[-1].time for site in healthy) - limited[0].hits[0].time < 30
+
+
+class Products(Pages):
+    """Yields nothing for a page that is no product, but counts it."""
+
+    def parse(self, response):
+        if b"Some text" in response.body:
+            yield {"url": response.url}
+        else:
+            self.crawler.stats.inc_value("sold_out")
+
+
+SOLD_OUT = Reply(200, html("Gone", "No longer sold. " * 30), delay=0.1)
+
+
+def test_a_few_empty_pages_do_not_hide_a_spell_of_notices(serve):
+    spell = for_a_while(40, FOREIGN_NOTICE, lambda hit: hit.index >= 100)
+    site = serve(lambda hit: SOLD_OUT if hit.number in (20, 30, 40, 50) else spell(hit))
+    assert len(crawl(Products, urls=site.urls(300)).urls) == 296
+
+
+@pytest.mark.parametrize("gone", [range(50, 300, 50), range(260, 300)], ids=["scattered", "last"])
+def test_a_callback_sees_an_empty_page_once_however_often_it_is_fetched(serve, gone):
+    site = serve(lambda hit: SOLD_OUT if hit.number in gone else page(hit))
+    result = crawl(Products, INFO, urls=site.urls(300))
+    assert len(site.hits) > 300
+    assert (len(result.urls), result.stats["sold_out"]) == (300 - len(gone), len(gone))
+    assert ("has stopped giving data" in result.log) == (len(gone) > 5)
+
+
+def test_a_moved_page_that_meets_a_challenge_is_not_dropped_as_a_duplicate(serve):
+    def answer(hit):
+        if hit.path == "/page/20":
+            return Reply(301, headers={"Location": "/moved/20"})
+        return CHALLENGE if hit.path == "/moved/20" and hit.attempt == 1 else page(hit)
+
+    site = serve(answer)
+    result = crawl(urls=site.urls(40))
+    assert_every_page(result, [url.replace("page/20", "moved/20") for url in site.urls(40)])
+
+
+@pytest.mark.parametrize("seed", [120009, 120023, 120082])
+def test_a_world_that_once_hung_or_lost_pages_silently_gives_every_page(seed):
+    score = generated.crawl(seed, "addon")
+    assert (score.got, score.doubled, score.reason) == (score.wanted, 0, "finished")

@@ -100,7 +100,10 @@ class HoldingArea:
         if now < held.since + PATIENCE:
             self._alarm.set(held.since + PATIENCE)
             return True
-        return bool(queued) and not scope.policy.has_passed_since(held.since)
+        self._alarm.set(now + PATIENCE)
+        # The queue may be waiting for room that only the held answers can make.
+        moving = scope.policy.flying or scope.policy.is_waiting(now)
+        return bool(queued and moving) and not scope.policy.has_passed_since(held.since)
 
     def _close(self) -> None:
         self._alarm.cancel()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 #: Different reads that must have been waiting at once. Fewer may be cursors that run side by side.
 SEVERAL = 4
 #: The pages that a route must have given, and how many for each that gave nothing.
-FEWEST_PAGES, NEARLY_ALWAYS = 5, 10
+FEWEST_YIELDS, NEARLY_ALWAYS = 5, 10
 
 
 @dataclass(slots=True)
@@ -35,7 +35,7 @@ class TrackRecord:
 
     @property
     def is_reliable(self) -> bool:
-        return self.fruitful >= max(FEWEST_PAGES, NEARLY_ALWAYS * self.empty)
+        return self.fruitful >= max(FEWEST_YIELDS, NEARLY_ALWAYS * self.empty)
 
     def was_reliable(self, *, but_for: int) -> bool:
         return self.fruitful >= NEARLY_ALWAYS * (self.empty - but_for)

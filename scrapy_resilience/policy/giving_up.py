@@ -64,7 +64,7 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
     measured = f"{closure.fault.symptom} for {now - closure.since:.0f} s, {closure.pages} pages"
     fatal = _is_fatal(circuit, closure, evidence)
     action = "give up" if fatal else "stop waiting"
-    barren = seconds and evidence.look is Look.BARREN
+    barren = evidence.look is Look.BARREN and (seconds or (evidence.own and not evidence.few))
     found = Conclusion(Insight.BARREN, closure.pages, now - closure.since) if barren else None
     judge.effects.append(Decision(action, rule, measured, f"{seconds:g} s", name, found))
     if fatal:
@@ -72,7 +72,9 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
     else:
         judge.end(circuit, closure, Verdict.CONCEDED, now)
         if seconds and not (evidence.canary_failed or circuit.is_shared):
-            judge.effects.append(OwnAnswer(closure.refused[0].route, closure.fault.symptom))
+            own = OwnAnswer(closure.refused[0].route, closure.fault.symptom)
+            judge.symptoms.entry(own.route, own.symptom).outlasted = True
+            judge.effects.append(own)
     return math.inf
 
 
@@ -82,6 +84,8 @@ def _evidence(judge: Judge, circuit: Circuit, closure: Closure, queued: int) -> 
     chain = record.is_chain and not closure.awaited
     by_identity = circuit.tier is Tier.IDENTITY
     alone = closure.narrow or circuit.is_shared or (by_identity and len(judge.tree.identities) > 1)
+    # Barren pages are on no record, so a few that stay so are too little to write off a run.
+    outlasted = closure.fault.look is not Look.BARREN or judge.symptoms.of(route, symptom).outlasted
     return Evidence(
         look=closure.fault.look,
         told=closure.fault.told > 0,
@@ -89,7 +93,7 @@ def _evidence(judge: Judge, circuit: Circuit, closure: Closure, queued: int) -> 
         worked=circuit.breaker.served_at > 0 if alone else judge.worked,
         # Denials of the spider's credential have gone on to it, and are counted already.
         reliable=record.was_reliable(but_for=closure.pages * closure.personal),
-        own=not circuit.is_shared and judge.is_own(route, symptom),
+        own=outlasted and not circuit.is_shared and judge.is_own(route, symptom),
         closes=judge.symptoms.closes(route, symptom),
         canary_failed=closure.canary is Canary.FAILED,
         canary_passed=closure.canary is Canary.PASSED,
