@@ -409,13 +409,13 @@ class Controller:
     def suspect(self, attempt: Attempt) -> None:
         """A failure is being held, and no page is about to show that its site was open."""
         if attempt.scope and attempt.permit and attempt.answer:
-            attempt.scope.policy.suspect(attempt.permit, attempt.answer, clock.now())
+            attempt.scope.policy.blaming.suspect(attempt.permit, attempt.answer, clock.now())
             self.apply(attempt.scope)
 
     def accept(self, attempt: Attempt) -> None:
         """A failure is not sent again."""
         if attempt.scope and attempt.permit:
-            attempt.scope.policy.accept(attempt.permit)
+            attempt.scope.policy.blaming.accept(attempt.permit)
 
     def finish(self, attempt: Attempt) -> None:
         del self.attempts[attempt.request]

@@ -245,7 +245,7 @@ class Retrier:
             attempts.hurried = True
         decision = decide(attempts, terms, standing, now, random.random())
         if isinstance(decision, Retry) and attempt.scope and attempt.permit:
-            attempt.scope.policy.retried(attempt.permit, standing, decision, now)
+            attempt.scope.policy.blaming.retried(attempt.permit, standing, decision, now)
         return decision
 
     @staticmethod
@@ -272,7 +272,7 @@ class Retrier:
         scope, permit = attempt.scope, attempt.permit
         if not (scope and permit) or attempt.aside:
             return Standing()
-        return scope.policy.standing(permit, clock.now())
+        return scope.policy.blaming.standing(permit, clock.now())
 
     def _again(
         self,

@@ -285,7 +285,9 @@ class Closure:
         look, elapsed = self.fault.look, now - self.since
         if look is Look.OUTAGE or (look is Look.SILENCE and elapsed < MINUTE):
             longest = max(OUTAGE_PAUSE, OUTAGE_SHARE * elapsed, pauses.start)
-            paused = now + min(pauses.delay(self.rounds - 1, 0.5), longest)
+            # Pages that failed while others passed are most likely broken, so are asked for less.
+            step = self.rounds - 1 if self.pages else 3 * self.rounds
+            paused = now + min(pauses.delay(step, 0.5), longest)
             return min(paused, self._rung(now + pauses.start / 2)) if self.pages > 1 else paused
         return self._rung(now)
 

@@ -63,14 +63,16 @@ class Judge:
             return
         for circuit, closure in tree.closures():
             if permit.sent < closure.opened:
-                if circuit in path and closure.is_false_alarm(len(circuit.breaker.run)):
+                within = circuit in path and permit.sent > closure.since
+                if within and closure.is_false_alarm(len(circuit.breaker.run)):
                     self.end(circuit, closure, Verdict.FALSE_ALARM, permit.answered)
             elif circuit in path:
                 self._got_through(circuit, closure, permit, answer)
             elif not closure.reopened:
                 closure.narrow = True
         self._weigh_trial(permit)
-        for circuit in path if not self.trial else ():
+        shut = any(circuit.breaker.closure for circuit in path)
+        for circuit in () if self.trial or shut else path:
             if circuit.has_limit and (decision := circuit.served(permit)):
                 self.effects.append(decision)
                 tree.refresh()

@@ -12,9 +12,9 @@ from collections.abc import Mapping, Sequence
 
 from scrapy_resilience.diagnosis.model import REFUSALS, Diagnosis, Kind
 from scrapy_resilience.policy import giving_up
+from scrapy_resilience.policy.blame import Blaming
 from scrapy_resilience.policy.breaker import (
     FIRST_PAUSE,
-    REAL,
     Canary,
     Closure,
     State,
@@ -27,26 +27,24 @@ from scrapy_resilience.policy.decisions import Decision, Effect, Rejoined
 from scrapy_resilience.policy.exchange import ON_ITS_WAY, Answer, Fault, Look, Permit, Purpose
 from scrapy_resilience.policy.judge import Judge
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, Ration
-from scrapy_resilience.policy.retry import LAST_RETRY, LOSS_ODDS, Blame, Retry, Standing
+from scrapy_resilience.policy.retry import Blame
 from scrapy_resilience.policy.routes import MAX_ROUTES
 from scrapy_resilience.policy.rules import GivenUp, ScopeRules
 from scrapy_resilience.policy.snapshot import Snapshot, demands
 from scrapy_resilience.policy.stated import Stated, spending
 from scrapy_resilience.policy.stated.members import Members
-from scrapy_resilience.policy.symptoms import ANY, SAMPLES
+from scrapy_resilience.policy.symptoms import SAMPLES
 from scrapy_resilience.policy.tree import Tree
 from scrapy_resilience.policy.window import Lesson
 
 #: Refusals against its own count, after which a part is taken to share the whole's budget.
 SURPRISES = 2
-#: How long failures wait for the outcome of the retries that sample their symptom.
-SAMPLING = 10.0
 
 
 class Scope:
     __slots__ = (
         *("cause", "concurrency", "effects", "flying", "judge", "left", "members", "name"),
-        *("rules", "stated", "tree"),
+        *("blaming", "rules", "stated", "tree"),
     )
 
     def __init__(
@@ -64,6 +62,7 @@ class Scope:
         self.concurrency = Concurrency(self.stated.flying)
         self.tree = Tree(shared)
         self.judge = Judge(rules, self.tree, self.concurrency, self.effects)
+        self.blaming = Blaming(self.judge, self.tree)
         #: This worker's requests in flight, and those that were queued as the latest left.
         self.flying = self.left = 0
         #: The latest refusal that a count explained.
@@ -474,94 +473,7 @@ class Scope:
         self.tree.whole.bans.has_account |= answer.has_account
         self.judge.failed(permit, answer, answer.fault, now)
 
-    # Failures that are being held
-
-    def standing(self, permit: Permit, now: float) -> Standing:
-        fault, judge = permit.fault, self.judge
-        if permit.limited:
-            return Standing(blame=Blame.SITE)
-        if fault is None:
-            return Standing()
-        blame, outage = self._blame(permit, fault), fault.look in (Look.OUTAGE, Look.SILENCE)
-        symptoms, route, name = judge.symptoms, permit.route, fault.symptom
-        alone = blame is not Blame.SITE and not any(c.pages > 1 for _, c in self.tree.closures())
-        limiting = symptoms.closes(route, name) and fault.look is not Look.MISSING
-        if symptoms.heals(route, name) or (limiting and not judge.is_own(route, name)):
-            needed = symptoms.run_beyond(LOSS_ODDS)
-            return Standing(blame=blame, outage=outage, alone=alone, needed=needed)
-        # A 404 is tried again only as a probe, or once it has been the look of a closure.
-        open_question = fault.look is not Look.MISSING and not judge.is_own(route, name)
-        open_question = open_question and self.tree.branch(route).circuit.breaker.served_at > 0
-        known = symptoms.of(ANY, name)
-        resample = known.is_own and fault.look is not Look.MISSING and known.resample_at > 0
-        sample = (open_question or resample) and symptoms.may_sample(name)
-        awaited = open_question and known.samples and not known.is_own
-        return Standing(
-            blame=blame,
-            outage=outage,
-            alone=alone,
-            sample=(sample or symptoms.closes(route, name)) and permit.earlier != name,
-            sampled_until=known.sampled_at + SAMPLING if awaited else 0.0,
-        )
-
-    def _blame(self, permit: Permit, fault: Fault) -> Blame:
-        path = self.tree.path(permit.route, permit.identity)
-        pasts = [past for circuit in path if (past := circuit.breaker.past_of(permit))]
-        if any(past.verdict in REAL for past in pasts):
-            return Blame.SITE
-        lenient = fault.look is Look.MISSING
-        witnessed = (
-            self.tree.whole.breaker.served_at if lenient else self.judge.witnessed(permit.route)
-        )
-        for circuit in path if not pasts else ():
-            closure = circuit.breaker.closure
-            if closure and circuit.breaker.given_up:
-                return Blame.NOBODY
-            if closure and (permit.answered >= closure.since or witnessed <= permit.arrived):
-                wanted = closure.wants_page(permit.sent + fault.told) or not self.rules.guarded
-                return Blame.PROBE if wanted else Blame.IN_CLOSURE
-        if any(past.verdict is Verdict.CONCEDED for past in pasts):
-            return Blame.NOBODY
-        vouched = pasts or permit.cleared or witnessed > permit.arrived or not self.rules.guarded
-        return Blame.PAGE if vouched else Blame.UNKNOWN
-
-    def retried(self, permit: Permit, standing: Standing, retry: Retry, now: float) -> None:
-        """A failure with this standing is being sent again."""
-        if retry.probe:
-            path = self.tree.path(permit.route, permit.identity)
-            next(c.breaker.closure for c in path if c.breaker.closure).recalled = True
-        elif standing.sample and permit.fault and standing.blame is not Blame.SITE:
-            self.judge.symptoms.sampled(permit.fault.symptom, now)
-
-    def accept(self, permit: Permit) -> None:
-        """A failure goes on as the page's own."""
-        if permit.fault and permit.fault.look is Look.MISSING:
-            self.judge.symptoms.stayed(permit.route, permit.fault.symptom)
-        if permit.fault and permit.fault.look in (Look.MISSING, Look.DENIAL, Look.BARREN):
-            self.count_page(permit.route, fruitful=False)
-
-    def suspect(self, permit: Permit, answer: Answer, now: float) -> None:
-        """No later request is about to show whether the site was open for this failure."""
-        fault, tree, route = permit.fault, self.tree, permit.route
-        assert fault is not None
-        usual = fault.look in (Look.MISSING, Look.BARREN) and not self.judge.symptoms.closes(
-            route, fault.symptom
-        )
-        denied = fault.look is Look.DENIAL and (
-            self.judge.is_own(route, fault.symptom) or not tree.branch(route).record.fruitful
-        )
-        conceded = any(
-            past.verdict is Verdict.CONCEDED and now < past.until + LAST_RETRY
-            for circuit in tree.path(route, permit.identity)
-            for past in circuit.breaker.past
-        )
-        known = answer.earlier == fault.symptom or self.judge.is_own(route, fault.symptom)
-        if usual or denied or (conceded and known):
-            permit.cleared = True
-            return
-        own = tree.path(route, permit.identity)[len(tree.shared) :]
-        circuit = tree.narrowest(own, own[0].breaker.run or [permit], fault)
-        self.judge.open(circuit, permit, answer, now, "no later request is left")
+    # Closures
 
     def review(self, now: float, queued: Mapping[str | None, int]) -> float:
         """End the closures whose time is up, and say when to look again. ``queued`` is by route."""
@@ -670,7 +582,7 @@ class Scope:
 
     def shut_elsewhere(self, permit: Permit, answer: Answer, now: float) -> None:
         """This failure of another worker's has opened a breaker there."""
-        if permit.fault and self._blame(permit, permit.fault) is Blame.UNKNOWN:
+        if permit.fault and self.blaming.blame(permit, permit.fault) is Blame.UNKNOWN:
             own = self.tree.path(permit.route, permit.identity)[len(self.tree.shared) :]
             circuit = self.tree.narrowest(own, [permit], permit.fault)
             self.judge.open(circuit, permit, answer, now, "as another worker found")

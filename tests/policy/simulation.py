@@ -133,13 +133,13 @@ class Client:
                 scope.canary_answered(now, None, conclusive=False)
                 moments.append(now)
         for permit, (attempts, answer) in list(self.held.items()):
-            standing = scope.standing(permit, now)
+            standing = scope.blaming.standing(permit, now)
             decision = decide(attempts, TERMS, standing, now, 0.5)
             if isinstance(decision, Fail):  # the crawl would have waited longer: it starts anew
                 del self.held[permit]
                 self.queues[permit.route].append(Attempts())
             elif isinstance(decision, Retry):
-                scope.retried(permit, standing, decision, now)
+                scope.blaming.retried(permit, standing, decision, now)
                 del self.held[permit]
                 self.recalled = attempts if decision.probe else self.recalled
                 queue = self.queues[permit.route]
@@ -147,7 +147,7 @@ class Client:
             elif decision.until:
                 moments.append(decision.until)
             elif decision.blame is Blame.UNKNOWN and not (self.flying or self.backlog):
-                scope.suspect(permit, answer, now)
+                scope.blaming.suspect(permit, answer, now)
                 moments.append(now)
         return min(moments)
 

@@ -78,7 +78,7 @@ class Run:
         return self.barred
 
     def blame(self, permit):
-        return self.scope.standing(permit, self.now).blame
+        return self.scope.blaming.standing(permit, self.now).blame
 
 
 def test_five_failures_in_a_row_open_the_breaker_and_probes_go_singly():
