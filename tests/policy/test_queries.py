@@ -72,7 +72,6 @@ def queries(now, route, identity, permit, answer):
         "deadline": (permit, 0),
         "has_passed_since": (now,),
         "agrees": (permit, answer.diagnosis),
-        "standing": (permit, now),
         "is_notable": (now,),
         "snapshot": ({route: 30}, now),
         "lesson_of": ("",),
@@ -89,6 +88,7 @@ def test_queries_change_nothing(seed):
             getattr(scope, name)(*arguments)
         scope.ready_at(later, route, identity, ahead=ROUTES)
         scope.awaits_answers(1, reserved=1)
+        scope.blaming.standing(permit, later)
         for name, member in vars(type(scope)).items():
             if isinstance(member, property):
                 getattr(scope, name)
