@@ -17,7 +17,7 @@ MAX_COUNTED = 1000
 MAX_KINDS, MAX_NAMES = 20, 200
 #: After so many items of a kind, only one in ``STRIDE`` is looked into, and stands for the others.
 #: A prime, so that it falls on every place of a page in turn.
-ALL_ITEMS, STRIDE = 1000, 13
+ALL_ITEMS, STRIDE = 500, 23
 #: A route's items have differed if so many have, and this share of them.
 DIFFERED, DIFFERED_SHARE = 5, 0.8
 
@@ -38,7 +38,7 @@ class _Likeness:
 
     def is_alike(self, url: str, values: list[object]) -> bool:
         before, earlier, self.url, self.values = self.url, self.values, url, values
-        if len(earlier) != len(values):
+        if len(earlier) != len(values) or len(values) < 2:  # A URL alone is like nothing.
             return False
         for old, new in zip(earlier, values, strict=True):
             if old != new and not (str(old) in before and str(new) in url):
@@ -61,7 +61,7 @@ class Census:
         self.routes: dict[str, RouteCounts] = {}
         self._likeness: dict[str, _Likeness] = {}
         #: By kind of item: how many came, how many the fields were counted for, and those counts.
-        self._seen: Counter[str] = Counter()
+        self._seen: dict[str, int] = {}
         self._kinds: Counter[str] = Counter()
         self._filled: dict[str, dict[Any, int]] = {}
 
@@ -84,14 +84,13 @@ class Census:
 
     def item(self, item: Any, callback: str) -> None:
         kind = callback if type(item) is dict else type(item).__name__
-        if kind not in self._filled:
-            if len(self._filled) >= MAX_KINDS:
-                return
-            self._filled[kind] = {}
-        self._seen[kind] = seen = self._seen[kind] + 1
+        seen = self._seen.get(kind, 0) + 1
+        if seen == 1 and len(self._seen) >= MAX_KINDS:
+            return
+        self._seen[kind] = seen
         if seen > ALL_ITEMS and (seen - ALL_ITEMS) % STRIDE:
             return
-        weight, filled = STRIDE if seen > ALL_ITEMS else 1, self._filled[kind]
+        weight, filled = STRIDE if seen > ALL_ITEMS else 1, self._filled.setdefault(kind, {})
         names = [name for name, value in _fields(item).items() if _is_filled(value)]
         self._kinds[kind] += weight
         for name in names:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from scrapy_resilience.history.harvest import Harvest
 from scrapy_resilience.history.judge import REMEMBERED, Usual
 from scrapy_resilience.journal.reader import Reader
-from scrapy_resilience.journal.records import BARREN, CUT, DISMISSED, KNOWN, USUAL
+from scrapy_resilience.journal.records import BARREN, CUT, DISMISSED, KNOWN, SHORT, USUAL
 from scrapy_resilience.journal.schema import JOURNAL
 from scrapy_resilience.journal.store import job_id
 
@@ -84,12 +84,23 @@ def before_a_replay(path: Path) -> dict[int, Crawl]:
 
 
 def _usual(reader: Reader, series: str, before: int = 2**62) -> Usual:
-    rows = reader.query(
-        "SELECT counts FROM harvests WHERE series = ? AND standing = ? AND run < ?"
-        " ORDER BY run DESC LIMIT ?",
-        *(series, USUAL, before, REMEMBERED),
-    )
-    return Usual([_harvest(reader, counts) for (counts,) in rows][::-1])
+    def harvests(standing: str) -> list[Harvest]:
+        rows = reader.query(
+            "SELECT counts FROM harvests WHERE series = ? AND standing = ? AND run < ?"
+            " ORDER BY run DESC LIMIT ?",
+            *(series, standing, before, REMEMBERED),
+        )
+        return [_harvest(reader, counts) for (counts,) in rows][::-1]
+
+    if runs := harvests(USUAL):
+        return Usual(runs)
+    # What made the first run short is not usual, but a run that gets even less is short too.
+    runs = sorted(harvests(SHORT), key=lambda run: run.items)[-1:]
+    for run in runs:
+        run.moved = False
+        for counts in run.routes.values():
+            counts.streak = 0
+    return Usual(runs)
 
 
 def _known(reader: Reader, series: str) -> set[tuple[int, object]]:

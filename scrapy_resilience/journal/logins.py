@@ -14,7 +14,7 @@ from scrapy_resilience.masking.inference import has_password
 from scrapy_resilience.masking.logins import Login, fields_show_login, login_by_url
 
 #: A spider logs in early, so only its first pages and the requests that they yield are watched.
-MAX_PAGES, MAX_REQUESTS = 100, 2000
+MAX_PAGES, MAX_STARTS, MAX_REQUESTS = 100, 200, 1000
 MAX_WAYS, MAX_FORM = 20, 64 * 1024
 
 #: The steps from a start request to the request that sends a password.
@@ -72,7 +72,7 @@ class Trail:
 
     @property
     def watches_start(self) -> bool:
-        return self.pages < MAX_PAGES and len(self._paths) < MAX_REQUESTS // 2
+        return self.pages < MAX_PAGES and len(self._paths) < MAX_STARTS
 
 
 def _name(request: Request) -> object:

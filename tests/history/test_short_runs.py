@@ -154,6 +154,9 @@ def test_items_that_turn_alike_are_a_gap_on_the_first_night(project, shop, night
     assert gaps(project) == [
         "`/product/*` gave 40 items in a row that are alike in all but their URL."
     ]
+    shop.site.answer, shop.name_tag = shop.answer, "h3"
+    night(careless=1)
+    assert project.gaps() == ["short"]
 
 
 @pytest.mark.parametrize("spider", ["shop", "crawler"])
