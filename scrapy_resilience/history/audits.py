@@ -18,7 +18,6 @@ from scrapy_resilience.history.judge import Deficit, Usual
 from scrapy_resilience.history.past import GONE, MAX_KNOWN, UNKNOWABLE, Crawl, Past, nothing_known
 from scrapy_resilience.history.starts import Starts
 from scrapy_resilience.journal import Journal
-from scrapy_resilience.journal.encoder import Encoder
 from scrapy_resilience.journal.extension import SINCE_KEY
 from scrapy_resilience.journal.records import (
     BARREN,
@@ -52,11 +51,10 @@ class _Audit:
     def __init__(self, crawler: Crawler, journal: Journal) -> None:
         self._crawler, self._journal, self._ledger = crawler, journal, losses.watch(crawler)
         self._masked = cache(self._mask)
-        self._shown = Encoder(Request("data:,"), journal.context).shown
 
     def _mask(self, name: str) -> str:
         # Text that ends as a credential begins would be taken for one that was cut short.
-        return (self._shown(f"{name} ") or "").removesuffix(" ")
+        return (self._journal.shown(f"{name} ") or "").removesuffix(" ")
 
     def _hold(self, response: Response, request: Request, route: str, known_as: str) -> _Held:
         entry = self._journal.barren(response, request)
@@ -94,7 +92,7 @@ class CrawlAudit(_Audit):
     def itemless(self, response: Response, route: str, key: int, requests: int) -> None:
         """Hold it if such pages usually give what this one did not."""
         usual, request = self._past.crawl.usual, response.request
-        name = usual.nearest(self._masked(route)) if usual.runs else None
+        name = usual.nearest(route) if usual.runs else None
         is_barren = name and judge.is_barren(requests, usual.routes[name])
         if request and name and is_barren and len(self._held) < MAX_BARREN:
             self._held[key] = self._hold(response, request, route, name)
@@ -115,11 +113,11 @@ class CrawlAudit(_Audit):
 
     def close(self, reason: str, *, whole: bool) -> None:
         past, ledger, crawl = self._past, self._ledger, self._past.crawl
-        got = self._census.harvest(self._masked)
+        got = self._census.harvest()
         got.items = ledger.stat("item_scraped_count")
         got.gone = sum(is_gone for is_gone, _ in self._losses.values())
         got.moved = self._starts.moved(got.pages, got.items)
-        names = crawl.harvest.add(got)
+        names = crawl.harvest.add(got, self._masked)
         ended = reason == "finished" and not ledger.gaps
         if ended and past.killed and got.pages <= self._starts.count:
             ledger.gap(GapKind.KILLED, QUEUE_IS_LOST)
@@ -145,7 +143,7 @@ class CrawlAudit(_Audit):
             if usual and not judge.is_as_barren_as_usual(counts, usual):
                 short.add(name)
         for held in self._held.values():
-            if (name := names[self._masked(held.route)]) in short:
+            if (name := names[held.route]) in short:
                 self._record(held, name)
 
     def _resolve_known(self, as_many_as_usual: bool) -> None:
@@ -177,7 +175,7 @@ class ReplayAudit(_Audit):
         if not request or not self._journal.is_repeatable(request):
             return
         since = request.meta.get(SINCE_KEY, 0)
-        name, usual = self._usual(self._crawls[since], self._masked(route))
+        name, usual = self._usual(self._crawls[since], route)
         replayed = request in self._journal.resolving
         if judge.is_barren(requests, usual) if usual else replayed and not requests:
             held = self._hold(response, request, route, name)
@@ -194,19 +192,18 @@ class ReplayAudit(_Audit):
 
     def close(self, reason: str, *, whole: bool) -> None:
         for since, census in self._censuses.items():
-            crawl, got = self._crawls[since], census.harvest(self._masked)
+            crawl, got = self._crawls[since], census.harvest()
             got.items = min(got.yielded, self._ledger.stat("item_scraped_count"))
             own = Harvest()
-            own.add(got)
+            own.add(got, self._masked)
             usuals = {name: self._usual(crawl, name)[1] for name in (*got.routes, *own.routes)}
             for name, counts in own.routes.items():
                 if (usual := usuals[name]) and judge.are_stand_ins(counts, usual):
                     text = f"Every page of `{name}` gave the same item, as a login form would."
                     self._ledger.gap(GapKind.SHORT, text)
-            names = crawl.harvest.add(got)
+            names = crawl.harvest.add(got, self._masked)
             for route, entry in self._barren[since].values():
-                name = self._masked(route)
-                if judge.is_as_barren_as_usual(crawl.harvest.route(names[name]), usuals[name]):
+                if judge.is_as_barren_as_usual(crawl.harvest.route(names[route]), usuals[route]):
                     self._journal.add(Resolved(entry, USUAL))
             if crawl.standing == SHORT:
                 found = crawl.usual.shortfalls(crawl.harvest, whole=whole)

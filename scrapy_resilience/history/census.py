@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
@@ -109,14 +108,13 @@ class Census:
         values = _fields(item).values()
         likeness.add(url, [v if type(v) in _PLAIN else _comparable(v) for v in values], counts)
 
-    def harvest(self, masked: Callable[[str], str]) -> Harvest:
-        """Without its total. ``masked`` makes a name fit to be stored."""
-        harvest = Harvest(kinds=+self._kinds)
-        for name, counts in self.routes.items():
-            harvest.routes[masked(name)] = harvest.route(masked(name)) + counts
-        for kind, filled in self._filled.items():
-            harvest.filled[kind] = Counter({masked(str(n)[:60]): c for n, c in filled.items()})
-        return harvest
+    def harvest(self) -> Harvest:
+        """Without its total."""
+        filled = {
+            kind: Counter({str(name)[:60]: count for name, count in counts.items()})
+            for kind, counts in self._filled.items()
+        }
+        return Harvest(routes=self.routes, kinds=+self._kinds, filled=filled)
 
 
 def _fields(item: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import astuple, dataclass, field
 
 #: What a harvest keeps by name. Smaller routes are counted together.
@@ -57,17 +57,22 @@ class Harvest:
     def route(self, name: str) -> RouteCounts:
         return self.routes.get(name) or RouteCounts()
 
-    def add(self, other: Harvest) -> dict[str, str]:
-        """Take in another's counts, and return what each of its routes is called here."""
+    def add(self, other: Harvest, masked: Callable[[str], str]) -> dict[str, str]:
+        """Take in a run's counts, and return what each of its routes is called here.
+
+        ``masked`` makes a name fit to be stored.
+        """
         self.items += other.items
         self.gone += other.gone
         self.moved |= other.moved
         self.kinds += other.kinds
         for kind, filled in other.filled.items():
-            both = self.filled.get(kind, Counter()) + filled
+            both = self.filled.get(kind, Counter()) + Counter(
+                {masked(n): c for n, c in filled.items()}
+            )
             self.filled[kind] = Counter(dict(both.most_common(MAX_FIELDS)))
         routes = _renamed([*self.routes.items(), *other.routes.items()], {})
-        names = _fold(routes)
+        names = {route: masked(name) for route, name in _fold(routes).items()}
         self.routes = _renamed(routes.items(), names)
         return names
 

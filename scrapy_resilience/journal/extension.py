@@ -301,6 +301,10 @@ class Journal:
     def _file_stored(self, request: Request) -> None:
         self.add(Fetched(as_number(self.identities.of(request))))
 
+    def shown(self, text: object) -> str | None:
+        """A text of no request's, fit to be kept."""
+        return Encoder(Request("data:,"), self.context).shown(text)
+
     def is_repeatable(self, request: Request) -> bool:
         """Whether it may be sent again even if nothing is known of its last attempt."""
         return Core.of(self._crawler).is_repeatable(request)
@@ -310,7 +314,7 @@ class Journal:
             self._opened(spider)
         stats: Any = self._crawler.stats
         counts = {name: stats.get_value(key, 0) for name, key in COUNTS.items()}
-        shown = Encoder(Request("data:,"), self.context).shown
+        shown = self.shown
         texts = {str(kind): shown(" ".join(gap).strip()) or "" for kind, gap in gaps.items()}
         findings = {
             shown(name.removeprefix("resilience/")) or "": value

@@ -9,7 +9,7 @@ from scrapy_resilience.crawl.extension import route_of
 
 
 def route_name(url: str) -> str:
-    return _host(url.partition("//")[2].partition("/")[0]) + route_of(urlsplit(url).path)
+    return _host(url.partition("//")[2].partition("/")[0]) + route_of(url)
 
 
 @lru_cache(maxsize=512)

@@ -1,20 +1,21 @@
-"""The extension that records a run's timeline in the journal, for ``scrapy report``."""
+"""The extension that records a run's timeline and decisions, for ``scrapy report``."""
 
 from __future__ import annotations
 
 import time
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from scrapy import signals as scrapy_signals
 from scrapy.exceptions import NotConfigured
 
-from scrapy_resilience import settings
-from scrapy_resilience.crawl.extension import RESPONSE_STATS
+from scrapy_resilience import settings, signals
+from scrapy_resilience.crawl.extension import RESPONSE_STATS, Decision
 from scrapy_resilience.crawl.scrapy_api import is_interactive
 from scrapy_resilience.diagnosis import Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
 from scrapy_resilience.journal import Journal
-from scrapy_resilience.journal.records import Sampled
+from scrapy_resilience.journal.records import Decided, Sampled
 from scrapy_resilience.masking import printable
 from scrapy_resilience.monitoring.forecast import BREAKER_STATES
 from scrapy_resilience.monitoring.series import Point, ScopePoint, Series, most_telling
@@ -23,6 +24,9 @@ from scrapy_resilience.settings import journal_folder
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
+
+#: Decisions that a run keeps of each action, so that many pauses do not crowd out a giving-up.
+MAX_DECISIONS = 50
 
 
 class Timeline:
@@ -37,6 +41,7 @@ class Timeline:
         self._crawler, self._survey = crawler, Survey.of(crawler)
         self._journal: Journal | None = None
         self._series = Series()
+        self._decisions: Counter[str] = Counter()
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
 
@@ -44,6 +49,15 @@ class Timeline:
         self._journal = self._crawler.get_extension(Journal)
         if self._journal:
             self._survey.listeners.append(self._record)
+            self._crawler.signals.connect(self._decided, signals.decision_made)
+
+    def _decided(self, scope: str | None, decision: Decision) -> None:
+        assert self._journal is not None
+        self._decisions[decision.action] += 1
+        if self._decisions[decision.action] <= MAX_DECISIONS:
+            name, measured = map(self._journal.shown, (scope, decision.measured))
+            grounds = decision.rule, measured or "", decision.threshold
+            self._journal.add(Decided(time.time(), name, decision.action, *grounds))
 
     def _closed(self) -> None:
         if self._journal:

@@ -65,7 +65,7 @@ def count(routes, item=lambda n: {"n": n}):
         census.item(item(n), "parse")
         census.first_item(name, f"https://{route}/{n}", item(n))
         census.page(name, 1, 0, again=False)
-    harvest.add(census.harvest(str))
+    harvest.add(census.harvest(), str)
     return census, harvest
 
 
