@@ -94,7 +94,7 @@ class Relogin:
 
 async def _all(output: Any) -> list[Any]:
     """What any kind of callback gives."""
-    if inspect.isawaitable(output):
+    if inspect.iscoroutine(output):  # Not any awaitable: a request is one too.
         output = await output
     if inspect.isasyncgen(output):
         return [each async for each in output]

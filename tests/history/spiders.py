@@ -61,7 +61,7 @@ class Member(Shop):
 
     def form(self, response):
         fields = {"user": "ann", "password": self.word, "csrf": response.css("::attr(value)").get()}
-        yield FormRequest(response.url, self.entered, formdata=fields, dont_filter=True)
+        return FormRequest(response.url, self.entered, formdata=fields, dont_filter=True)
 
     def entered(self, response):
         yield from super().parse(response)
