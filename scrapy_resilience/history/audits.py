@@ -11,6 +11,7 @@ from scrapy.http import Response
 
 from scrapy_resilience import losses, signals
 from scrapy_resilience.diagnosis import Diagnosis
+from scrapy_resilience.diagnosis.redirects import purpose_of
 from scrapy_resilience.history import judge
 from scrapy_resilience.history.census import Census
 from scrapy_resilience.history.harvest import Harvest, RouteCounts
@@ -101,12 +102,12 @@ class CrawlAudit(_Audit):
         cause = entry.cause
         if entry.outcome not in UNKNOWABLE and len(self._losses) < MAX_KNOWN:
             is_known = (entry.stored.identity, cause.status or cause.code) in self._past.known
-            if is_known or cause.status in GONE:
-                self._losses[entry.id] = cause.status in GONE, is_known
+            if is_known or _is_dead_link(entry):
+                self._losses[entry.id] = _is_dead_link(entry), is_known
 
     def _request_lost(self, request: Request, diagnosis: Diagnosis | None) -> None:
         is_start = request.meta.get("is_start_request") and not request.meta.get("depth")
-        self._start_is_gone |= bool(is_start and diagnosis and diagnosis.status in GONE)
+        self._start_is_gone |= bool(is_start and diagnosis and diagnosis.status in (*GONE, 401))
 
     def _recovered(self, failure_id: str) -> None:
         self._losses.pop(failure_id, None)
@@ -210,6 +211,13 @@ class ReplayAudit(_Audit):
                 self._store(crawl, SHORT if found else USUAL, _sentences(found) or None)
             elif crawl.run is not None:
                 self._store(crawl, crawl.standing)
+
+
+def _is_dead_link(entry: Failed) -> bool:
+    """So is a site's link to its login, if that asks for HTTP authentication."""
+    status, stored = entry.cause.status, entry.stored
+    asks = status == 401 and stored.method == "GET" and purpose_of(stored.url) == "login"
+    return status in GONE or asks
 
 
 def _sentences(found: list[Deficit]) -> str:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.harness import Reply
-from tests.history.conftest import products
+from tests.history.conftest import html, products
 
 pytestmark = pytest.mark.virtual_time
 
@@ -43,6 +43,14 @@ def test_a_first_large_crawl_may_have_some_dead_links(project, shop, night, dead
     shop.products, shop.pages = 150, dict.fromkeys(products(dead), Reply(404))
     night()
     assert (passes(project), known(project)) == (expected, [(dead, 404)] * expected)
+
+
+@pytest.mark.parametrize(("path", "expected"), [("/signin", True), ("/product/500", False)])
+def test_a_link_to_an_http_login_is_a_dead_link(project, shop, night, path, expected):
+    shop.products = 150
+    shop.pages = {path: Reply(401), "/product/1": html(f'<h1>Tea</h1><a href="{path}"></a>')}
+    night(spider="crawler")
+    assert passes(project) == expected
 
 
 def test_a_site_that_is_all_gone_is_never_a_known_loss(project, shop, night):
