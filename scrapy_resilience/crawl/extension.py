@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from scrapy import Request
 from scrapy.http import Response
@@ -56,8 +55,9 @@ __all__ = [
 
 
 def route_of(url: str) -> str:
-    parts = urlsplit(url)
-    return routes.route_of(parts.path, parts.query)
+    # Every page that is scraped comes here, and ``urlsplit`` would be most of the cost.
+    address, _, query = url.partition("#")[0].partition("?")
+    return routes.route_of("/" + address.partition("//")[2].partition("/")[2], query)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -105,8 +105,10 @@ class Census:
             if len(self._likeness) >= MAX_COUNTED:
                 return
             likeness = self._likeness[key] = _Likeness()
-        values = _fields(item).values()
-        likeness.add(url, [v if type(v) in _PLAIN else _comparable(v) for v in values], counts)
+        values = list(_fields(item).values())
+        if not _PLAIN.issuperset(map(type, values)):
+            values = [v if type(v) in _PLAIN else _comparable(v) for v in values]
+        likeness.add(url, values, counts)
 
     def harvest(self) -> Harvest:
         """Without its total."""
