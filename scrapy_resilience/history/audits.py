@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 #: Barren pages that a crawl holds until it knows whether their route is short.
 MAX_BARREN = 50_000
 SHOWN_SHORTFALLS = 5
-QUEUE_IS_LOST = "The job was killed and its queue is lost, so this run had nothing to fetch."
+QUEUE_IS_LOST = "The job was killed and its queue is lost: this run got no further than its start."
 
 
 class _Held(NamedTuple):
@@ -120,7 +120,8 @@ class CrawlAudit(_Audit):
         got.moved = self._starts.moved(got.pages, got.items)
         names = crawl.harvest.add(got, self._masked)
         ended = reason == "finished" and not ledger.gaps
-        if ended and past.killed and got.pages <= self._starts.count:
+        only_starts = got.pages <= self._starts.count and ledger.stat("dupefilter/filtered")
+        if ended and past.killed and (only_starts or not got.pages):
             ledger.gap(GapKind.KILLED, QUEUE_IS_LOST)
         judged = ended and not past.uncounted
         found = crawl.usual.shortfalls(crawl.harvest, whole=whole) if judged else []

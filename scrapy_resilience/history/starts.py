@@ -45,7 +45,7 @@ class Starts:
 
     def answered(self, request: Request) -> None:
         first = request.meta.get("redirect_urls", [request.url])[0]
-        if first in self._targets and not self._targets[first]:
+        if not self._targets or (first in self._targets and not self._targets[first]):
             self._stop()
 
     def moved(self, pages: int, items: int) -> bool:

@@ -188,6 +188,15 @@ def test_a_rerun_of_a_killed_job_that_fetches_nothing_is_a_gap(project, shop, ni
     assert project.gaps() == ["killed"]
 
 
+def test_a_rerun_of_a_killed_job_that_fetches_all_again_is_none(project, shop, night):
+    run = project.start("crawl", "twice", "-sJOBDIR=job", base=shop.url).until(lambda: shop.hits)
+    eventually(lambda: Path("job/resilience-journal.id").exists())
+    eventually(lambda: project.sql("twice", "SELECT 1 FROM runs"))
+    run.interrupt(signal.SIGKILL).wait()
+    assert len(night("-sJOBDIR=job", spider="twice").items) == 2
+    assert project.passes()
+
+
 @pytest.mark.parametrize(("body", "kinds"), [("%PDF-1.7", []), ("\n<!DOCTYPE html><p>", ["media"])])
 def test_a_web_page_that_is_stored_as_a_pdf_is_a_gap(project, shop, night, body, kinds):
     shop.pages = {"/a.pdf": Reply(body=body), "/c.svg": Reply(body="<?xml ?><svg></svg>")}
