@@ -36,6 +36,7 @@ worlds: $(VENV)/.package
 
 apps: $(VENV)/.package
 	$(BIN)/python -m benchmarks.apps $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.apps.nights)
 
 bench: $(VENV)/.test
 	sh benchmarks/arena/setup.sh
