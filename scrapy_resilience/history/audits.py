@@ -11,6 +11,7 @@ from scrapy.http import Response
 
 from scrapy_resilience import losses, signals
 from scrapy_resilience.diagnosis import Diagnosis
+from scrapy_resilience.diagnosis.redirects import purpose_of
 from scrapy_resilience.history import judge
 from scrapy_resilience.history.census import Census
 from scrapy_resilience.history.harvest import Harvest, RouteCounts
@@ -18,7 +19,6 @@ from scrapy_resilience.history.judge import Deficit, Usual
 from scrapy_resilience.history.past import GONE, MAX_KNOWN, UNKNOWABLE, Crawl, Past, nothing_known
 from scrapy_resilience.history.starts import Starts
 from scrapy_resilience.journal import Journal
-from scrapy_resilience.journal.encoder import Encoder
 from scrapy_resilience.journal.extension import SINCE_KEY
 from scrapy_resilience.journal.records import (
     BARREN,
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 #: Barren pages that a crawl holds until it knows whether their route is short.
 MAX_BARREN = 50_000
 SHOWN_SHORTFALLS = 5
-QUEUE_IS_LOST = "The job was killed and its queue is lost, so this run had nothing to fetch."
+QUEUE_IS_LOST = "The job was killed and its queue is lost: this run got no further than its start."
 
 
 class _Held(NamedTuple):
@@ -52,11 +52,10 @@ class _Audit:
     def __init__(self, crawler: Crawler, journal: Journal) -> None:
         self._crawler, self._journal, self._ledger = crawler, journal, losses.watch(crawler)
         self._masked = cache(self._mask)
-        self._shown = Encoder(Request("data:,"), journal.context).shown
 
     def _mask(self, name: str) -> str:
         # Text that ends as a credential begins would be taken for one that was cut short.
-        return (self._shown(f"{name} ") or "").removesuffix(" ")
+        return (self._journal.shown(f"{name} ") or "").removesuffix(" ")
 
     def _hold(self, response: Response, request: Request, route: str, known_as: str) -> _Held:
         entry = self._journal.barren(response, request)
@@ -94,7 +93,7 @@ class CrawlAudit(_Audit):
     def itemless(self, response: Response, route: str, key: int, requests: int) -> None:
         """Hold it if such pages usually give what this one did not."""
         usual, request = self._past.crawl.usual, response.request
-        name = usual.nearest(self._masked(route)) if usual.runs else None
+        name = usual.nearest(route) if usual.runs else None
         is_barren = name and judge.is_barren(requests, usual.routes[name])
         if request and name and is_barren and len(self._held) < MAX_BARREN:
             self._held[key] = self._hold(response, request, route, name)
@@ -103,25 +102,26 @@ class CrawlAudit(_Audit):
         cause = entry.cause
         if entry.outcome not in UNKNOWABLE and len(self._losses) < MAX_KNOWN:
             is_known = (entry.stored.identity, cause.status or cause.code) in self._past.known
-            if is_known or cause.status in GONE:
-                self._losses[entry.id] = cause.status in GONE, is_known
+            if is_known or _is_dead_link(entry):
+                self._losses[entry.id] = _is_dead_link(entry), is_known
 
     def _request_lost(self, request: Request, diagnosis: Diagnosis | None) -> None:
         is_start = request.meta.get("is_start_request") and not request.meta.get("depth")
-        self._start_is_gone |= bool(is_start and diagnosis and diagnosis.status in GONE)
+        self._start_is_gone |= bool(is_start and diagnosis and diagnosis.status in (*GONE, 401))
 
     def _recovered(self, failure_id: str) -> None:
         self._losses.pop(failure_id, None)
 
     def close(self, reason: str, *, whole: bool) -> None:
         past, ledger, crawl = self._past, self._ledger, self._past.crawl
-        got = self._census.harvest(self._masked)
+        got = self._census.harvest()
         got.items = ledger.stat("item_scraped_count")
         got.gone = sum(is_gone for is_gone, _ in self._losses.values())
         got.moved = self._starts.moved(got.pages, got.items)
-        names = crawl.harvest.add(got)
+        names = crawl.harvest.add(got, self._masked)
         ended = reason == "finished" and not ledger.gaps
-        if ended and past.killed and got.pages <= self._starts.count:
+        only_starts = got.pages <= self._starts.count and ledger.stat("dupefilter/filtered")
+        if ended and past.killed and (only_starts or not got.pages):
             ledger.gap(GapKind.KILLED, QUEUE_IS_LOST)
         judged = ended and not past.uncounted
         found = crawl.usual.shortfalls(crawl.harvest, whole=whole) if judged else []
@@ -145,7 +145,7 @@ class CrawlAudit(_Audit):
             if usual and not judge.is_as_barren_as_usual(counts, usual):
                 short.add(name)
         for held in self._held.values():
-            if (name := names[self._masked(held.route)]) in short:
+            if (name := names[held.route]) in short:
                 self._record(held, name)
 
     def _resolve_known(self, as_many_as_usual: bool) -> None:
@@ -177,7 +177,7 @@ class ReplayAudit(_Audit):
         if not request or not self._journal.is_repeatable(request):
             return
         since = request.meta.get(SINCE_KEY, 0)
-        name, usual = self._usual(self._crawls[since], self._masked(route))
+        name, usual = self._usual(self._crawls[since], route)
         replayed = request in self._journal.resolving
         if judge.is_barren(requests, usual) if usual else replayed and not requests:
             held = self._hold(response, request, route, name)
@@ -194,25 +194,31 @@ class ReplayAudit(_Audit):
 
     def close(self, reason: str, *, whole: bool) -> None:
         for since, census in self._censuses.items():
-            crawl, got = self._crawls[since], census.harvest(self._masked)
+            crawl, got = self._crawls[since], census.harvest()
             got.items = min(got.yielded, self._ledger.stat("item_scraped_count"))
             own = Harvest()
-            own.add(got)
+            own.add(got, self._masked)
             usuals = {name: self._usual(crawl, name)[1] for name in (*got.routes, *own.routes)}
             for name, counts in own.routes.items():
                 if (usual := usuals[name]) and judge.are_stand_ins(counts, usual):
                     text = f"Every page of `{name}` gave the same item, as a login form would."
                     self._ledger.gap(GapKind.SHORT, text)
-            names = crawl.harvest.add(got)
+            names = crawl.harvest.add(got, self._masked)
             for route, entry in self._barren[since].values():
-                name = self._masked(route)
-                if judge.is_as_barren_as_usual(crawl.harvest.route(names[name]), usuals[name]):
+                if judge.is_as_barren_as_usual(crawl.harvest.route(names[route]), usuals[route]):
                     self._journal.add(Resolved(entry, USUAL))
             if crawl.standing == SHORT:
                 found = crawl.usual.shortfalls(crawl.harvest, whole=whole)
                 self._store(crawl, SHORT if found else USUAL, _sentences(found) or None)
             elif crawl.run is not None:
                 self._store(crawl, crawl.standing)
+
+
+def _is_dead_link(entry: Failed) -> bool:
+    """So is a site's link to its login, if that asks for HTTP authentication."""
+    status, stored = entry.cause.status, entry.stored
+    asks = status == 401 and stored.method == "GET" and purpose_of(stored.url) == "login"
+    return status in GONE or asks
 
 
 def _sentences(found: list[Deficit]) -> str:

@@ -154,6 +154,9 @@ def test_items_that_turn_alike_are_a_gap_on_the_first_night(project, shop, night
     assert gaps(project) == [
         "`/product/*` gave 40 items in a row that are alike in all but their URL."
     ]
+    shop.site.answer, shop.name_tag = shop.answer, "h3"
+    night(careless=1)
+    assert project.gaps() == ["short"]
 
 
 @pytest.mark.parametrize("spider", ["shop", "crawler"])
@@ -183,6 +186,15 @@ def test_a_rerun_of_a_killed_job_that_fetches_nothing_is_a_gap(project, shop, ni
         Path("job", seen.name).write_bytes(seen.read_bytes())
     assert "its queue is lost" in night("-sJOBDIR=job").log
     assert project.gaps() == ["killed"]
+
+
+def test_a_rerun_of_a_killed_job_that_fetches_all_again_is_none(project, shop, night):
+    run = project.start("crawl", "twice", "-sJOBDIR=job", base=shop.url).until(lambda: shop.hits)
+    eventually(lambda: Path("job/resilience-journal.id").exists())
+    eventually(lambda: project.sql("twice", "SELECT 1 FROM runs"))
+    run.interrupt(signal.SIGKILL).wait()
+    assert len(night("-sJOBDIR=job", spider="twice").items) == 2
+    assert project.passes()
 
 
 @pytest.mark.parametrize(("body", "kinds"), [("%PDF-1.7", []), ("\n<!DOCTYPE html><p>", ["media"])])
