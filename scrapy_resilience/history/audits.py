@@ -55,7 +55,7 @@ class _Audit:
 
     def _mask(self, name: str) -> str:
         # Text that ends as a credential begins would be taken for one that was cut short.
-        return (self._journal.shown(f"{name} ") or "").removesuffix(" ")
+        return (self._journal.shown(f"{name} ", is_id=True) or "").removesuffix(" ")
 
     def _hold(self, response: Response, request: Request, route: str, known_as: str) -> _Held:
         entry = self._journal.barren(response, request)

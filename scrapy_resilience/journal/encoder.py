@@ -9,8 +9,9 @@ import math
 import os
 import re
 import tempfile
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,6 +23,8 @@ from scrapy.settings import BaseSettings
 
 from scrapy_resilience.crawl.extension import state
 from scrapy_resilience.crawl.scrapy_api import ATTEMPT_NOTES, SLOT_STAMP, has_own_proxy
+from scrapy_resilience.digests import digest
+from scrapy_resilience.journal.provenance import SHOWN, Provenance, is_key_like, key_like_spans
 from scrapy_resilience.journal.rules import describe_rule
 from scrapy_resilience.journal.sources import CONFIGURED, Sources, written_origin
 from scrapy_resilience.journal.values import (
@@ -45,6 +48,7 @@ from scrapy_resilience.masking.fields import (
     as_text,
     cookies_of,
     header_level,
+    last_name,
     member_level,
     own_meta,
     request_fields,
@@ -62,21 +66,56 @@ MAX_SHOWN = 2000
 #: Each is looked for in all of the request's text.
 MAX_MASKED = 500
 
+#: Gives what is stored for a span, from its place and its text.
+_Cover = Callable[[Span, str, str], dict[str, Any]]
+
 _SCHEMES = frozenset({"bearer", "basic", "token", "client-id", "apikey", "key"})
 _SCALAR_TAGS = {cls: tag for tag, (cls, _, _) in SCALARS.items()}
 _SEQUENCE_TAGS = {cls: tag for tag, cls in SEQUENCES.items()}
 _MAPPING_TAGS = {cls: tag for tag, cls in MAPPINGS.items()}
 
 
-def _shown(fields: list[Field], names: Names, text: object) -> str | None:
-    """A server's or an exception's text, fit to be kept."""
+def _shown(
+    fields: list[Field],
+    steady: set[str],
+    context: EncodingContext,
+    text: object,
+    *,
+    is_id: bool = False,
+) -> str | None:
+    """A server's or an exception's text, fit to be kept. An ID may look like a key, and stays."""
+
+    def scrubbed(text: str) -> str:
+        text = scrub_fields(text, fields, context.names)
+        # A sentence can spare a plain word. A code or a name is nothing without it.
+        values = steady | context.provenance.acquired()
+        spans = [
+            *echo_spans(
+                text, values if " " in text and not is_id else set(filter(is_key_like, values))
+            )
+        ]
+        return blank(text, spans if is_id else spans + key_like_spans(text))
+
     if text is None:
         return None
     # Once before and once after: a control character may be in a credential, or split one.
-    text = scrub_fields(str(text)[: 4 * MAX_SHOWN], fields, names)
-    if not text.isprintable():
-        text = scrub_fields(printable(text), fields, names)
-    return text[:MAX_SHOWN]
+    text = scrubbed(str(text)[: 4 * MAX_SHOWN])
+    return (text if text.isprintable() else scrubbed(printable(text)))[:MAX_SHOWN]
+
+
+def _apart(spans: Iterable[Span], others: list[Span]) -> list[Span]:
+    """Those that touch none of the disjoint ``others``. Of two that overlap, the first."""
+    ends, kept, end = [other.end for other in others], [], 0
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        index = bisect_right(ends, span.start)
+        if span.start >= end and (index == len(others) or others[index].start >= span.end):
+            kept.append(span)
+            end = span.end
+    return kept
+
+
+def _unshown(span: Span, prefix: str, spelt: str) -> dict[str, Any]:
+    return {"$": "unshown", "value": spelt}
 
 
 def _is_temporary(path: object) -> bool:
@@ -91,6 +130,7 @@ class EncodingContext:
     def __init__(self, settings: BaseSettings, spider: Spider, names: Names) -> None:
         self.spider, self.names = spider, names
         self.sources = Sources(settings, spider, names)
+        self.provenance = Provenance(settings, spider, names)
         self.has_jar = settings.getbool("COOKIES_ENABLED")
         self.timeout = settings.getfloat("DOWNLOAD_TIMEOUT")
         defaults = {"User-Agent": settings["USER_AGENT"]}
@@ -118,12 +158,27 @@ class Encoder:
         self._secrets = {field.value for field in fields if field.distinctive}
         self._hidden = hidden()
         self._values_left = MAX_VALUES
+        self._keys = self._sent(context.provenance.keys)
+        self._steady = self._sent(context.provenance.steady)
         #: Not a method, so that it can be kept without the request.
-        self.shown = functools.partial(_shown, fields, context.names)
+        self.shown = functools.partial(_shown, fields, self._keys | self._steady, context)
+
+    def _sent(self, find: Callable[[str, Request], list[Span]]) -> set[str]:
+        texts = (self._request.url, as_text(self._request.body[:SHOWN]))
+        return {span.value for text in texts for span in find(text, self._request)}
+
+    def without_keys(self, page: str) -> str:
+        """Unlike ``shown``, it leaves the page's own IDs and the request's plain parameters."""
+        values = self._keys | set(filter(is_key_like, self._steady))
+        return blank(page, echo_spans(page, values | self._context.provenance.acquired()))
 
     def shown_url(self) -> str:
         url = self._request.url[:MAX_BODY]
-        return printable(blank(url, self._spans(url)))[:MAX_SHOWN]
+        return printable(blank(url, self._unshown_in(url)))[:MAX_SHOWN]
+
+    def _unshown_in(self, url: str) -> list[Span]:
+        masked = [span for span, _ in self._covers(url, "url:")]
+        return masked + _apart(self._context.provenance.steady(url, self._request), masked)
 
     def encode(self, *, logged_in: bool) -> str:
         arguments = self.arguments(logged_in=logged_in)
@@ -199,6 +254,8 @@ class Encoder:
         hole = {"$": "masked", "field": self._label(name), "sure": sure, "like": like}
         hole["differs"] = not like and self._context.sources.has_field(self._origin, name)
         hole["constant"] = not like and isinstance(value, str) and self._constant(name, value)
+        if not (like or hole["constant"]) and self._context.provenance.is_written(str(value)):
+            hole["hash"] = digest(str(value))
         hole["same"] = [self._label(field.name) for field in same[:4]]
         return {key: member for key, member in hole.items() if member}
 
@@ -228,18 +285,38 @@ class Encoder:
         spans += value_spans(text, self._secrets)
         return disjoint([*spans, *outside(echo_spans(text, self._hidden), spans)])
 
+    def _covers(self, text: str, prefix: str) -> list[tuple[Span, _Cover]]:
+        """The parts of a text that are not shown, in order, each with what is stored for it."""
+        provenance, request = self._context.provenance, self._request
+        covers: dict[Span, _Cover] = dict.fromkeys(self._spans(text, prefix), self._named_hole)
+        if len(text) > TRIVIAL and not self._names.is_kept(last_name(prefix)):
+            keys = _apart(provenance.keys(text, request), list(covers))
+            covers |= dict.fromkeys(keys, self._hashed_hole)
+        if prefix == "body:":  # Its start is shown. A URL has a column of its own for that.
+            steady = _apart(provenance.steady(text, request), sorted(covers))
+            covers |= dict.fromkeys(steady, _unshown)
+        return [(span, covers[span]) for span in sorted(covers)]
+
+    def _named_hole(self, span: Span, prefix: str, spelt: str) -> dict[str, Any]:
+        level = span.level if span.name else Level.UNKNOWN
+        hole = self._hole(prefix + (span.name or "*"), span.value, level)
+        # A plus that stood for a space must not come back as an escaped one.
+        hole["as"] = "url-plus" if span.encoding == "url" and "+" in spelt else span.encoding
+        return hole
+
+    def _hashed_hole(self, span: Span, prefix: str, spelt: str) -> dict[str, Any]:
+        """It may be an ID after all, so a replay takes no other value, unless it was refused."""
+        hole = {"$": "masked", "field": self._label(f"{prefix}*"), "as": span.encoding}
+        constant = self._context.sources.constant(prefix, span.value)
+        return {**hole, "hash": digest(span.value), **({"renewal": constant} if constant else {})}
+
     def _text(self, text: str, prefix: str) -> Any:
         if len(text) > MAX_BODY:
             raise Unreplayable(f"{prefix[:-1]} is over {MAX_BODY >> 20} MiB")
         parts: list[Any] = []
         position = 0
-        for span in self._spans(text, prefix):
-            level = span.level if span.name else Level.UNKNOWN
-            hole = self._hole(prefix + (span.name or "*"), span.value, level)
-            # A plus that stood for a space must not come back as an escaped one.
-            has_space = span.encoding == "url" and "+" in text[span.start : span.end]
-            hole["as"] = "url-plus" if has_space else span.encoding
-            parts += [text[position : span.start], hole]
+        for span, cover in self._covers(text, prefix):
+            parts += [text[position : span.start], cover(span, prefix, text[span.start : span.end])]
             position = span.end
         return {"$": "text", "parts": [*parts, text[position:]]} if parts else text
 

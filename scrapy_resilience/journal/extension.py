@@ -53,7 +53,6 @@ from scrapy_resilience.journal.store import Store
 from scrapy_resilience.journal.writer import Writer
 from scrapy_resilience.losses import events
 from scrapy_resilience.losses.gaps import Gap, GapKind
-from scrapy_resilience.masking import printable
 from scrapy_resilience.masking.fields import request_fields
 from scrapy_resilience.settings import journal_folder
 from scrapy_resilience.signals import Outcome
@@ -183,6 +182,8 @@ class Journal:
         meta = request.meta
         if meta.get("is_start_request") and meta.keys().isdisjoint(_SECOND_HAND):
             self.context.sources.add_start_request(request)
+            self.context.provenance.add_start_request(request)
+        self.context.provenance.see(request)
         self._scheduled += 1
         if self._scheduled == 2 * START_REQUESTS:
             self._crawler.signals.disconnect(
@@ -193,6 +194,7 @@ class Journal:
         if not self._writer.working or _is_aside(request) or (self.lost and request in self.lost):
             return
         self._snapshots.take(request)
+        self.context.provenance.see(request)
         identity = self.identities.of(request)
         self._writer.add_done(identity)
         meta = request.meta
@@ -259,6 +261,7 @@ class Journal:
             self.note_arguments(request)
         attempt = Core.of(self._crawler).attempt_of(request)
         asked = self._injections.removed(to_replay(request, diagnosis, outcome, self.is_repeatable))
+        self.context.provenance.see(asked)
         pack = self._packer.pack_queued if outcome == Outcome.UNSENT else self._packer.pack
         stored, shown = pack(asked)
         cause = _cause(diagnosis, shown, failure_id, outcome)
@@ -301,9 +304,9 @@ class Journal:
     def _file_stored(self, request: Request) -> None:
         self.add(Fetched(as_number(self.identities.of(request))))
 
-    def shown(self, text: object) -> str | None:
+    def shown(self, text: object, *, is_id: bool = False) -> str | None:
         """A text of no request's, fit to be kept."""
-        return Encoder(Request("data:,"), self.context).shown(text)
+        return Encoder(Request("data:,"), self.context).shown(text, is_id=is_id)
 
     def is_repeatable(self, request: Request) -> bool:
         """Whether it may be sent again even if nothing is known of its last attempt."""
@@ -324,7 +327,7 @@ class Journal:
             if str(name).startswith(tuple(f"resilience/{prefix}" for prefix in FINDINGS))
         }
         self.note_arguments(Request("data:,"))
-        self.add(Ended(printable(reason), counts, texts, findings))
+        self.add(Ended(shown(reason) or "", counts, texts, findings))
         await in_thread(self._writer.close)
 
 
@@ -334,13 +337,14 @@ def _is_aside(request: Request) -> bool:
 
 def _cause(
     diagnosis: Diagnosis | None,
-    shown: Callable[[object], str | None],
+    shown: Callable[..., str | None],
     failure_id: str,
     outcome: str,
 ) -> Cause:
     if diagnosis is None:
         return Cause()
     # An unsent request is given the diagnosis of another, whose ID is not its own.
-    request_id = shown(None if outcome == Outcome.UNSENT else diagnosis.request_id) or failure_id
+    own_id = None if outcome == Outcome.UNSENT else diagnosis.request_id
+    request_id = shown(own_id, is_id=True) or failure_id
     code, detail = shown(diagnosis.code), shown(diagnosis.detail)
     return Cause(request_id, diagnosis.status, str(diagnosis.kind), code, detail)

@@ -21,7 +21,7 @@ from scrapy_resilience.masking import printable
 class Packed(NamedTuple):
     stored: Stored
     #: Makes a server's or an exception's text about the request fit to be kept.
-    shown: Callable[[object], str | None]
+    shown: Callable[..., str | None]
 
 
 class Packer:
@@ -79,7 +79,7 @@ class Packer:
             identity=as_number(self._identities.of(request)),
             method=printable(request.method),
             url=encoder.shown_url(),
-            host=encoder.shown(urlparse_cached(request).hostname) or "",
+            host=encoder.shown(urlparse_cached(request).hostname, is_id=True) or "",
             callback=self._context.method_name(request.callback) if request.callback else "parse",
             repeatable=self._is_repeatable(request),
             unreplayable=reason and encoder.shown(reason),

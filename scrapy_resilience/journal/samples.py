@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 
-from scrapy.http import Response, TextResponse
+from scrapy.http import HtmlResponse, Response, TextResponse
 
 from scrapy_resilience.journal.encoder import Encoder, EncodingContext
+from scrapy_resilience.journal.provenance import key_like_spans
 from scrapy_resilience.journal.records import SamplePage
 from scrapy_resilience.masking.fields import request_fields
+from scrapy_resilience.masking.spans import blank
 from scrapy_resilience.masking.text import scrub_fields
 
 #: Masking a page takes the event loop's time, so both their size and their number are capped.
@@ -34,8 +36,11 @@ class Samples:
             issued = [value.partition(b";")[0] for value in response.headers.getlist("Set-Cookie")]
             fields = request_fields(request, context.names) + context.sources.distinctive()
             fields += request_fields(request.replace(headers={"Cookie": issued}), context.names)
-            page = scrub_fields(text, fields, context.names).encode(response.encoding, "replace")
-            url = Encoder(request, context).shown_url()
+            encoder = Encoder(request, context)
+            text = encoder.without_keys(scrub_fields(text, fields, context.names))
+            if not isinstance(response, HtmlResponse):  # It may be the answer that issues a token.
+                text = blank(text, key_like_spans(text))
+            page, url = text.encode(response.encoding, "replace"), encoder.shown_url()
         except Exception:  # An object in ``meta`` may raise anything when it is read.
             return None
         return SamplePage(cause, time.time(), url, page[:MAX_BYTES])

@@ -31,7 +31,7 @@ from scrapy_resilience.masking.fields import (
 )
 from scrapy_resilience.masking.known import hidden
 from scrapy_resilience.masking.names import Names
-from scrapy_resilience.masking.spans import value_spans
+from scrapy_resilience.masking.spans import Span, blank, value_spans
 
 #: The parts that may differ, and how ``request_fields`` finds their credentials.
 _SEARCHES: dict[str, Callable[[Request, Names], Iterable[Field]]] = {
@@ -102,6 +102,8 @@ class SiblingEncoder(Encoder):
         self._texts: dict[str, str] = {}
         #: The outline of the last URL, if nothing in that was found or masked.
         self._clean_outline: str | None = None
+        #: What is not shown of it, which is at the same place in every URL of that outline.
+        self._unshown: list[Span] = []
 
     def _circumstances_now(self, logged_in: bool) -> object:
         # The sources make a new list whenever they learn anything.
@@ -135,6 +137,8 @@ class SiblingEncoder(Encoder):
             self._texts[name] = _member(name, part)
             if name == "url":
                 is_clean = part == request.url and not self._fields["url"]
+        if is_clean and outline != self._clean_outline:
+            self._unshown = self._context.provenance.steady(request.url, request)
         self._clean_outline = outline if is_clean else None
         text = f"{{{', '.join(filter(None, self._texts.values()))}}}"
         return text if len(text) <= MAX_SIZE else None
@@ -142,7 +146,7 @@ class SiblingEncoder(Encoder):
     def shown_url(self) -> str:
         if self._clean_outline is None:
             return super().shown_url()
-        return printable(self._request.url)[:MAX_SHOWN]
+        return printable(blank(self._request.url, self._unshown))[:MAX_SHOWN]
 
     def _has_known_secret(self, url: str) -> bool:
         return any(value_spans(url, self._secrets)) or any(echo_spans(url, self._hidden))

@@ -108,14 +108,14 @@ def with_parts(field: Field) -> Iterator[Field]:
 
 
 @lru_cache(maxsize=1024)
-def _last_name(path: str) -> str:
+def last_name(path: str) -> str:
     return re.split("[.:]", path.rstrip(".#"))[-1]
 
 
 def text_spans(prefix: str, text: str, names: Names, url: str = "") -> list[Span]:
     """The credentials in the text at ``prefix``, in a request to ``url``."""
     login = login_by_url(url) if text and prefix == "body:" else Login.NO
-    return credential_spans(text, names, under=_last_name(prefix), login=login)
+    return credential_spans(text, names, under=last_name(prefix), login=login)
 
 
 def text_fields(prefix: str, text: str, names: Names, url: str = "") -> Iterator[Field]:
@@ -169,7 +169,7 @@ def _is_inferred(path: str, container: object, key: object, value: str, names: N
         label = container.get("selector") or container.get("name")
         label = label.get("value") if isinstance(label, Mapping) else label
         name = label if isinstance(label, str) and role_of(label) == Role.PASSWORD else name
-    parent = _last_name(path)
+    parent = last_name(path)
     if names.is_kept(name) or names.is_kept(parent):
         return False
     needs_neighbours = role_of(name) in (Role.PIN, Role.CODE)

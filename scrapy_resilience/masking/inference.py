@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
+from urllib.parse import unquote
 
 from scrapy_resilience.masking.echoes import TOO_SHORT
 from scrapy_resilience.masking.known import hidden, is_hidden
@@ -20,8 +21,8 @@ from scrapy_resilience.masking.logins import (
     operation_is_login,
 )
 from scrapy_resilience.masking.names import Level, Names, is_plain
-from scrapy_resilience.masking.roles import Role, role_of, words_of
-from scrapy_resilience.masking.shapes import is_like_password, is_opaque, shaped
+from scrapy_resilience.masking.roles import Role, role_of
+from scrapy_resilience.masking.shapes import is_opaque, shaped, unpacked
 from scrapy_resilience.masking.spans import (
     Span,
     disjoint,
@@ -34,15 +35,14 @@ from scrapy_resilience.masking.spans import (
 
 #: An opaque value from this length on is too long to be a product's code.
 LONG = 16
-#: The most unknown fields of a form that is taken for a login because it names a user.
-LOGIN_FORM = 6
 SHORT_TEXT = 2000
 #: The most URLs in one text whose paths are read.
 MAX_URLS = 200
 
 _URL = re.compile(r"(/[^\s?\"'<>]{0,300})\?([^\s\"<>#]+)")
 _HEADER_LINE = re.compile(
-    r"(?<![\w-])([\w-]{2,50})(?:: ?| = )(?:[A-Z][a-z]{2,9} )?([^\s\"',;<>{}\[\]()\\]{6,})"
+    r"(?<![\w-])([\w-]{2,50})(?:: ?| = |[\"'], ?[\"'](?=[^\"']{6,2000}[\"'][\])]))"
+    r"(?:[A-Z][a-z]{2,9} )?([^\s\"',;<>{}\[\]()\\]{6,})"
 )
 _FILLED_FIELD = re.compile(r'(?:^|[&"])([^&"=]{2,100})(?:=|": ?")([^&"]{1,8})')
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -60,6 +60,8 @@ def is_credential(name: str, value: str, beside: Collection[str], *, login: bool
     if role in (Role.PASSWORD, Role.SECRET):
         return True
     is_long = len(value) >= LONG and is_opaque(value)
+    if name == "p" and "u" in beside:  # A user and a password, unless it is a page or a post.
+        return not value.isdigit()
     if login:
         if role == Role.ACCOUNT:  # Some APIs take their key as the user's name.
             return is_long and "@" not in value
@@ -124,20 +126,19 @@ def outside(spans: Iterable[Span], covers: Iterable[Span]) -> Iterator[Span]:
 
 def _inferred(text: str, names: Names, login: Login, is_cursor: bool, depth: int) -> list[Span]:
     def is_telling(name: str) -> bool:
-        return role_of(name) != Role.UNKNOWN or names.is_kept(name)
+        return role_of(name) != Role.UNKNOWN or names.is_kept(name) or name in ("u", "p")
 
     fields = _fields(text, (lambda name: True) if hidden() else is_telling)
     is_login = _is_login(text, fields, login)
     found = _judged(_all_fields(text) if is_login else fields, login=is_login)
-    if login == Login.POSSIBLY and any(_is_user(span.name) for span in fields):
-        unknown = [span for span in _all_fields(text) if role_of(span.name) == Role.UNKNOWN]
-        if len(unknown) <= LOGIN_FORM and Role.PASSWORD not in (role_of(s.name) for s in fields):
-            found += (s for s in unknown if is_like_password(s.value) and not _is_id(s.name))
     if "?" in text:
+        if len(found) == 1 and not login and Role.ACCOUNT not in (role_of(s.name) for s in fields):
+            found = _judged(fields, login=False)  # A link to the form, with the page to return to.
         found += _in_urls(text)
-    if ":" in text or " = " in text:
+    if ":" in text or "," in text or " = " in text:
         found += _in_lines(text)
     shapes = [Span(a, b, kind, text[a:b], "plain", Level.SURE) for kind, a, b in shaped(text)]
+    shapes = [s for s in shapes if s.name != "packed" or _hides_credential(s.value, names)]
     if shapes and not is_cursor:
         found += outside(shapes, (span for span in fields if role_of(span.name) == Role.CURSOR))
     if depth < 2:
@@ -176,12 +177,10 @@ def _is_login(text: str, fields: list[Span], login: Login) -> bool:
     )
 
 
-def _is_user(name: str) -> bool:
-    return role_of(name) == Role.ACCOUNT and not _is_id(name)
-
-
-def _is_id(name: str) -> bool:
-    return words_of(name).endswith(("id", "code", "sku", "number"))
+def _hides_credential(packed: str, names: Names) -> bool:
+    """A cursor may be such JSON too, and have a ``key`` or a ``token`` of its own."""
+    inner = unpacked(unquote(packed)) or ""
+    return any(span.level == Level.SURE for span in named_spans(inner, names))
 
 
 def _judged(fields: list[Span], *, login: bool) -> list[Span]:
@@ -205,7 +204,7 @@ def _in_urls(text: str) -> Iterator[Span]:
 
 
 def _in_lines(text: str) -> Iterator[Span]:
-    """``X-Api-Key: 9c4e1f``, but not ``Invalid password: expired``."""
+    """``Api-Key: 9c4e1f`` or ``["Api-Key", "9c4e1f"]``, but not ``Invalid password: expired``."""
     for match in _HEADER_LINE.finditer(text):
         name, value = match[1], match[2].rstrip(".")
         is_prose = value.isalpha() and not is_opaque(value)

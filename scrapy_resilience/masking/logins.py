@@ -13,11 +13,9 @@ from scrapy_resilience.masking.roles import LOGIN, Role, role_of, words_of
 
 class Login(IntEnum):
     NO = 0
-    #: Any body: its URL says nothing, as when a page posts back to itself.
-    POSSIBLY = 1
     #: ``/sessions`` and ``/token`` are logins only if an account is named.
-    WITH_AN_ACCOUNT = 2
-    YES = 3
+    WITH_AN_ACCOUNT = 1
+    YES = 2
 
 
 _STEP = (
@@ -62,8 +60,7 @@ def login_by_url(url: str) -> Login:
     address, _, query = url.partition("#")[0].partition("?")
     if query and fields_show_login(parse_qsl(query)):
         return Login.YES
-    path = "/" + "".join(address.split("/", 3)[3:])
-    return login_by_path(path) or Login.POSSIBLY
+    return login_by_path("/" + "".join(address.split("/", 3)[3:]))
 
 
 def fields_show_login(fields: Iterable[tuple[str, str]]) -> bool:

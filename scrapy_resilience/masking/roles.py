@@ -69,9 +69,13 @@ _SECRET = _word(
     " seed.?phrase (?:user|account|card|login|secret|member|patron|security).?pin"
 )
 _VOUCHER = _word(
-    "keys? auth authorization credentials? creds? tickets? tgt assertion proof verifier"
-    " licen[cs]e chave clave cle schlue?ssel jeton signature sig hmac sess session bearer jwt sso"
-    " tk tok [cx]srf (?:key|device|access|activation|invite|reset|oob).?code"
+    "keys? creds? tickets? tgt assertion proof verifier licen[cs]e chave clave cle schlue?ssel sso"
+    " jeton sig tk tok (?:key|device|access|activation|invite|reset|oob).?code"
+)
+#: These count anywhere in a name, however it is spelt around them.
+_STEM = _any_of(
+    "token secret(?!ar) apikey auth(?!or(?!i[sz])) pass(?!port|eng|age) credential sess(?!m|or)"
+    " sid$ signature hmac bearer jwt [cx]srf"
 )
 #: A name that ends in one of these, or starts with one of the next, is about a credential.
 _ABOUT = _any_of(
@@ -116,14 +120,14 @@ _PATTERNS = [
         r"|rut|dni|nif|brugernavn|korisnik|utente|gebruiker|zhanghao|login|account|e ?mail|cpf"
         r"|member|card|patron|customer)(?: ?(?:name|id|no|number|address))?$|^(?:uname|barcode)$",
     ),
-    (Role.VOUCHER, r"^k$|\b(?:api|access|auth|authentication|app|subscription) ?(?:id|code)?$"),
+    (Role.VOUCHER, r"^s?k$|\b(?:api|access|auth|authentication|app|subscription) ?(?:id|code)?$"),
     (Role.ROUTINE, rf"^{_ASKS} | {_ABOUT}$"),
     (Role.SECRET, _SECRET),
     (Role.SECRET, rf"\b{LOGIN} ?(?:form|control|ctrl|panel)\b(?!.*\b{_ROUTINE}$) "),
     (Role.CURSOR, rf"\b{_PAGING}(?: ?(?:token|key))?$"),
     (Role.CODE, r"^code$"),
     (Role.PIN, r"\b(?:pin|security code|parola|clave|passe|answer|nip)$"),
-    (Role.VOUCHER, rf"{_VOUCHER}|token|secret(?!ar)|apikey"),
+    (Role.VOUCHER, f"{_VOUCHER}|{_STEM}"),
     (Role.ROUTINE, rf"\b{_ROUTINE}$"),
 ]
 _ROLES = [(role, re.compile(pattern)) for role, pattern in _PATTERNS]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from functools import lru_cache
 
+from scrapy_resilience.digests import digest
 from scrapy_resilience.masking.known import is_hidden
 from scrapy_resilience.masking.shapes import is_sayable
 
@@ -26,12 +26,9 @@ def shown_name(chosen: str) -> str:
     return chosen if _is_label(chosen) and not is_hidden(chosen) else hashed_name(chosen)
 
 
-@lru_cache(maxsize=1024)
 def hashed_name(chosen: str) -> str:
     """A name that is hashed already stays, so a replay that has only the hash finds its scope."""
-    if _HASHED_NAME.fullmatch(chosen):
-        return chosen
-    return "scope-" + hashlib.sha256(chosen.encode(errors="replace")).hexdigest()[:10]
+    return chosen if _HASHED_NAME.fullmatch(chosen) else f"scope-{digest(chosen)[1:]}"
 
 
 @lru_cache(maxsize=1024)

@@ -35,8 +35,11 @@ _SHAPES = re.compile(
     # A script that fills in a password box.
     r"|(?:#|(?:name|type|id)=|ById\()[\w\\'\"-]{0,20}(?i:pass|pwd)[\w\\'\"\]-]{0,30}"
     r"(?:\)\.value ?= ?|\)\.(?:val|fill|type)\(|, ?)\\?['\"](?P<typed>[^'\"\\]{1,200})"
-    # An ID follows the name of its collection. What follows the version at once is a key.
-    r"|://[\w.:-]{1,200}/v\d{1,2}(?:\.\d)?/(?P<first_key>[\w-]{16,})"
+    r"| (?:-[uU] ?|--(?:proxy-)?user[ =])\\?['\"]?(?P<login>[^\s:'\"]{1,100}:[^\s'\"\\]{0,200})"
+    # ASP.NET without cookies has the session and the login's ticket in the path.
+    r"|[()][SF]\((?P<session>[\w-]{20,})(?=\))"
+    # Base64 of a JSON object, which is searched in its turn.
+    r"|(?<![\w.-])(?P<packed>(?:eyJ|eyA|ewo)[\w+/%-]{12,}=*)"
     r"|/(?i:[\w-]{0,20}(?:key|token|secret|password|reset|login|webhook)|auth|magic(?:-link)?)"
     r"[/:](?P<path_key>[\w.~-]{16,})",
     re.ASCII,
@@ -98,7 +101,7 @@ def unpacked(value: str) -> str | None:
         text = base64.b64decode(value.rstrip("=") + "==", b"-_").decode("ascii")
     except ValueError:
         return None
-    return text if len(text) >= 4 and text.isprintable() else None
+    return text if len(text) >= 4 and "".join(text.split()).isprintable() else None
 
 
 def shaped(text: str) -> Iterator[tuple[str, int, int]]:
@@ -114,6 +117,6 @@ def _is_what_it_seems(kind: str, value: str) -> bool:
         return ":" in (unpacked(value) or "")
     if kind == "path_password":
         return is_like_password(value) or is_opaque(value)
-    if kind in ("path_key", "first_key"):
+    if kind == "path_key":
         return is_opaque(value) and not _COIN_ADDRESS.fullmatch(value)
     return kind != "issued_key" or is_opaque(value) or value.isupper()

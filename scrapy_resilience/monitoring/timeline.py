@@ -16,7 +16,6 @@ from scrapy_resilience.diagnosis import Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
 from scrapy_resilience.journal import Journal
 from scrapy_resilience.journal.records import Decided, Sampled
-from scrapy_resilience.masking import printable
 from scrapy_resilience.monitoring.forecast import BREAKER_STATES
 from scrapy_resilience.monitoring.series import Point, ScopePoint, Series, most_telling
 from scrapy_resilience.monitoring.survey import Overview, ScopeStatus, Survey
@@ -69,7 +68,9 @@ class Timeline:
         stat = self._crawler.stats.get_value
         counts = {kind: stat(name, 0) for kind, name in RESPONSE_STATS.items()}
         refused = sum(counts[kind] for kind in REFUSALS)
-        scopes = {printable(status.name)[:200]: _point(status) for status in overview.scopes}
+        telling = most_telling({status.name: _point(status) for status in overview.scopes})
+        shown = self._journal.shown
+        scopes = {(shown(name, is_id=True) or "")[:200]: point for name, point in telling.items()}
         sample = Point(
             time=round(time.time(), 3),
             ok=counts[Kind.OK],
@@ -80,7 +81,7 @@ class Timeline:
             waited=round(overview.waited, 1),
             waiting=overview.waiting,
             stopped=overview.stopped,
-            scopes=most_telling(scopes),
+            scopes=scopes,
         )
         if (stale := self._series.add(sample, last=last)) is not None:
             points = [point.to_json() for point in self._series.points[stale:]]

@@ -27,6 +27,7 @@ from scrapy_resilience.crawl.extension import Core
 from scrapy_resilience.journal.config import masked_names
 from scrapy_resilience.journal.extension import REPLAY_KEY, SINCE_KEY, Journal
 from scrapy_resilience.journal.identity import as_number
+from scrapy_resilience.journal.provenance import shares_start
 from scrapy_resilience.journal.reader import Entry
 from scrapy_resilience.journal.records import BARREN, Resolved, Sending
 from scrapy_resilience.journal.schema import JournalError
@@ -180,9 +181,8 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             )
         crawler.signals.connect(self._scheduled, signals.request_scheduled)
         crawler.signals.connect(self._dropped, signals.request_dropped)
-        # A spider of scrapy-redis takes its work off a shared list, at its start and when idle.
         spider: Any = crawler.spider
-        self._shares_start = any(c.__name__ == "RedisMixin" for c in type(spider).__mro__)
+        self._shares_start = shares_start(spider)
         if self._shares_start:
             crawler.signals.disconnect(spider.spider_idle, signals.spider_idle)
 
@@ -224,6 +224,7 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             async for request in start:
                 if isinstance(request, Request):
                     self._journal.context.sources.add_start_request(request)
+                    self._journal.context.provenance.add_start_request(request)
                     login.add_start_request(request)
                     pending.append(request)
                 count += 1

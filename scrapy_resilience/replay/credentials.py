@@ -11,6 +11,8 @@ from scrapy import Request, Spider
 from w3lib.url import add_or_replace_parameter
 
 from scrapy_resilience.crawl.extension import authorize
+from scrapy_resilience.digests import digest
+from scrapy_resilience.journal.provenance import Given, sent_values
 from scrapy_resilience.journal.reader import Entry
 from scrapy_resilience.journal.sources import (
     CONFIGURED,
@@ -90,6 +92,8 @@ class FreshCredentials:
         self._constants = constants(spider.settings, spider)
         #: What a masked scope may have been, by its hash.
         self._scopes: dict[str | None, Any] = {hashed_name(v): v for v in self._constants.values()}
+        given = Given(spider.settings, spider)
+        self._by_hash: dict[str | None, str] = {digest(v): v for v in given.written | given.passed}
         self.read_configuration()
 
     def read_configuration(self) -> None:
@@ -103,6 +107,7 @@ class FreshCredentials:
         fields = self._fields(request)
         for part in _USERINFO.keys() & fields.keys():
             fields = dict.fromkeys(_USERINFO[part], fields[part]) | fields
+        self._by_hash |= {digest(value): value for value in sent_values(request)}
         self._header_spellings |= {as_text(name).lower(): name for name in request.headers}
         self._scopes[_scope(request.meta)] = request.meta.get(SCOPE)
         for scope in {None, _scope(request.meta)}:
@@ -173,6 +178,8 @@ class FreshCredentials:
                 *(self._like(key[1], *source) for source in hole.get("like", ())),
                 self._constant(*hole["constant"]) if "constant" in hole else None,
                 _first(self._started(*key), names) if by_name else None,
+                self._constants.get(hole.get("renewal", "")) if entry.kind == "auth" else None,
+                self._by_hash.get(hole.get("hash")),
                 hole.get("shown"),
             ]
             return next((value for value in candidates if value is not None), None)

@@ -125,6 +125,8 @@ class Decoder:
         for part in parts:
             if isinstance(part, str):
                 pieces.append(part)
+            elif part.get("$") == "unshown":
+                pieces.append(part["value"])
             else:
                 value = self._fill(part)
                 pieces.append(gap if value is None else ENCODINGS[part["as"]](as_text(value)))

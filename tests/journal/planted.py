@@ -140,6 +140,19 @@ PLANTED = {
     "encoded JSON": (WORD, form("/do", data=json.dumps({"user": "ann", "passwort": WORD}))),
 }
 
+PACKED = base64.b64encode(json.dumps({"page": 1, "apiKey": HEX}).encode()).decode()
+GLUED_OR_WRAPPED = {
+    **{
+        name: (HEX, get("/list", **{name: HEX}))
+        for name in ("authorisation", "authz", "apipass", "passhash", "sk", "osCsid")
+    },
+    "InfluxDB": (WORD, get("/query", db="shop", p=WORD, u="ann")),
+    "JSON in Base64": (PACKED[20:60], get("/list", state=PACKED)),
+    "pair in JSON": (HEX, post("/fetch", {"headers": [["X-Api-Key", HEX]]})),
+    "curl": (WORD, post("/run", {"command": f"curl -u ann:{WORD} {SITE}"})),
+    "ASP.NET": in_path(RANDOM, "/(X(1)S({}))/list.aspx"),
+}
+
 LOOKALIKES = {
     "country code": get("/stores", code="DE"),
     "postal pin": get("/stores", pin="110001"),

@@ -27,7 +27,7 @@ from scrapy_resilience.masking import (
 )
 from scrapy_resilience.masking.names import Names
 from scrapy_resilience.masking.shapes import is_opaque
-from tests.journal.planted import LOOKALIKES, PLANTED, SITE
+from tests.journal.planted import GLUED_OR_WRAPPED, LOOKALIKES, PLANTED, SITE
 from tests.journal.test_codec import CONTEXT, SPIDER, comes_back, encode
 
 SECRET = "Zq8/x+V3 &w9Lm"
@@ -303,8 +303,13 @@ def identity(request):
     return Identities(Names(), CONTEXT.sources, RequestFingerprinter()).of(request)
 
 
-#: A word under an ambiguous name, and a number that may as well be a postal code.
-UNDECIDABLE = {"parola", "second factor beside a password"}
+#: One request cannot tell these from data. test_provenance.py has what a crawl can.
+UNDECIDABLE = {
+    "parola",
+    "second factor beside a password",
+    "box beside a user",
+    "key after the version",
+}
 
 
 @pytest.mark.parametrize("case", [case for case in PLANTED if case not in UNDECIDABLE])
@@ -315,11 +320,32 @@ def test_a_planted_credential_is_neither_stored_nor_shown(case):
         assert spelling not in text
 
 
+@pytest.mark.parametrize("case", GLUED_OR_WRAPPED)
+def test_nor_is_one_whose_name_is_glued_or_which_is_wrapped(case):
+    secret, request = GLUED_OR_WRAPPED[case]
+    assert secret in request.url + request.body.decode()
+    assert secret not in written(request)
+
+
 @pytest.mark.parametrize("case", LOOKALIKES)
 def test_a_lookalike_stays_replayable(case):
     request = LOOKALIKES[case]
     assert comes_back(request)
     assert mask_url(request.url) == request.url
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "u=2&p=48291",
+        "p=summer-sale",
+        "id=topic12&do=login&sectok=",
+        f"authorId={KEY}",
+        "state=eyJrZXkiOiJhMWIyYzNkNGU1In0",
+    ],
+)
+def test_nor_do_their_lookalikes_stop_a_replay(query):
+    assert comes_back(Request(f"{URL}?{query}"))
 
 
 def test_identities_are_those_that_journals_hold_already():

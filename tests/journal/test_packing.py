@@ -17,6 +17,7 @@ from tests.journal.planted import HEX, LOOKALIKES, PLANTED, RANDOM, SITE, form
 
 PIN = "483920174"
 URLS = [
+    f"/{RANDOM}/{{n}}",
     *("/item/{n}", "/item/{n}/{word}", "/list?page={n}&q={word}", "/a?auth={n}", "/a?token={n}"),
     *("/a?client_id={n}", "/a?pin={n}&user=ann", "/login?u=ann&p={n}", "/{n}fa?code=482913"),
     *(f"/item/{{n}}?api_key={HEX}", "/reset/{word}", "/item/{n}?key={word}", "/x%{n}"),
