@@ -60,7 +60,8 @@ class Starts:
         urls = request.meta.get("redirect_urls")
         if urls and urls[0] in self._targets and not request.meta.get("depth"):
             if self._allowed:
-                stays = url_is_from_any_domain(request.url, self._allowed)
+                host = urlparse_cached(request).hostname  # allowed_domains have no ports
+                stays = url_is_from_any_domain(f"//{host}", self._allowed)
             else:
                 stays = _site(request.url) == _site(urls[0])
             self._targets[urls[0]] = None if stays else _site(request.url)

@@ -18,6 +18,8 @@ class Bans:
     #: The length of the latest, in seconds.
     length: float = 0.0
     growing: bool = False
+    #: One began with refusals and went on as something worse, so refusals are not free.
+    escalated: bool = False
     #: It would fall on an account, not on an address.
     has_account: bool = False
 

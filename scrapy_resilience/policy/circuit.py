@@ -100,7 +100,7 @@ class Circuit:
         """For a circuit that has a limit."""
         window, before = self.window, self.window.lesson
         if self.rate and self.rate.current:
-            self.rate.succeeded(may_grow=self.bans.allow_experiments)
+            self.rate.succeeded(may_grow=self.bans.allow_experiments and not self.bans.escalated)
             if not self.has_limit:
                 return self._decided("the rate has grown without a refusal", "none", "a refusal")
         if not (before and window.served(permit, self.left, self.bans.worth)):
@@ -169,6 +169,8 @@ class Circuit:
                 window.lesson = replace(lesson, unsafe=lesson.safe, confirmed=lesson.confirmed or 1)
             if window.lesson and window.lesson.penalty:
                 self.bans.met(span.penalty)
+                first = closure.refused[0].fault
+                self.bans.escalated |= bool(first and first.look is not closure.fault.look)
             window.choose(self.left, self.bans.worth)
             return self._decided(rule, measured, f"shut for {WINDOW_SHUT:g} requests' time")
         if window.lesson and window.lesson.safe < BRIEF:
