@@ -217,3 +217,11 @@ def test_a_3xx_that_the_spider_asks_for_is_none(project, shop, night):
     shop.pages = dict.fromkeys(products(20), html("", 302))
     night("-sHTTPERROR_ALLOW_ALL=1")
     assert project.passes()
+
+
+def test_a_redirect_within_a_site_that_has_a_port_is_no_gap(project, shop, serve):
+    site = serve(shop.answer, host="shop.example", port=8080)
+    shop.pages["/"] = Reply(302, headers={"Location": "/product/1"})
+    project.crawl("crawler", base=site.url)
+    assert site.counts["/product/1"] == 1
+    assert project.gaps() == []
