@@ -62,7 +62,7 @@ class _Audit:
         return _Held(route, entry, self._journal.samples.take(f"{BARREN} {known_as}", response))
 
     def _record(self, held: _Held, name: str) -> None:
-        cause = held.entry.cause._replace(code=f"/{name.partition('/')[2] or name}")
+        cause = held.entry.cause._replace(code=f"/{name.split('/', 1)[-1]}")
         self._journal.add(held.entry._replace(cause=cause))
         if held.sample:
             self._journal.add(held.sample._replace(cause=cause.name))

@@ -26,7 +26,7 @@ CONSTANT, CONSTANT_DEVIATION = 0.005, 0.1
 MARGIN, FEW = 0.8, 3
 #: How many typical steps from one run to the next a volume may fall below its lowest.
 STEPS = 3
-#: What has never given fewer than ``FEW`` items, and mostly this many, gives none only if broken.
+#: What rarely gives fewer than ``FEW`` items, and mostly this many, gives none only if broken.
 PLENTY = 10
 #: A share above this is a rule. It may fall by half until a week of runs has shown that.
 ALWAYS, EARLY_MARGIN = 0.9, 0.5
@@ -201,7 +201,8 @@ def _is_low(now: int, past: Sequence[int]) -> bool:
     leeway = min(CONSTANT * min(past), CONSTANT_DEVIATION * math.sqrt(min(past)))
     constant = max(past) - min(past) <= len(past) * leeway
     if not now:
-        return sum(past) >= FEW if constant else min(past) >= FEW and median(past) >= PLENTY
+        rarely_few = sum(n < FEW for n in past) <= len(past) // WEEK
+        return sum(past) >= FEW if constant else rarely_few and median(past) >= PLENTY
     if len(past) < (2 if constant else WEEK):
         return False
     # Each dip is measured against its own week, so that growth is not taken for variation.

@@ -37,6 +37,11 @@ def test_a_news_spider_may_have_three_items_but_not_none():
     assert short(past, run()) == ["`/news/*` gave 0 items from 0 pages; it usually gives 22."]
 
 
+def test_one_bad_night_that_was_learnt_does_not_excuse_none():
+    past = [run(news=n) for n in (100, 98, 102, 99, 101, 2, 100, 97, 103)]
+    assert short(past, run()) == ["`/news/*` gave 0 items from 0 pages; it usually gives 100."]
+
+
 def test_items_that_have_moved_to_another_route_are_not_missing():
     assert short([run(product=400, brand=50)] * 9, run(p=400, brand=50)) == []
 
