@@ -205,7 +205,8 @@ class Closure:
             return self.probe.sent + HUNG_PROBE
         if ahead:
             return math.inf
-        return self.next_probe + RIGHT_OF_WAY * (self.recalled and not recalled)
+        awaited = self.recalled or self.turn is Turn.PROOF
+        return self.next_probe + RIGHT_OF_WAY * (awaited and not recalled)
 
     def wants_page(self, told_until: float) -> bool:
         """Whether the next probe should be a failed page, which was told to wait until then."""

@@ -104,7 +104,7 @@ class Judge:
             closure.reopened = closure.reopened or permit.sent
             # With no page to send again, a refusal that a pause has ended is taken at its word.
             rested = closure.reopened >= closure.shut_until + FIRST_PAUSE
-            believed = rested and closure.fault.look is Look.REFUSAL
+            believed = (rested or self.tree.whole.pace > 0) and closure.fault.look is Look.REFUSAL
             lasted = closure.shut_until > closure.opened + BRIEF
             untested = Verdict.EXPLAINED if lasted else Verdict.UNTESTED
             self.end(circuit, closure, Verdict.PROVEN if believed else untested, now)

@@ -42,7 +42,8 @@ class Trial:
         if len(sends) < FEWEST_PAGES or min(sends) == max(sends):
             return None
         rate = TRIAL_PACE * (len(sends) - 1) / (max(sends) - min(sends))
-        return cls(symptom, rate, now, math.ceil(EXPECTED / share))
+        # Requests that were let out just before may not have left yet.
+        return cls(symptom, rate, now + 1 / rate, math.ceil(EXPECTED / share))
 
 
 @dataclass(slots=True)
