@@ -157,9 +157,11 @@ class Retrier:
         """It is the page that the spider asked for that has been refused."""
         fault = first.stand_in_fault() if first.leads_to else Fault.of(diagnosis, 0.0)
         self._controller.take_for_failure(first, fault)
+        if attempt.permit:
+            attempt.permit.fault = fault  # so that no limit counts it as a page that passed
         if not attempt.request.dont_filter:
             hops = [*attempt.request.meta["redirect_urls"][1:], attempt.request.url]
-            self.refused_targets |= dict.fromkeys(hops, True)
+            self.refused_targets |= dict.fromkeys(hops, first.leads_to is None)
             trim(self.refused_targets, MAX_TARGETS)
         if retry := await self.refetched(first, diagnosis):
             return retry

@@ -469,7 +469,8 @@ class Scope:
             bool(answer.earlier) and self.judge.witnessed(permit.route) > answer.earlier_at
         )
         if answer.earlier:
-            permit.earlier, permit.earlier_at = answer.earlier, answer.earlier_at
+            permit.earlier_at = answer.earlier_at
+            permit.earlier = answer.earlier if answer.tries else ""  # else it was given back
         self.tree.whole.bans.has_account |= answer.has_account
         self.judge.failed(permit, answer, answer.fault, now)
 
