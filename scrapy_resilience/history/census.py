@@ -34,24 +34,38 @@ class _Likeness:
     differed: int = 0
     #: Items in a row that are alike.
     run: int = 0
+    #: The places of the values that have told items apart.
+    telling: set[int] = field(default_factory=set)
 
     def is_alike(self, url: str, values: list[object]) -> bool:
         before, earlier, self.url, self.values = self.url, self.values, url, values
         if len(earlier) != len(values) or len(values) < 2:  # A URL alone is like nothing.
             return False
-        for old, new in zip(earlier, values, strict=True):
+        alike = True
+        for place, (old, new) in enumerate(zip(earlier, values, strict=True)):
             if old != new and not (str(old) in before and str(new) in url):
-                return False
-        return True
+                alike = False
+                if place < MAX_NAMES:
+                    self.telling.add(place)
+        return alike
+
+    def _only_measures_agree(self, earlier: list[object]) -> bool:
+        """Whether both have their own name, and share only such numbers as a size or a price.
+
+        A notice in a page's place gives a text or nothing where the items had differed.
+        """
+        shared = [value for place, value in enumerate(self.values) if place in self.telling]
+        return earlier != self.values and all(type(v) in (int, float) and v for v in shared)
 
     def add(self, url: str, values: list[object], counts: RouteCounts) -> None:
-        self.pairs += 1
+        self.pairs, earlier = self.pairs + 1, self.values
         if not self.is_alike(url, values):
             self.differed, self.run = self.differed + 1, 1
             return
         self.run += 1
         counts.alike += 1
-        if self.differed > max(DIFFERED, DIFFERED_SHARE * (self.pairs - self.run)):
+        had_differed = self.differed > max(DIFFERED, DIFFERED_SHARE * (self.pairs - self.run))
+        if had_differed and not self._only_measures_agree(earlier):
             counts.streak = max(counts.streak, self.run)
 
 
@@ -133,4 +147,5 @@ def _comparable(value: object) -> object:
     """Keeps nothing alive, and cannot change later. A time may be that of the scraping."""
     if type(value) is list and len(value) == 1 and type(value[0]) in _PLAIN:
         return value[0]  # As an item loader gives it.
-    return None if isinstance(value, date) else hash(repr(value))
+    # In a tuple, lest it be taken for a number of the item's.
+    return None if isinstance(value, date) else (hash(repr(value)),)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile, pairwise
-from statistics import median
+from statistics import median, median_high
 from typing import NamedTuple
 
 from scrapy_resilience.history.harvest import REST, Harvest, RouteCounts, wider
@@ -221,9 +221,12 @@ def _is_rare(now: Share, past: Sequence[Share], *, least: float = FOR_ITEMS) -> 
     trials = sum(min(n, TRIALS) for _, n in past)
     pooled = min(1.0, hits / trials)
     # A run of a few items says little, so each run's share is drawn toward the pooled one.
-    lowest = min(pooled, *((h + 5 * pooled) / (n + 5) for h, n in past))
+    shares = [(h + 5 * pooled) / (n + 5) for h, n in past]
+    lowest = min(pooled, *shares)
     if lowest >= ALWAYS:
         margin = MARGIN if len(past) >= WEEK else EARLY_MARGIN
+    elif median_high(shares) >= ALWAYS:  # A bad night that was learnt does not undo the rule.
+        margin = EARLY_MARGIN
     else:
         margin = OPTIONAL_MARGIN if len(past) >= WEEK else 0
     if lowest < least or had > of * lowest * margin:

@@ -118,3 +118,24 @@ def test_alike_items_are_news_only_in_a_row_and_after_others(title, is_short):
         return {"url": f"https://a.example/p/*/{n}", "id": n, "title": [title(n)]}
 
     assert bool(short([], count(["a.example/p/*"] * 100, item)[1])) == is_short
+
+
+@pytest.mark.parametrize(
+    ("size", "is_short"),
+    [(4096, False), (0, True), (None, True), ("Sign in", True), ([1, 2], True)],
+)
+def test_items_that_their_urls_name_may_be_of_one_size(size, is_short):
+    def item(n):
+        return {"path": f"p/*/{n}", "size": 1000 + n if n < 70 else size, "type": "file"}
+
+    assert bool(short([], count(["a.example/p/*"] * 100, item)[1])) == is_short
+
+
+@pytest.mark.parametrize("healthy", [1, 2, 10])
+def test_a_bad_share_that_was_learnt_does_not_hide_a_worse_one(healthy):
+    def night(items):
+        return Harvest(items=items, routes={"a.example/p/*": RouteCounts(104, *[items] * 3)})
+
+    past = [*[night(104)] * healthy, night(64)]
+    assert short(past, night(24))
+    assert not short(past, night(60))
