@@ -20,6 +20,7 @@ from scrapy_resilience.history.past import GONE, MAX_KNOWN, UNKNOWABLE, Crawl, P
 from scrapy_resilience.history.starts import Starts
 from scrapy_resilience.journal import Journal
 from scrapy_resilience.journal.extension import SINCE_KEY
+from scrapy_resilience.journal.followed import Links
 from scrapy_resilience.journal.records import (
     BARREN,
     CUT,
@@ -57,8 +58,10 @@ class _Audit:
         # Text that ends as a credential begins would be taken for one that was cut short.
         return (self._journal.shown(f"{name} ", is_id=True) or "").removesuffix(" ")
 
-    def _hold(self, response: Response, request: Request, route: str, known_as: str) -> _Held:
-        entry = self._journal.barren(response, request)
+    def _hold(
+        self, response: Response, request: Request, route: str, known_as: str, links: Links
+    ) -> _Held:
+        entry = self._journal.barren(response, request, links)
         return _Held(route, entry, self._journal.samples.take(f"{BARREN} {known_as}", response))
 
     def _record(self, held: _Held, name: str) -> None:
@@ -90,13 +93,13 @@ class CrawlAudit(_Audit):
     def was_barren(self, request: Request, key: int) -> bool:
         return self._held.pop(key, None) is not None
 
-    def itemless(self, response: Response, route: str, key: int, requests: int) -> None:
+    def itemless(self, response: Response, route: str, key: int, links: Links) -> None:
         """Hold it if such pages usually give what this one did not."""
         usual, request = self._past.crawl.usual, response.request
         name = usual.nearest(route) if usual.runs else None
-        is_barren = name and judge.is_barren(requests, usual.routes[name])
+        is_barren = name and judge.is_barren(len(links), usual.routes[name])
         if request and name and is_barren and len(self._held) < MAX_BARREN:
-            self._held[key] = self._hold(response, request, route, name)
+            self._held[key] = self._hold(response, request, route, name, links)
 
     def _lost(self, entry: Failed) -> None:
         cause = entry.cause
@@ -171,7 +174,7 @@ class ReplayAudit(_Audit):
             self._journal.add(Resolved(earlier[1], "superseded"))
         return bool(earlier) or self._journal.resolving.get(request, ("", None))[1] == BARREN
 
-    def itemless(self, response: Response, route: str, key: int, requests: int) -> None:
+    def itemless(self, response: Response, route: str, key: int, links: Links) -> None:
         """Its entry stays open, unless it is a write: the answer shows that that was made."""
         request = response.request
         if not request or not self._journal.is_repeatable(request):
@@ -179,8 +182,8 @@ class ReplayAudit(_Audit):
         since = request.meta.get(SINCE_KEY, 0)
         name, usual = self._usual(self._crawls[since], route)
         replayed = request in self._journal.resolving
-        if judge.is_barren(requests, usual) if usual else replayed and not requests:
-            held = self._hold(response, request, route, name)
+        if judge.is_barren(len(links), usual) if usual else replayed and not links:
+            held = self._hold(response, request, route, name, links)
             self._record(held, name)
             self._barren[since][key] = route, held.entry.id
 

@@ -19,6 +19,7 @@ from scrapy_resilience.history.audits import CrawlAudit, ReplayAudit
 from scrapy_resilience.history.census import Census
 from scrapy_resilience.history.starts import Starts
 from scrapy_resilience.journal import Journal
+from scrapy_resilience.journal.followed import MAX_LINKS, Links
 from scrapy_resilience.journal.logins import Trail
 from scrapy_resilience.journal.records import Noted
 from scrapy_resilience.journal.redirects import wanted
@@ -35,11 +36,22 @@ MAX_BARREN_KEYS = 20_000
 
 
 class _Scrape:
-    __slots__ = ("callback", "census", "items", "path", "request", "requests", "retried", "route")
+    __slots__ = (
+        "callback",
+        "census",
+        "items",
+        "links",
+        "path",
+        "request",
+        "requests",
+        "retried",
+        "route",
+    )
 
     def __init__(self, request: Request, census: Census, path: Any) -> None:
         self.request, self.census, self.path = request, census, path
         self.items = self.requests = self.retried = 0
+        self.links: Links = []
         url = wanted(request).url if "redirect_urls" in request.meta else request.url
         self.route = census.name(route_name(url))
         self.callback: str = getattr(request.callback, "__name__", "parse")
@@ -141,6 +153,8 @@ class HistoryMiddleware:
             if isinstance(entry, Request):
                 page.requests += 1
                 page.retried += entry.dont_filter and entry.url == page.request.url
+                if not page.items and page.requests <= MAX_LINKS:
+                    page.links.append((entry.method, entry.url))
                 if page.path:
                     self._follow(entry, page.path)
             elif entry is not None:
@@ -170,7 +184,7 @@ class HistoryMiddleware:
                 self._barren[key] = None
                 trim(self._barren, MAX_BARREN_KEYS)
             if not items:
-                self._audit.itemless(response, page.route, key, requests)
+                self._audit.itemless(response, page.route, key, page.links)
         except Exception:
             self._fault()
 

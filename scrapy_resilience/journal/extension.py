@@ -31,6 +31,7 @@ from scrapy_resilience.journal.arguments import (
 )
 from scrapy_resilience.journal.config import journal_file, masked_names
 from scrapy_resilience.journal.encoder import Encoder, EncodingContext
+from scrapy_resilience.journal.followed import FOLLOWED_KEY, Links, count_kinds
 from scrapy_resilience.journal.identity import Identities, as_number
 from scrapy_resilience.journal.logins import is_login
 from scrapy_resilience.journal.packing import Packer
@@ -234,10 +235,13 @@ class Journal:
         if isinstance(response, Response) and (page := self.samples.take(cause.name, response)):
             self.add(page)
 
-    def barren(self, response: Response, request: Request) -> Failed:
+    def barren(self, response: Response, request: Request, links: Links) -> Failed:
         """The entry for a page that gave none of its data. The caller adds it, with its route."""
         failure_id = self.resolving.get(request, (uuid.uuid4().hex,))[0]
-        stored, _ = self._packer.pack_queued(wanted(self._snapshots.restored(request)))
+        asked = wanted(self._snapshots.restored(request))
+        if links:
+            asked = asked.replace(meta={**asked.meta, FOLLOWED_KEY: count_kinds(links)})
+        stored, _ = self._packer.pack_queued(asked)
         cause = Cause(failure_id, response.status, BARREN)
         since = request.meta.get(SINCE_KEY) if self.replaying else None
         return Failed(failure_id, time.time(), BARREN, cause, stored, since, not self.replaying)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakKeyDictionary
@@ -26,6 +26,7 @@ from scrapy_resilience.crawl.clock import sleep
 from scrapy_resilience.crawl.extension import Core
 from scrapy_resilience.journal.config import masked_names
 from scrapy_resilience.journal.extension import REPLAY_KEY, SINCE_KEY, Journal
+from scrapy_resilience.journal.followed import Followed
 from scrapy_resilience.journal.identity import as_number
 from scrapy_resilience.journal.provenance import shares_start
 from scrapy_resilience.journal.reader import Entry
@@ -284,6 +285,37 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             request.meta["dont_cache"] = True
         return request
 
+    def process_spider_output(  # type: ignore[override]
+        self, response: Response, result: Iterable[Any]
+    ) -> Iterator[Any]:
+        followed = Followed(response.request if response else None, self._is_done)
+        yield from filter(followed.passes, super().process_spider_output(response, result))
+        yield from self._new_links(followed)
+
+    async def process_spider_output_async(  # type: ignore[override]
+        self, response: Response, result: AsyncIterator[Any]
+    ) -> AsyncIterator[Any]:
+        followed = Followed(response.request if response else None, self._is_done)
+        async for entry in super().process_spider_output_async(response, result):
+            if followed.passes(entry):
+                yield entry
+        for link in self._new_links(followed):
+            yield link
+
+    def _new_links(self, followed: Followed) -> list[Request]:
+        links = followed.new_links()
+        if followed.dropped:
+            self._count_done(followed.dropped)
+        return links
+
+    def _is_done(self, request: Request) -> bool:
+        identity = as_number(self._journal.identities.of(request))
+        return self._plan.is_done(identity, request.meta.get(SINCE_KEY, self._plan.since))
+
+    def _count_done(self, count: int) -> None:
+        assert self.crawler.stats
+        self.crawler.stats.inc_value("resilience/replay/already_done", count)
+
     def get_processed_request(self, request: Request, response: Response | None) -> Request:
         if response is not None and SINCE_KEY in response.meta:
             request.meta[SINCE_KEY] = response.meta[SINCE_KEY]
@@ -295,12 +327,10 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
         marker = request.meta.get(REPLAY_KEY, {})
         if marker.get("files"):
             return  # The page is done, and so is any that it redirects to.
-        identity = as_number(self._journal.identities.of(request))
-        if identity == marker.get("identity"):
+        if marker and as_number(self._journal.identities.of(request)) == marker["identity"]:
             return  # A redirect back to itself, to set a cookie.
-        if self._plan.is_done(identity, request.meta.get(SINCE_KEY, self._plan.since)):
-            assert self.crawler.stats
-            self.crawler.stats.inc_value("resilience/replay/already_done")
+        if self._is_done(request):
+            self._count_done(1)
             self._dropped(request)
             raise IgnoreRequest
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import struct
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 from scrapy_resilience.journal.logins import Way
 from scrapy_resilience.journal.reader import IN_JOBDIR, RUNNING, Entry, Filters, Reader
@@ -79,9 +80,21 @@ class Plan:
                 if (selected and not obstacle) or obstacle != entry.unreplayable:
                     self._db.execute("INSERT INTO done VALUES (?, ?)", (entry.identity, _ALWAYS))
             self._queue_pages()
-        for ways in (ways for since in crawls for ways in self.reader.noted("logins", since)):
+        for ways in (ways for since in crawls for ways in self._logins(since)):
             self.logs_in = self.wants_credentials = True
             self.ways |= {tuple(way) for way in ways if isinstance(way, list)}
+
+    def _logins(self, since: int) -> list[list[Any]]:
+        """A crawl that broke at its login, or just after, has not seen the way: an earlier has."""
+        noted = self.reader.noted("logins", since)
+        if not noted or any(noted):
+            return noted
+        statement = (
+            "SELECT max(since) FROM runs WHERE since < ?1 AND logins != '[]'"
+            " AND arguments IN (SELECT arguments FROM runs WHERE since = ?1)"
+        )
+        ((earlier,),) = self.reader.query(statement, since)
+        return self.reader.noted("logins", earlier) if earlier else noted
 
     def _add(self, entry: Entry) -> None:
         if entry.page is None:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.harness import Reply
@@ -74,3 +76,63 @@ def test_crawls_with_other_arguments_are_replayed_apart(project, shop, night):
         ("/product/2", "CHF"),
         ("/product/20", "PLN"),
     ]
+
+
+class Listing:
+    """Twenty pages of five names, with a new cursor each time."""
+
+    def __init__(self, project, shop):
+        project.configure(SPIDER_MODULES=["tests.history.paging"])
+        self.tag, self.links, self.refused = "h1", {}, None
+        shop.site.answer = self.answer
+
+    def answer(self, hit):
+        if hit.bare_path != "/list":
+            return html(f"<h1>{hit.path}</h1>")
+        page = int(hit.path.partition("after=")[2].partition("-")[0] or 0)
+        if page == self.refused:
+            return Reply(400)
+        names = "".join(f"<{self.tag}>{page}.{n}</{self.tag}>" for n in range(5))
+        onward = f'<a class="link" href="/list?after={page + 1}-{hit.index}-{int(hit.time)}"></a>'
+        return html(names + (onward if page < 19 else "") + self.links.get(page, ""))
+
+
+@pytest.mark.parametrize("unfiltered", ["", "1"])
+def test_barren_pages_do_not_follow_their_fresh_cursors_again(project, shop, night, unfiltered):
+    listing = Listing(project, shop)
+    good = night(spider="pages", unfiltered=unfiltered)
+    listing.tag = "h3"
+    night(spider="pages", unfiltered=unfiltered)
+    assert (project.replay("pages").items, len(shop.sent())) == ([], 20)
+    Path("mended").touch()
+    listing.refused = 3
+    first = project.replay("pages")
+    listing.refused = None
+    assert paths(first, project.replay("pages")) == paths(good)
+    assert len(shop.sent()) == 21
+    assert project.passes("all")
+
+
+def test_a_barren_page_follows_the_links_that_only_the_mended_spider_finds(project, shop, night):
+    listing = Listing(project, shop)
+    listing.links = {
+        2: '<a href="/extra/1"></a><a class="link" href="/extra/2"></a>',
+        5: '<a href="/other/1"></a>',
+    }
+    good = night(spider="pages")
+    listing.tag = "h3"
+    short = night(spider="pages")
+    Path("mended").touch()
+    assert paths(short, project.replay("pages")) == sorted([*paths(good), "/extra/1", "/other/1"])
+
+
+def test_a_replay_logs_in_when_the_page_after_the_login_broke(project, shop, night):
+    shop.password = PASSWORD
+    good = night(spider="member", word=PASSWORD)
+    shop.link_class = "card"
+    night(spider="member", word=PASSWORD)
+    shop.sessions.clear()
+    assert "does not go on after the login" in project.replay("member", word=PASSWORD).log
+    Path("mended").touch()
+    assert paths(project.replay("member", word=PASSWORD)) == paths(good)
+    assert project.passes("all")
