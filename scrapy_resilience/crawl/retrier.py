@@ -161,7 +161,7 @@ class Retrier:
             attempt.permit.fault = fault  # so that no limit counts it as a page that passed
         if not attempt.request.dont_filter:
             hops = [*attempt.request.meta["redirect_urls"][1:], attempt.request.url]
-            self.refused_targets |= dict.fromkeys(hops, first.leads_to is None)
+            self.refused_targets |= dict.fromkeys(hops, True)
             trim(self.refused_targets, MAX_TARGETS)
         if retry := await self.refetched(first, diagnosis):
             return retry
