@@ -63,7 +63,8 @@ def is_credential(name: str, value: str, beside: Collection[str], *, login: bool
     if name == "p" and "u" in beside:  # A user and a password, unless it is a page or a post.
         return not value.isdigit()
     if login:
-        if role == Role.ACCOUNT:  # Some APIs take their key as the user's name.
+        # Some APIs take their key as the user's name. An ``id`` is a user's, or a wiki page's.
+        if role == Role.ACCOUNT or name == "id":
             return is_long and "@" not in value
         is_routine = role in (Role.ACTION, Role.LOGIN_CONTROL, Role.CURSOR, Role.ROUTINE)
         return not is_routine and len(value) > 2 and not value.startswith(("http://", "https://"))

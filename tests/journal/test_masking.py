@@ -418,3 +418,9 @@ def test_no_repetition_makes_the_search_explode(piece):
     url = f"{SITE}/{piece * 40}x?{piece * 40}x=1"
     request = Request(url, method="POST", body=piece * 5000, meta={piece * 100: "value"})
     assert scrub("fine", request) == "fine"
+
+
+def test_a_link_to_a_wikis_login_keeps_its_page():
+    url = "https://wiki.example/doku.php?id=topic12&do=login"
+    assert mask_url(url) == url
+    assert "plum" not in mask_url(f"{url}&u=ann&p=plum-orchard")
