@@ -84,8 +84,8 @@ class Circuit:
         return self.surprises >= CONTRADICTIONS or bool(self.rate and self.rate.futile)
 
     def forget(self) -> None:
-        self.rate, lesson = None, self.window.lesson
-        if self.surprises >= CONTRADICTIONS and lesson and lesson.penalty < MINUTE:
+        self.rate = None
+        if self.surprises >= CONTRADICTIONS:
             self.window.lesson = None
         self.surprises = 0
 

@@ -112,6 +112,8 @@ class Concurrency:
     thrashes: bool = False
     #: Requests have failed after waiting in the server's queue, which no rate explains.
     queues: bool = False
+    #: The server has gone down under more at once.
+    crashes: bool = False
     #: The cost of a page when fewer at once were last tried in vain.
     accepted: float = 0.0
     recent: list[Permit] = field(default_factory=list)
@@ -245,7 +247,7 @@ class Concurrency:
 
     def lift(self) -> None:
         """Something else explains the failures."""
-        if not (self.queues or self.thrashes):
+        if not (self.queues or self.thrashes or self.crashes):
             self.limit, self.before = math.inf, None
 
     def _settle(self, limit: float, now: float) -> None:

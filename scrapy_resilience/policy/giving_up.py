@@ -64,7 +64,11 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
     measured = f"{closure.fault.symptom} for {now - closure.since:.0f} s, {closure.pages} pages"
     fatal = _is_fatal(circuit, closure, evidence)
     action = "give up" if fatal else "stop waiting"
-    barren = evidence.look is Look.BARREN and (seconds or (evidence.own and not evidence.few))
+    barren = (
+        evidence.look is Look.BARREN
+        and closure.pages > 1
+        and (seconds or (evidence.own and not evidence.few))
+    )
     found = Conclusion(Insight.BARREN, closure.pages, now - closure.since) if barren else None
     judge.effects.append(Decision(action, rule, measured, f"{seconds:g} s", name, found))
     if fatal:

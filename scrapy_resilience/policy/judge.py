@@ -353,6 +353,7 @@ class Judge:
             )
             if lasted:
                 owner.bans.met(closure.reopened - closure.noticed)
+                concurrency.crashes = True
         elif owner.tier is not Tier.NETWORK:
             if decision := owner.learn(closure, counted=self.counted):
                 self.effects.append(decision)
@@ -362,7 +363,7 @@ class Judge:
             )
             if lasted or owner.rate:
                 concurrency.reopen(width)
-        concurrency.may_widen = owner.bans.allow_experiments
+        concurrency.may_widen = owner.bans.allow_experiments and not concurrency.crashes
         self.symptoms.entry(route, fault.symptom).closes |= bool(lasted or cap or owner.has_limit)
         if owner.is_futile:
             self._no_limit(owner, fault.symptom)

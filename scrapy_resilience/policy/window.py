@@ -62,6 +62,8 @@ RETEST = 16
 SAME_COUNT = 0.25
 #: The longest run that a window of one second can let through, with some latency.
 SECOND_WINDOW = 2.5
+#: A run of fewer requests than this between closures may be chance.
+TELLING = 12
 MAX_LOG = 5000
 
 #: Prices an experiment, from its gain, its odds and its penalty.
@@ -168,7 +170,8 @@ class LearntWindow:
     def expected_end(self, noticed: float) -> list[float]:
         """When a closure would end, if it is this window's: by the clock, or as the last did."""
         lesson = self.lesson
-        if lesson is None:
+        # A wait that is never cut short would confirm a lesson that chance has taught.
+        if lesson is None or (lesson.limit < TELLING and not self.is_trying):
             return []
         batch = self._last_batch(lesson, noticed)
         if len(batch) < lesson.limit / 2:
