@@ -160,6 +160,8 @@ class Outcomes:
         if self._retrier.refused_targets.get(successor.url):  # so the spider has yet to get it
             self._retrier.refused_targets[successor.url] = False
             return state.for_rescheduling(successor)
+        # A POST that redirects to its own address asks for a page that has not been fetched.
+        hops = hops[state.of(successor).get("wanted", len(hops)) :]
         if successor.url in hops and not successor.dont_filter:
             if hops.count(successor.url) == 1 and successor.method == "GET":
                 # The way back from a page that sets a cookie is no duplicate.

@@ -175,3 +175,17 @@ def test_a_world_with_odd_hosts_or_a_redirect_from_the_start_gives_every_page(se
 def test_held_answers_that_fill_the_downloader_do_not_hang_the_crawl():
     score = generated.crawl(120023, "addon")
     assert (score.reason, score.unaccounted) == ("finished", 0)
+
+
+def test_a_form_that_redirects_to_its_own_address_does_not_double_that_page(serve):
+    site = serve(
+        lambda hit: Reply(302, headers={"Location": "/"}) if hit.method == "POST" else page(hit)
+    )
+    result = crawl(LinksHome, urls=[{"url": f"{site.url}/", "method": "POST"}])
+    assert (result.urls, len(site.hits)) == ([f"{site.url}/"], 2)
+
+
+class LinksHome(Pages):
+    def parse(self, response):
+        yield {"url": response.url}
+        yield response.follow("/")
