@@ -144,9 +144,9 @@ class Circuit:
             dense = len(closure.refused) >= DISGUISED or self.pace > 0
             return fault.may_be_limit or (short and dense)
         before, self.outage_run = self.outage_run, count
-        if span.silent:
-            return count >= LARGE_BURST or self.has_limit
         recurs = abs(count - before) <= RECURS * count or self.window.is_trying
+        if span.silent:  # a firewall's ban lasts longer than a restart
+            return (count >= LARGE_BURST and span.penalty > MINUTE) or self.has_limit or recurs
         return fault.may_be_limit and recurs
 
     def _learn_limit(self, closure: Closure, span: Downtime, run: list[Permit]) -> Decision | None:

@@ -3,7 +3,7 @@
 import pytest
 import scrapy
 
-from tests.harness import Pages, Reply, crawl
+from tests.harness import REFUSE, Pages, Reply, crawl
 from worlds import generated
 from worlds.limiters import Fixed
 from worlds.sites import CHALLENGE, FOREIGN_NOTICE, html
@@ -189,3 +189,11 @@ class LinksHome(Pages):
     def parse(self, response):
         yield {"url": response.url}
         yield response.follow("/")
+
+
+def test_a_restart_is_not_learnt_as_a_ban(serve):
+    site = serve(for_a_while(15, REFUSE, lambda hit: hit.index >= 40))
+    urls = site.urls(600)
+    result = crawl(urls=[{"url": url, "headers": {"Authorization": "Bearer k"}} for url in urls])
+    assert_every_page(result, urls)
+    assert result.seconds < 40
