@@ -124,7 +124,7 @@ class Judge:
     def failed(self, permit: Permit, answer: Answer, fault: Fault, now: float) -> None:
         tree, symptoms, route = self.tree, self.symptoms, permit.route
         path = tree.path(route, permit.identity)
-        if self._is_ordinary(path, route, fault):
+        if self._is_ordinary(path, permit, fault):
             self.concurrency.answered(permit)
             self.served(permit, answer)
             return
@@ -186,13 +186,15 @@ class Judge:
             self.trial, self.symptoms.entry(ANY, trial.symptom).closes = None, True
             whole.rate.search(trial.rate)
 
-    def _is_ordinary(self, path: tuple[Circuit, ...], route: str, fault: Fault) -> bool:
+    def _is_ordinary(self, path: tuple[Circuit, ...], permit: Permit, fault: Fault) -> bool:
         """It shows that the site is open, as a page would."""
         if fault.look is not Look.MISSING:
             return fault.look is Look.PLAIN
         closures = [circuit.breaker.closure for circuit in path if circuit.breaker.closure]
         if closures:
-            return closures[0].fault.look is not Look.MISSING
+            # A server that is going down may answer 404 to what it has in hand.
+            return closures[0].fault.look is not Look.MISSING and permit.sent >= closures[0].opened
+        route = permit.route
         return self.is_own(route, fault.symptom) and not self.symptoms.closes(route, fault.symptom)
 
     def _failed_again(self, permit: Permit, answer: Answer, fault: Fault) -> bool:

@@ -197,3 +197,9 @@ def test_a_restart_is_not_learnt_as_a_ban(serve):
     result = crawl(urls=[{"url": url, "headers": {"Authorization": "Bearer k"}} for url in urls])
     assert_every_page(result, urls)
     assert result.seconds < 40
+
+
+def test_a_404_from_a_server_that_is_going_down_is_fetched_again(serve):
+    outage = for_a_while(15, 502, lambda hit: hit.index >= 40)
+    site = serve(lambda hit: Reply(404, delay=0.3) if hit.index == 42 else outage(hit))
+    assert_every_page(crawl(urls=site.urls(100)), site.urls(100))
