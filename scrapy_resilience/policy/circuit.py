@@ -58,7 +58,7 @@ class Circuit:
     left: int = 0
     #: The run before the latest outage.
     outage_run: int = 0
-    #: Closures that came after a few requests, although the window was kept.
+    #: Closures that came after a few requests, although the limit was kept.
     surprises: int = 0
 
     @property
@@ -115,11 +115,12 @@ class Circuit:
         """Learn from a proven closure. ``counted``: the server has counters to refuse by."""
         window, span, decision = self.window, _downtime_of(closure), None
         run = window.discard(span)
+        is_limit = bool(run) and self._is_limit(closure, span, len(run), counted=counted)
         if len(run) >= FEWEST_PAGES:
             self.surprises = 0
-        elif window.lesson and not window.is_trying:
+        elif (window.lesson and not window.is_trying) or (self.pace and not is_limit):
             self.surprises += 1
-        if run and self._is_limit(closure, span, len(run), counted=counted):
+        if is_limit:
             decision = self._learn_limit(closure, span, run)
         elif span.penalty:
             window.log = window.since(span.reopened)

@@ -247,6 +247,7 @@ class LearntWindow:
         """Learn from a closure and the run before it. Returns the rule that was applied."""
         old, penalty = self.lesson, span.penalty
         whole = [permit for permit in self.log if permit.sent < span.reopened]
+        uneven = len(whole) > len(run)
         if old and old.penalty and penalty:
             run = whole  # a brief closure just before a ban starts no new count
         if old is None or (not old.penalty and penalty > SLOWER * old.safe):
@@ -276,7 +277,8 @@ class LearntWindow:
         assert self.lesson is not None
         if self.lesson.penalty:
             self.log = self.since(span.reopened)
-        self.batches = 0
+        # A count that was reached with pauses says nothing of a burst, so all of it is spaced.
+        self.batches = int(uneven and penalty > 0)
         return rule
 
     def _first(self, span: Downtime, run: list[Permit]) -> None:

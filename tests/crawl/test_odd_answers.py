@@ -141,7 +141,7 @@ def test_forbidden_pages_among_slow_ones_are_no_outage(serve):
 
 
 # A bare 503 may be a limiter's, and ruling that out takes longer.
-@pytest.mark.parametrize(("status", "usual", "longest"), [(500, 25, STRAGGLERS), (503, 60, 400)])
+@pytest.mark.parametrize(("status", "usual", "longest"), [(500, 35, 120), (503, 60, 400)])
 def test_a_site_that_fails_most_requests_by_chance_is_crawled_at_speed(
     serve, status, usual, longest
 ):
