@@ -453,7 +453,9 @@ class Controller:
         policy = scope.policy
         if policy.is_shut and not scope.is_idle:
             scope.alarm = scope.alarm or clock.Alarm(partial(self.apply, scope))
-            scope.alarm.set(policy.review(clock.now(), scope.queued()))
+            at_stake = scope.queued()
+            at_stake[None] += scope.pending  # their callbacks may yet show them barren
+            scope.alarm.set(policy.review(clock.now(), at_stake))
         reviewing = bool(policy.effects) or policy.is_shut or scope in self.vitals.troubled
         while policy.effects:
             self._carry_out(scope, policy.effects.pop(0))

@@ -68,7 +68,7 @@ def test_a_trial_of_slowing_down_adds_nothing_to_the_users_retries(serve, failur
 def test_the_users_backoff_wins(serve):
     flaky = by_chance(0.3, 500)
     site = serve(lambda hit: 500 if hit.number == 80 and hit.attempt < 4 else flaky(hit))
-    settings = {"RESILIENCE_BACKOFF_START": 4}
+    settings = {"RESILIENCE_BACKOFF_START": 4, "RESILIENCE_BREAKER_FAILURES": 20}
     assert_complete(crawl(Reader, settings, urls=site.urls(100)), site.urls(100))
     waits = gaps([hit for hit in site.hits if hit.number == 80][:4])
     assert all(wait >= least for wait, least in zip(waits, [2, 4, 8], strict=True))
