@@ -114,8 +114,14 @@ def _adapt_twisted() -> None:
             finally:
                 done.set()
 
-        call_in_thread(pool, finish, *args, **kwargs)
-        if pool.started and not pool.joined:
+        if pool.started or pool.joined:
+            call_in_thread(pool, finish, *args, **kwargs)
+        else:  # a spider opens before the reactor has started its pool
+            early = ThreadPool(0, 1)
+            early.start()
+            call_in_thread(early, finish, *args, **kwargs)
+            early.stop()
+        if not pool.joined:
             done.wait()
 
     def main_loop(reactor: Any) -> None:
