@@ -330,7 +330,8 @@ class Judge:
             self._learn(owner, closure, now)
         elif verdict not in (*REAL, Verdict.FALSE_ALARM) and not circuit.is_shared:
             weight = IN_A_RUN * (len(closure.refused) + closure.skips)
-            weight = SAMPLES if verdict is Verdict.CONCEDED else max(weight, 1.0)
+            weight = IN_A_RUN if self.symptoms.are_rife else max(weight, 1.0)
+            weight = SAMPLES if verdict is Verdict.CONCEDED else weight
             for route in {permit.route for permit in closure.refused}:
                 self.symptoms.stayed(route, closure.fault.symptom, weight)
         tree.refresh(owner)

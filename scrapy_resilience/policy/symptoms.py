@@ -118,6 +118,11 @@ class Symptoms:
         """The odds that a good page fails."""
         return min(MOST_CHANCE, (self.mishaps + 1) / (self.pages + PRIOR_PAGES))
 
+    @property
+    def are_rife(self) -> bool:
+        """Pages keep arriving, amid so many failures that one more shows nothing."""
+        return self.failures > 2 * self.pages > 2 * PRIOR_PAGES
+
     def run_beyond(self, odds: float) -> int:
         """The shortest run of failures that chance gives at less than these odds."""
         return math.ceil(math.log(odds) / math.log(self.chance))
