@@ -65,6 +65,8 @@ def _is_random(value: str) -> bool:
         return False
     if value.isalpha() and (value.islower() or value.isupper()):
         return not is_sayable(value)
+    if value.isupper() and value.replace("_", "").isalpha():  # a constant, such as an error code
+        return False
     return any(map(str.isdigit, value)) or 3 * sum(map(str.isupper, value)) > len(value)
 
 
