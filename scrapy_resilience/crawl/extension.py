@@ -23,7 +23,6 @@ from scrapy_resilience.crawl.key import Key
 from scrapy_resilience.crawl.leftovers import diagnosis_of
 from scrapy_resilience.crawl.live import LiveScope
 from scrapy_resilience.crawl.neighbours import ALL_BILLED, BROWSER_META, HANDLER, is_billed
-from scrapy_resilience.crawl.outcomes import REDIRECT_LOOP
 from scrapy_resilience.crawl.passage import Passage
 from scrapy_resilience.crawl.peers import News, Peers
 from scrapy_resilience.crawl.places import Place
@@ -46,7 +45,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ALL_BILLED", "BROWSER_META", "CIRCUIT_OPEN", "HANDLER", "MAX_PAGE_SIZE", "QUOTA_EXHAUSTED",
-    "REDIRECT_LOOP", "RESPONSE_STATS", "ROBOTS_TXT", "TIMEOUT", "Answer", "Attempt", "Backoff",
+    "RESPONSE_STATS", "ROBOTS_TXT", "TIMEOUT", "Answer", "Attempt", "Backoff",
     "Budget", "Caution", "Core", "Decision", "Fault", "GivenUp", "Key", "Lesson", "News",
     "PeerDesk", "Place", "ScopeRules", "ScopeView", "Sender", "Snapshot", "Visitor", "authorize",
     "diagnosis_of", "is_billed", "lasting_jobdir", "route_of", "spoken", "state", "stated_wait",

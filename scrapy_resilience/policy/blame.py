@@ -107,6 +107,6 @@ class Blaming:
         if usual or denied or (conceded and known):
             permit.cleared = True
             return
-        own = tree.path(route, permit.identity)[len(tree.shared) :]
+        own = tree.own_path(route, permit.identity)
         circuit = tree.narrowest(own, own[0].breaker.run or [permit], fault)
         self.judge.open(circuit, permit, answer, now, "no later request is left")

@@ -310,7 +310,7 @@ class Judge:
     def end(self, circuit: Circuit, closure: Closure, verdict: Verdict, now: float) -> None:
         tree, first = self.tree, closure.refused[0]
         circuit.breaker.end(closure, verdict, now)
-        own = tree.path(first.route, first.identity)[len(tree.shared) :]
+        own = tree.own_path(first.route, first.identity)
         for other in {circuit, *own}:
             other.breaker.start_over(verdict)
         owner = tree.owner(circuit, closure)

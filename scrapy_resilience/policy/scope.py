@@ -584,7 +584,7 @@ class Scope:
     def shut_elsewhere(self, permit: Permit, answer: Answer, now: float) -> None:
         """This failure of another worker's has opened a breaker there."""
         if permit.fault and self.blaming.blame(permit, permit.fault) is Blame.UNKNOWN:
-            own = self.tree.path(permit.route, permit.identity)[len(self.tree.shared) :]
+            own = self.tree.own_path(permit.route, permit.identity)
             circuit = self.tree.narrowest(own, [permit], permit.fault)
             self.judge.open(circuit, permit, answer, now, "as another worker found")
 

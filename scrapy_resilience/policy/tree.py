@@ -64,6 +64,10 @@ class Tree:
             self.identities[identity] = Circuit(Tier.IDENTITY, identity, self.whole.bans)
         return (*path, self.identities[identity]) if identity in self.identities else path
 
+    def own_path(self, route: str, identity: str) -> tuple[Circuit, ...]:
+        """Those of them that no other scope shares."""
+        return self.path(route, identity)[len(self.shared) :]
+
     @property
     def is_calm(self) -> bool:
         for circuit in self.shared:

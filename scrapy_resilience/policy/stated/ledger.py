@@ -229,10 +229,6 @@ def _has_plenty(diagnosis: Diagnosis) -> bool:
     return binding is not None and (binding.remaining or 0) > PLENTY and not diagnosis.retry_after
 
 
-def spent_windows(diagnosis: Diagnosis) -> list[RateLimit]:
-    return [w for w in diagnosis.windows if w.remaining is not None and w.remaining < (w.cost or 1)]
-
-
 def stated_wait(diagnosis: Diagnosis) -> float | None:
     """How long a failure says to wait."""
     told = diagnosis.retry_after
