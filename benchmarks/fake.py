@@ -1,9 +1,11 @@
-"""A crawl with no network: a download handler that answers at once, for measuring the rest."""
+"""A crawl with no network: download handlers that answer by themselves, for measuring the rest."""
 
 from __future__ import annotations
 
+import asyncio
 import json
 import os
+import random
 import resource
 import subprocess
 import sys
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import scrapy
+from scrapy import exceptions, signals
 from scrapy.core.downloader.handlers.base import BaseDownloadHandler
 from scrapy.crawler import AsyncCrawlerProcess, Crawler
 from scrapy.http import Request, Response, TextResponse
@@ -37,6 +40,36 @@ class Handler(BaseDownloadHandler):
             "X-RateLimit-Reset": "3600",
         }
         return TextResponse(request.url, headers=headers, body=b'{"n": 1}')
+
+
+class Web(BaseDownloadHandler):
+    """Hosts that answer in 50 to 150 ms, but for a fifth that are dead.
+
+    Of those, half have no address, four in ten refuse the connection, and one in ten never answers.
+    """
+
+    async def download_request(self, request: Request) -> Response:
+        dice = random.Random(request.url.split("/")[2])
+        fate, latency = dice.random(), dice.uniform(0.05, 0.15)
+        if fate < 0.02:
+            await asyncio.sleep(request.meta["download_timeout"])
+            raise exceptions.DownloadTimeoutError(f"Getting {request.url} took too long.")
+        await asyncio.sleep(latency)
+        if fate < 0.1:
+            raise exceptions.DownloadConnectionRefusedError("111: Connection refused.")
+        if fate < 0.2:
+            raise exceptions.CannotResolveHostError("DNS lookup failed.")
+        headers = {"Content-Type": "application/json"}
+        response = TextResponse(request.url, headers=headers, body=b'{"n": 1}')
+        request.meta["download_latency"] = latency
+        self.crawler.signals.send_catch_log(
+            signals.headers_received,
+            headers=response.headers,
+            body_length=len(response.body),
+            request=request,
+            spider=self.crawler.spider,
+        )
+        return response
 
 
 FAKE = {
