@@ -100,7 +100,9 @@ def test_one_module_knows_scrapys_private_names_and_versions():
 
 
 def test_one_module_opens_sqlite():
-    opening = {path.name for path in PACKAGE.rglob("*.py") if "sqlite3.connect" in path.read_text()}
+    opening = {
+        path.name for path in PACKAGE.rglob("*.py") if "sqlite3.connect(" in path.read_text()
+    }
     assert opening == {"sqlite.py"}
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
+from scrapy.utils.conf import arglist_to_dict
 
 from scrapy_resilience.commands.journals import reject_options
 from scrapy_resilience.masking import printable
@@ -48,7 +49,7 @@ class Command(ScrapyCommand):
         return (
             f"{self.short_desc()}. Prints JSON, and exits with 0 for HEALTHY, 3 for DEGRADED,"
             " 4 for CRITICAL and 2 for misuse. Without arguments it takes RESILIENCE_PREFLIGHT"
-            " and RESILIENCE_PROXIES."
+            " and RESILIENCE_PROXIES, or else the start URLs of --spider."
         )
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
@@ -63,7 +64,10 @@ class Command(ScrapyCommand):
         for name, (setting, metavar, text) in OPTIONS.items():
             text = f"{text} (default: {setting.default})"
             parser.add_argument(f"--{name}", metavar=metavar, help=text)
-        parser.add_argument("--spider", metavar="NAME", help="use this spider's custom settings")
+        text = "use this spider's settings, and its start URLs if no target is named"
+        parser.add_argument("--spider", metavar="NAME", help=text)
+        text = "set spider argument (may be repeated)"
+        parser.add_argument("-a", metavar="NAME=VALUE", action="append", default=[], help=text)
 
     def process_options(self, args: list[str], opts: argparse.Namespace) -> None:
         super().process_options(args, opts)
@@ -76,6 +80,7 @@ class Command(ScrapyCommand):
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         from scrapy_resilience.preflight.config import PreflightConfig
+        from scrapy_resilience.preflight.rehearsal import Rehearsal
         from scrapy_resilience.preflight.standalone import Standalone, process_began
         from scrapy_resilience.proxies.config import PoolConfig
         from scrapy_resilience.proxies.proxy import numbered
@@ -84,10 +89,12 @@ class Command(ScrapyCommand):
         assert process is not None
         reject_options(args)
         settings = process.settings
+        spidercls = None
         if opts.spider:
             if opts.spider not in process.spider_loader.list():
                 raise UsageError(f"no spider is called {printable(opts.spider)}")
-            process.spider_loader.load(opts.spider).update_settings(settings)
+            spidercls = process.spider_loader.load(opts.spider)
+            spidercls.update_settings(settings)
         try:
             targets, proxies = _targets(args, opts.targets), _proxies(opts, settings)
             for name, given in (("RESILIENCE_PREFLIGHT", targets), ("RESILIENCE_PROXIES", proxies)):
@@ -99,10 +106,17 @@ class Command(ScrapyCommand):
         except ValueError as error:
             raise UsageError(printable(str(error))) from None
         config = replace(config, targets=targets or config.targets)
-        if not config.targets:
-            raise UsageError("name a URL, or set RESILIENCE_PREFLIGHT")
+        if not (config.targets or spidercls):
+            raise UsageError("name a URL or a --spider, or set RESILIENCE_PREFLIGHT")
+        if not all("=" in argument for argument in opts.a):
+            raise UsageError("Invalid -a value, use -a NAME=VALUE", print_help=False)
+        if opts.a and config.targets:
+            raise UsageError("-a is for a --spider's start URLs, but a target is named instead")
+        rehearsal = None
+        if spidercls and not config.targets:
+            rehearsal = Rehearsal(spidercls, arglist_to_dict(opts.a))
         standalone = Standalone(config, numbered(proxies) or pool.proxies, self._out, began)
-        self.exitcode = standalone.run(process, per_address=pool.per_address)
+        self.exitcode = standalone.run(process, rehearsal, per_address=pool.per_address)
 
 
 def _targets(args: list[str], files: list[str]) -> tuple[str, ...]:

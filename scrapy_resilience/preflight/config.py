@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from scrapy import Request
 from scrapy.settings import BaseSettings
 from w3lib.url import safe_url_string
 
@@ -40,6 +42,8 @@ class PreflightConfig:
     delay: float
     #: The settings' credentials, which may stand anywhere in a target's URL.
     secrets: tuple[Field, ...] = field(default=(), repr=False)
+    #: By target, the spider's own request, if the targets are its start URLs.
+    requests: Mapping[str, Request] = field(default_factory=dict, repr=False)
 
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> PreflightConfig:

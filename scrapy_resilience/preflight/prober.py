@@ -17,6 +17,7 @@ from scrapy_resilience.crawl.extension import MAX_PAGE_SIZE, Core, Sender, state
 from scrapy_resilience.diagnosis import Kind, diagnose, diagnose_exception
 from scrapy_resilience.origins import origin_of
 from scrapy_resilience.preflight.probes import Probe
+from scrapy_resilience.preflight.walls import behind_wall
 from scrapy_resilience.proxies.blame import Finding, Involvement, judge_error, judge_response
 from scrapy_resilience.proxies.proxy import Proxy, send_through
 from scrapy_resilience.settings import LIMITS
@@ -55,11 +56,12 @@ class Prober:
         entries = self._limits.all(origin_of(url.scheme, url.netloc) or "")
         return min((window.limit for entry in entries for window in entry), default=math.inf)
 
-    async def ask(self, probe: Probe, is_over: Callable[[], bool]) -> None:
+    async def ask(self, probe: Probe, like: Request | None, is_over: Callable[[], bool]) -> None:
         """Send the probe, follow its redirects, and note on it what came of that."""
         skipped = dict.fromkeys(("dont_cache", "dont_retry", "dont_obey_robotstxt"), True)
-        noted = {state.STATE: {"probe": True}}
-        request = Request(probe.target, NO_CALLBACK, meta=skipped | noted, dont_filter=True)
+        like = like or Request(probe.target)
+        meta = like.meta | skipped | {state.STATE: {"probe": True}}
+        request = like.replace(callback=NO_CALLBACK, errback=None, meta=meta, dont_filter=True)
         trip = Trip(self._core, self._sender, probe.proxy, self._timeout)
         try:
             result = await self._follow(request, trip)
@@ -88,7 +90,7 @@ class Prober:
         raise TooManyRedirects
 
     def _answered(self, probe: Probe, request: Request, response: Response, spent: float) -> None:
-        diagnosis = self._core.diagnose(request, response)
+        diagnosis = behind_wall(probe.target, response, self._core.diagnose(request, response))
         if probe.proxy:
             probe.finding = judge_response(response, diagnosis, has_worked=False)
         from_proxy = (

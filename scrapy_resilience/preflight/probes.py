@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
+from urllib.parse import urlsplit
 
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
@@ -72,6 +75,8 @@ def plan(
 
     Without proxies they keep ``delay`` apart, and are fewer if they don't fit.
     """
+    if not targets:
+        return []
     if not proxies and delay:
         each = min(each, 1 + int(room / delay))
     total = _total(len(targets), len(proxies) or 1, each)
@@ -84,6 +89,13 @@ def plan(
             offset = span * turn / max(1, count - 1)
             probes.append(Probe(target, proxy, offset, extra=turn >= max(each, MAX_EVEN)))
     return sorted(probes, key=lambda probe: probe.offset)
+
+
+def spaced(probes: Sequence[Probe], delay: float, room: float) -> list[Probe]:
+    """Those that fit in ``room`` seconds when all of a host's probes keep ``delay`` apart."""
+    turns: dict[str, Iterator[int]] = defaultdict(itertools.count)
+    moved = (replace(p, offset=delay * next(turns[urlsplit(p.target).netloc])) for p in probes)
+    return sorted((p for p in moved if p.offset <= room), key=lambda probe: probe.offset)
 
 
 def _total(targets: int, proxies: int, each: int) -> int:

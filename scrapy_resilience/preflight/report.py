@@ -11,6 +11,7 @@ from scrapy_resilience.masking.text import scrub_fields
 from scrapy_resilience.preflight.config import PreflightConfig
 from scrapy_resilience.preflight.probes import Probe, ProbeOutcome, proxy_states
 from scrapy_resilience.preflight.verdict import Measures, judge
+from scrapy_resilience.preflight.walls import WALLS
 from scrapy_resilience.proxies.proxy import Proxy
 
 SCHEMA_VERSION = 1
@@ -97,6 +98,8 @@ def cause_of(probe: Probe) -> str | None:
         return "cut off" if probe.sent else None
     if probe.outcome is ProbeOutcome.OK:
         return None
+    if (found.kind, found.code) in WALLS.values():
+        return found.code
     if probe.outcome is ProbeOutcome.BLOCKED:
         return f"{found.status} challenge by {found.vendor or 'a firewall'}"
     return f"{found.status} {found.kind}" if found.status else found.code

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from scrapy_resilience.crawl import clock
 from scrapy_resilience.preflight.config import PreflightConfig
 from scrapy_resilience.preflight.prober import Prober
-from scrapy_resilience.preflight.probes import Probe, ProbeOutcome, plan
+from scrapy_resilience.preflight.probes import Probe, ProbeOutcome, plan, spaced
 from scrapy_resilience.proxies.proxy import Proxy
 
 #: How long a host's other probes wait for its first answer, which may state a budget.
@@ -41,6 +41,9 @@ class Run:
         self._last_start = self._ends - min(config.timeout, seconds / 4)
         room = max(seconds - config.timeout - HEAD_START, seconds / 4, 0.0)
         self.probes = plan(config.targets, proxies, config.probes, delay=config.delay, room=room)
+        self._requests = config.requests
+        if config.requests and config.delay and not proxies:  # the user did not pick these
+            self.probes = spaced(self.probes, config.delay, room)
         self._tasks = clock.Tasks()
         self._allowances: dict[str, Allowance] = {}
         self._over = False
@@ -89,7 +92,7 @@ class Run:
 
     async def _send(self, probe: Probe, allowance: Allowance, prober: Prober) -> None:
         answer = Probe(probe.target, probe.proxy, sent=True)
-        await prober.ask(answer, lambda: self._over)
+        await prober.ask(answer, self._requests.get(probe.target), lambda: self._over)
         if self._over or answer.diagnosis is None:
             return
         probe.finding, probe.latency = answer.finding, answer.latency

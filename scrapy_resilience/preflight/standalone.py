@@ -17,9 +17,15 @@ from scrapy import Spider
 from scrapy.settings import BaseSettings, Settings, default_settings
 
 from scrapy_resilience.crawl import clock, scrapy_api
+from scrapy_resilience.journal.config import masked_names
+from scrapy_resilience.journal.sources import setting_fields, spider_fields
+from scrapy_resilience.masking import printable
+from scrapy_resilience.masking.fields import request_fields
+from scrapy_resilience.masking.text import scrub_fields
 from scrapy_resilience.preflight import report
 from scrapy_resilience.preflight.config import PreflightConfig
 from scrapy_resilience.preflight.prober import Prober
+from scrapy_resilience.preflight.rehearsal import Rehearsal
 from scrapy_resilience.preflight.run import Run
 from scrapy_resilience.proxies.config import proxy_checker
 from scrapy_resilience.proxies.proxy import Proxy
@@ -65,21 +71,29 @@ class Standalone:
         #: Kept until the engine stops, which is when its download handlers are closed.
         self._prober: Prober | None = None
 
-    def run(self, process: CrawlerProcessBase, *, per_address: bool) -> int:
-        probe = self._probe
+    def run(
+        self, process: CrawlerProcessBase, rehearsal: Rehearsal | None, *, per_address: bool
+    ) -> int:
+        """With a ``rehearsal``, the targets are its spider's start requests."""
+
+        async def start() -> AsyncIterator[Any]:
+            await self._probe(crawler, rehearsal, per_address)
+            return
+            yield
 
         class PreflightSpider(Spider):
             name = "preflight"
 
-            async def start(self) -> AsyncIterator[Any]:
-                await probe(self.crawler, per_address)
-                return
-                yield
+            @classmethod
+            def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Any:
+                spider = (rehearsal and rehearsal.build(crawler)) or super().from_crawler(crawler)
+                spider.start = start  # type: ignore[method-assign]
+                return spider
 
         threading.Thread(target=self._watch, daemon=True).start()
         process.settings["ADDONS"].set(DownloaderOnly, 1_000_000, priority="cmdline")
         try:
-            process.crawl(PreflightSpider)
+            process.crawl(crawler := process.create_crawler(PreflightSpider))
             process.start()
         finally:
             self._settle(CRASHED)
@@ -88,14 +102,19 @@ class Standalone:
         self._closed.set()
         return self._exit_code or 0
 
-    async def _probe(self, crawler: Crawler, per_address: bool) -> None:
+    async def _probe(
+        self, crawler: Crawler, rehearsal: Rehearsal | None, per_address: bool
+    ) -> None:
         # Only now are the handlers known: add-ons and the lack of a reactor change them.
         check = proxy_checker(crawler.settings)
         try:
             for proxy in self._proxies:
                 check(proxy)
+            if rehearsal:
+                await self._rehearse(crawler, rehearsal)
         except ValueError as error:
-            print(error, file=sys.stderr, flush=True)
+            message = printable(scrub_fields(str(error), self._config.secrets))
+            print(message, file=sys.stderr, flush=True)
             self._settle(MISUSED)
             return
         self._prober = Prober(crawler, self._config.timeout, per_address=per_address)
@@ -106,6 +125,21 @@ class Standalone:
             if not scrapy_api.engine_of(crawler).running:
                 self._settle(INTERRUPTED)
         self._report()
+
+    async def _rehearse(self, crawler: Crawler, rehearsal: Rehearsal) -> None:
+        assert crawler.spider is not None
+        names = masked_names(crawler.settings)
+        secrets = [*self._config.secrets, *spider_fields(crawler.spider, names)]
+        secrets += setting_fields(BaseSettings(dict(rehearsal.arguments)), names)
+        # The spider may have changed the settings as it was built.
+        config = PreflightConfig.from_settings(crawler.settings)
+        self._config = replace(self._config, secrets=tuple(secrets))
+        requests = await rehearsal.start_requests(clock.now() + (self._ends - clock.now()) / 4)
+        secrets += (field for request in requests for field in request_fields(request, names))
+        by_url = {request.url: request for request in requests}
+        config = replace(config, targets=tuple(by_url), requests=by_url, secrets=tuple(secrets))
+        with self._reporting:
+            self._config, self._run = config, Run(config, self._proxies, self._ends - clock.now())
 
     def _settle(self, exit_code: int) -> None:
         with self._reporting:

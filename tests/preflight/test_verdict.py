@@ -5,13 +5,15 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scrapy.http import HtmlResponse
 from scrapy.settings import Settings
 
-from scrapy_resilience import Diagnosis, Kind, RateLimit
+from scrapy_resilience import Diagnosis, Kind, RateLimit, diagnose
 from scrapy_resilience.preflight import report
 from scrapy_resilience.preflight.config import PreflightConfig, Thresholds, parse_target
 from scrapy_resilience.preflight.probes import Probe, plan
 from scrapy_resilience.preflight.verdict import Probation, judge
+from scrapy_resilience.preflight.walls import behind_wall
 from scrapy_resilience.proxies.proxy import Proxy
 from scrapy_resilience.settings import ALL, SettingError
 
@@ -130,3 +132,26 @@ def test_a_configured_key_is_masked_in_a_targets_path():
     settings = Settings({"RESILIENCE_PREFLIGHT": [target], "RATES_API_KEY": "hunter22abc"})
     document = report.document([], [], PreflightConfig.from_settings(settings), 1)
     assert document["targets"][0]["url"] == "https://api.test/v6/***/latest?token=***"
+
+
+FORM = '<form><input name="user"><input type="password" name="pass"></form>'
+MENU = '<a href="/x">x</a>' * 20
+
+
+@pytest.mark.parametrize(
+    ("target", "landed", "body", "code"),
+    [
+        ("account", "users/sign_in?next=/account", "", "login wall"),
+        ("account", "account", FORM, "login wall"),
+        ("account", "gate", f"<title>Sign in | Shop</title>{MENU}{FORM}", "login wall"),
+        ("", "maintenance.html", "", "maintenance page"),
+        ("", "blocked", "", "block page"),
+        ("login", "en/login", FORM, None),
+        ("", "", f"<title>Shop</title>{FORM}{MENU}", None),
+        ("help", "docs/login", "<h1>How to log in</h1>", None),
+    ],
+)
+def test_walls(target, landed, body, code):
+    response = HtmlResponse(URL + landed, body=body.encode())
+    found = behind_wall(URL + target, response, diagnose(response))
+    assert (found.code, found.kind is Kind.OK) == (code, code is None)
