@@ -155,7 +155,7 @@ class Instruments:
             return True
         if status.forecast.budget:
             return self._limited.admit(status.name)
-        troubled = status.paused or status.forecast.breaker != "closed"
+        troubled = status.paused is not None or status.forecast.breaker != "closed"
         return troubled and self._failing.admit(status.name)
 
     def _count_waits(self, total: float) -> None:

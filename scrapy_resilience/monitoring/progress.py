@@ -47,11 +47,7 @@ class Progress:
         self._answers = 0
         self._warned: set[str] = set()
         self._delay = crawler.settings.getfloat("DOWNLOAD_DELAY")
-        survey.on_shortfall = self._warn
-        survey.listeners.append(self._hint_at_delay)
-        if self._interval > 0:
-            survey.period = min(survey.period, self._interval)
-            survey.listeners.append(self._log)
+        survey.listeners.append(self._surveyed)
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._answered, signals.attempt_diagnosed)
 
@@ -62,8 +58,15 @@ class Progress:
         self._answers += 1
         if self._answers == FIRST_ANSWERS:
             self._crawler.signals.disconnect(self._answered, signals.attempt_diagnosed)
-        if scope and (view := self._core.view(scope, clock.now())):
-            self._warn(self._survey.status_of(view, clock.now()))
+        if scope and (status := self._survey.status_of(scope, clock.now())):
+            self._warn(status)
+
+    def _surveyed(self, overview: Overview) -> None:
+        for status in overview.scopes:
+            self._warn(status)
+            self._hint_at_delay(status)
+        if self._interval > 0 and overview.time >= self._due - self._survey.period / 2:
+            self._log(overview)
 
     def _warn(self, status: ScopeStatus) -> None:
         shortfall = status.forecast.shortfall
@@ -73,8 +76,6 @@ class Progress:
             self._core.reporter.log(logging.WARNING, "%s: %s", printable(status.name), text)
 
     def _log(self, overview: Overview) -> None:
-        if overview.time < self._due - self._survey.period / 2:
-            return
         self._due = max(self._due + self._interval, overview.time)
         # Another scheduler's backlog is out of sight.
         for line in lines(overview, self._last, whole_queue=self._core.has_own_queue):
@@ -97,20 +98,18 @@ class Progress:
             texts.append(f"{key.name} {doing}, {key.sent:,} sent")
         return "; ".join(texts)
 
-    def _hint_at_delay(self, overview: Overview) -> None:
-        for status in overview.scopes if self._delay else ():
-            budget = status.forecast.budget
-            if not budget or status.conclusion or status.waiting < MIN_BACKLOG:
-                continue
-            allowed = budget.rate or (budget.allowance or 0) / (budget.length or math.inf)
-            if allowed * self._delay >= FAR_BELOW:
-                message = (
-                    "%s allows %s, but DOWNLOAD_DELAY holds the crawl to %s. The add-on keeps to"
-                    " the limit by itself, so you can set DOWNLOAD_DELAY = 0."
-                )
-                rates, self._delay = (_rate(allowed), _rate(1 / self._delay)), 0.0
-                self._core.reporter.log(logging.INFO, message, printable(status.name), *rates)
-                return
+    def _hint_at_delay(self, status: ScopeStatus) -> None:
+        budget = status.forecast.budget
+        if not budget or status.conclusion or status.waiting < MIN_BACKLOG:
+            return
+        allowed = budget.rate or (budget.allowance or 0) / (budget.length or math.inf)
+        if allowed * self._delay >= FAR_BELOW:
+            message = (
+                "%s allows %s, but DOWNLOAD_DELAY holds the crawl to %s. The add-on keeps to"
+                " the limit by itself, so you can set DOWNLOAD_DELAY = 0."
+            )
+            rates, self._delay = (_rate(allowed), _rate(1 / self._delay)), 0.0
+            self._core.reporter.log(logging.INFO, message, printable(status.name), *rates)
 
 
 def lines(overview: Overview, since: float, *, whole_queue: bool = True) -> Iterator[str]:
@@ -130,9 +129,10 @@ def lines(overview: Overview, since: float, *, whole_queue: bool = True) -> Iter
     if (more := overview.busy - len(shown)) > 0:
         waiting = overview.waiting - sum(status.waiting for status in shown)
         text = f"{more:,} more limited or failing, with {waiting:,} waiting"
-        if overview.finish_at and whole_queue and not overview.stopped:
-            text += f"; the last done {in_and_at(overview.finish_at, now)}"
-        yield text
+        finish_at = max(status.forecast.finish_at or 0.0 for status in overview.scopes)
+        if finish_at and whole_queue and not overview.stopped:
+            text += f"; the last done {in_and_at(finish_at, now)}"
+        yield f"about {text}" if overview.sampled else text
 
 
 def _parts(status: ScopeStatus, now: float, whole_queue: bool, stopped: bool) -> Iterator[str]:

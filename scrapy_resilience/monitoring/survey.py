@@ -1,20 +1,23 @@
-"""One timer that looks over a crawl's scopes for every extension that reports on them."""
+"""One timer that looks over a crawl's scopes for every extension that reports on them.
+
+A survey costs the same however many hosts there are. It follows the busiest scopes, and goes
+through the others in turn, a few each time.
+"""
 
 from __future__ import annotations
 
-import heapq
 import logging
 import math
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from scrapy import signals as scrapy_signals
 from scrapy.settings import BaseSettings
 
 from scrapy_resilience.crawl import clock, scrapy_api
-from scrapy_resilience.crawl.extension import Core, ScopeView
+from scrapy_resilience.crawl.extension import Core
 from scrapy_resilience.monitoring.forecast import Forecast, Pace, forecast
 
 if TYPE_CHECKING:
@@ -22,35 +25,36 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-PERIOD = 0.5
-#: Seconds of work before the event loop gets a turn.
-SLICE = 0.003
-#: Among very many scopes, the period grows to keep the survey to this share of the time.
-MAX_LOAD = 0.01
-MAX_SCOPES = 50
+#: Seconds between surveys: a hundredth of the crawl's age, within these.
+SHORTEST_PERIOD, LONGEST_PERIOD = 0.5, 5.0
+#: The period also grows by this for each forecast, which takes a thousandth of it.
+REST = 0.1
+#: The scopes that are followed. A survey adds as many again, from among ``MAX_SCANNED``.
+MAX_SCOPES, MAX_SCANNED = 50, 500
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ScopeStatus:
     name: str
     waiting: int
-    #: Its requests are held for longer than pacing takes.
-    paused: bool
+    #: For how long its requests have been held, if that is more than pacing.
+    paused: float | None
     cause: str
     conclusion: str
     forecast: Forecast
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Overview:
     time: float
-    #: The busiest of the scopes that are limited or failing, the busiest first.
-    scopes: list[ScopeStatus] = field(default_factory=list)
-    #: Of all such scopes: those with waiting requests, those requests, and the latest finish.
+    #: Those of the limited or failing scopes that were looked at, the busiest first.
+    scopes: list[ScopeStatus]
+    #: Of all such scopes: those with waiting requests, and those requests.
     busy: int = 0
     waiting: int = 0
-    finish_at: float | None = None
-    #: Seconds that scopes have waited, with the waits that are still going on.
+    #: They are too many, so these two are scaled up from a sample.
+    sampled: bool = False
+    #: Seconds that scopes have waited, with the waits that were seen to be going on.
     waited: float = 0.0
     #: The whole crawl is held.
     stopped: bool = False
@@ -71,14 +75,15 @@ class Survey:
 
     def __init__(self, crawler: Crawler) -> None:
         self.core = Core.of(crawler)
-        self.period = PERIOD
         self.listeners: list[Callable[[Overview], object]] = []
-        #: Called for each scope whose queue does not fit its quota, however small the queue.
-        self.on_shortfall: Callable[[ScopeStatus], object] = lambda status: None
-        self._pace = pace_of(crawler.settings)
-        self._alarm = clock.Alarm(self._step)
-        self._latest = Overview(0.0)
-        self._work = self._surveys()
+        self._longest = crawler.settings.getfloat("LOGSTATS_INTERVAL") or math.inf
+        self.period = min(SHORTEST_PERIOD, self._longest)
+        self._pace, self._began = pace_of(crawler.settings), clock.now()
+        self._alarm = clock.Alarm(self._ring)
+        self._followed: list[str] = []
+        #: The names that the present round has yet to come to, and how many it began with.
+        self._round: Iterator[str] = iter(())
+        self._size = self._left = 0
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
 
@@ -88,76 +93,62 @@ class Survey:
     def _closed(self) -> None:
         self._alarm.cancel()
 
-    def _step(self) -> None:
+    def _ring(self) -> None:
         try:
-            pause = next(self._work)
-        except Exception:
-            logger.warning("Monitoring has stopped. The crawl goes on.", exc_info=True)
-        else:
-            self._alarm.set(clock.now() + pause)
-
-    def _surveys(self) -> Iterator[float]:
-        """Survey for ever, yielding the seconds for which to leave the event loop alone."""
-        earlier_work = 0.0
-        while True:
-            overview = self._blank()
-            work, began = 0.0, time.thread_time()
-            now = overview.time
-            for index, name in enumerate(self.core.scope_names(), 1):
-                if scope := self.core.view(name, now, if_notable=True):
-                    self._add(overview, scope, now)
-                if index % 32 == 0 and (spent := time.thread_time() - began) > SLICE:
-                    work += spent
-                    yield 0.0
-                    now, began = clock.now(), time.thread_time()
-            overview.scopes = _busiest(overview.scopes)
-            work += time.thread_time() - began
-            self._latest = overview
+            overview = self.look()
             for listener in self.listeners:
                 listener(overview)
-            # One slow survey may only have met the garbage collector.
-            rest, earlier_work = min(work, earlier_work) / MAX_LOAD, work
-            yield max(self.period - (clock.now() - overview.time), rest)
+        except Exception:
+            logger.warning("Monitoring has stopped. The crawl goes on.", exc_info=True)
+            return
+        by_age = min(max(SHORTEST_PERIOD, (overview.time - self._began) / 100), LONGEST_PERIOD)
+        self.period = max(min(by_age, self._longest), REST * len(overview.scopes))
+        self._alarm.set(overview.time + self.period)
 
-    def _blank(self) -> Overview:
-        stats = self.core.crawler.stats
+    def look(self) -> Overview:
+        now, stats = clock.now(), self.core.crawler.stats
+        followed = [status for name in self._followed if (status := self.status_of(name, now))]
+        others, share = self._next_in_turn(now)
+        scopes = sorted(followed + others, key=lambda s: (-s.waiting, -s.forecast.last_sent))
+        self._followed = [status.name for status in scopes[:MAX_SCOPES]]
+        sampled = share < 1 and len(scopes) > MAX_SCOPES
+
+        def total(value: Callable[[ScopeStatus], int]) -> int:
+            # One that is busy enough to be followed is no sample of the unseen.
+            typical = (min(value(s), value(scopes[MAX_SCOPES])) for s in others if sampled)
+            return sum(map(value, scopes)) + round(sum(typical) * (1 / (share or 1) - 1))
+
         waited = stats.get_value("resilience/wait_seconds", 0) if stats else 0
-        return Overview(clock.now(), waited=waited, stopped=self.core.stopped)
+        waited += sum(status.paused or 0 for status in scopes)
+        busy, waiting = total(lambda s: s.waiting > 0), total(lambda s: s.waiting)
+        return Overview(now, scopes, busy, waiting, sampled, waited, self.core.stopped)
 
-    def last_look(self) -> Overview:
-        """For a closing crawl, which has no time for all scopes: the busiest, and the first few."""
-        overview = self._blank()
-        names = [
-            *(status.name for status in self._latest.scopes),
-            *self.core.scope_names()[:MAX_SCOPES],
-        ]
-        views = (self.core.view(name, overview.time) for name in dict.fromkeys(names))
-        overview.scopes = [self.status_of(view, overview.time) for view in views if view]
-        return overview
+    def _next_in_turn(self, now: float) -> tuple[list[ScopeStatus], float]:
+        """More scopes than the followed ones, and the share of all that it took to find them."""
+        if not self._left:
+            names = self.core.scope_names()
+            # In strides, since the hosts that a crawl found together are alike.
+            stride = len(names) // MAX_SCOPES + 1
+            self._round = chain.from_iterable(names[first::stride] for first in range(stride))
+            self._size = self._left = len(names)
+        followed, found, left = set(self._followed), [], self._left
+        for name in islice(self._round, MAX_SCANNED):
+            self._left -= 1
+            if name not in followed and (status := self.status_of(name, now)):
+                found.append(status)
+                if len(found) == MAX_SCOPES:
+                    break
+        return found, (left - self._left) / (self._size or 1)
 
-    def _add(self, overview: Overview, scope: ScopeView, now: float) -> None:
-        status = self.status_of(scope, now)
-        overview.scopes.append(status)
-        if len(overview.scopes) > 4 * MAX_SCOPES:
-            overview.scopes = _busiest(overview.scopes)
-        overview.busy += status.waiting > 0
-        overview.waiting += status.waiting
-        overview.waited += now - (scope.waiting_since or now)
-        if finish_at := status.forecast.finish_at:
-            overview.finish_at = max(overview.finish_at or 0.0, finish_at)
-        if status.forecast.shortfall:
-            self.on_shortfall(status)
-
-    def status_of(self, scope: ScopeView, now: float) -> ScopeStatus:
+    def status_of(self, name: str, now: float) -> ScopeStatus | None:
+        """None unless it is limited or failing."""
+        if (scope := self.core.view(name, now, if_notable=True)) is None:
+            return None
         return ScopeStatus(
-            name=scope.name,
+            name=name,
             waiting=scope.queued,
-            paused=scope.waiting_since is not None,
+            paused=None if scope.waiting_since is None else now - scope.waiting_since,
             cause=scope.cause,
             conclusion=scope.conclusion,
             forecast=forecast(scope.snapshot, now, self._pace),
         )
-
-
-def _busiest(scopes: list[ScopeStatus]) -> list[ScopeStatus]:
-    return heapq.nlargest(MAX_SCOPES, scopes, key=lambda s: (s.waiting, s.forecast.last_sent))

@@ -60,7 +60,7 @@ class Timeline:
 
     def _closed(self) -> None:
         if self._journal:
-            self._record(self._survey.last_look(), last=True)
+            self._record(self._survey.look(), last=True)
 
     def _record(self, overview: Overview, *, last: bool = False) -> None:
         assert self._journal is not None
@@ -92,5 +92,5 @@ def _point(status: ScopeStatus) -> ScopePoint:
     budget, share = status.forecast.budget, None
     if budget and budget.limit and budget.remaining is not None:
         share = round(min(1.0, budget.remaining / budget.limit), 3)
-    breaker = BREAKER_STATES.index(status.forecast.breaker)
-    return ScopePoint(share, share, budget.limit if budget else None, int(status.paused), breaker)
+    paused, breaker = int(status.paused is not None), BREAKER_STATES.index(status.forecast.breaker)
+    return ScopePoint(share, share, budget.limit if budget else None, paused, breaker)

@@ -1,19 +1,20 @@
 import re
+from types import SimpleNamespace
 
 import pytest
 from scrapy import Spider
 from scrapy.crawler import Crawler
 from scrapy.statscollectors import StatsCollector
 
-from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.monitoring.progress import _budget
 from scrapy_resilience.monitoring.progress import lines as progress_lines
-from scrapy_resilience.monitoring.survey import MAX_SCOPES, Survey
-from scrapy_resilience.policy.limits import Ration, Window
+from scrapy_resilience.monitoring.survey import MAX_SCANNED, MAX_SCOPES, Survey
+from scrapy_resilience.policy.limits import Window
 from scrapy_resilience.policy.snapshot import Budget
 from tests.crawl.servers import limited, lines, spell
 from tests.harness import Reply, crawl
 from tests.monitoring.support import daily_quota
+from tests.policy.simulation import new_scope
 from worlds.limiters import Fixed
 
 pytestmark = pytest.mark.virtual_time
@@ -54,23 +55,41 @@ def test_a_slow_refill_is_not_rounded_to_nothing():
     assert shown == ["refills at 60/min", "refills at 20/h", "refills at 5/day"]
 
 
-def test_very_many_scopes_are_surveyed_in_slices_and_summed_up():
+def crowd(hosts, limited_every):
+    """A survey of hosts with one request each, but for a limited one with 30."""
     crawler = Crawler(Spider, {"RESILIENCE_JOURNAL": None})
     crawler.stats = StatsCollector(crawler)
-    scopes = Controller.of(crawler).scopes
-    for n in range(5000):
-        origin = f"https://host{n}.example"
-        scope = scopes.home(origin, origin)
-        scope.policy.keep_to((Ration((Window(10, 60),)),))
-        scope.reserved = ["/"] * (30 if n == 2500 else 1)
-    survey, overviews, turns = Survey(crawler), [], 0
-    survey.listeners.append(overviews.append)
-    while not overviews:
-        next(survey._work)
-        turns += 1
-    assert turns > 1
-    assert len(overviews[0].scopes) == MAX_SCOPES
-    found = list(progress_lines(overviews[0], 0))
-    assert len(found) == 6
-    assert found[0].startswith("https://host2500.example: 10 of 10 left")
-    assert found[-1].startswith("4,995 more limited or failing, with 4,995 waiting; the last done")
+    survey, looks = Survey(crawler), []
+    scope = new_scope(Window(10, 60))
+
+    def view(name, now, if_notable):
+        looks.append(name)
+        queued = 30 if name == "630" else 1
+        words = {"name": name, "cause": "", "conclusion": "", "waiting_since": None}
+        if int(name) % limited_every:
+            return None
+        return SimpleNamespace(queued=queued, snapshot=scope.snapshot({"/": queued}, now), **words)
+
+    survey.core.scope_names, survey.core.view = lambda: list(map(str, range(hosts))), view
+    return survey, looks
+
+
+@pytest.mark.parametrize("hosts", [1000, 100_000])
+def test_a_survey_looks_at_as_few_scopes_however_many_there_are(hosts):
+    survey, looks = crowd(hosts, limited_every=5)
+    overviews = [survey.look() for _ in range(3)]
+    assert len(looks) <= 3 * (MAX_SCOPES + MAX_SCANNED)
+    assert len(overviews[-1].scopes) == 2 * MAX_SCOPES
+    assert overviews[-1].busy == pytest.approx(hosts / 5, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("every", "rest"), [(1, "about "), (90, "7 more limited or failing, with 7")]
+)
+def test_the_busiest_scope_is_found_in_turn_and_the_others_are_summed_up(every, rest):
+    survey, _ = crowd(1000, every)
+    *_, overview = (survey.look() for _ in range(21))
+    first, *_, last = found = list(progress_lines(overview, 0))
+    assert (len(found), first.partition(",")[0]) == (6, "630: 10 of 10 left")
+    assert last.startswith(rest)
+    assert "the last done" in last
