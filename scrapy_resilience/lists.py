@@ -14,6 +14,7 @@ from w3lib.encoding import html_to_unicode
 
 from scrapy_resilience.masking import printable
 from scrapy_resilience.masking.shapes import is_opaque
+from scrapy_resilience.patterns import regex
 
 T = TypeVar("T", bound=Hashable)
 
@@ -21,18 +22,16 @@ MAX_FILE_BYTES = 5_000_000
 #: The lines among which a table's headings are looked for.
 MAX_TITLE_LINES = 10
 #: The last is Excel's note of a table's delimiter.
-_COMMENT = re.compile(r"(?:^|\s)#.*|^(?://\s|;).*|^sep=$")
+_COMMENT = regex(r"(?:^|\s)#.*|^(?://\s|;).*|^sep=$")
 #: What is left around an entry that was copied from code, a spreadsheet or a web page.
 _WRAPPING = " \t\"',;\ufeff\u200b\xa0\x1a"
-_FILE_NAME = re.compile(
-    r"(?:[~/\\]|\.\.?[/\\]|[A-Za-z]:\\)[^@]*|[^:@,]*\.(?:txt|csv|json|lst|list)"
-)
-_JSON_LIST = re.compile(r'\s*\[\s*["\]]')
+_FILE_NAME = regex(r"(?:[~/\\]|\.\.?[/\\]|[A-Za-z]:\\)[^@]*|[^:@,]*\.(?:txt|csv|json|lst|list)")
+_JSON_LIST = regex(r'\s*\[\s*["\]]')
 #: What a list may hold, and the headings that a spreadsheet's column of those may have.
 _HEADINGS = {
-    "URLs": re.compile(r"(?:target|url)s?|target[ _-]?urls?", re.IGNORECASE),
-    "proxies": re.compile(r"prox(?:y|ies)(?:[ _-]?(?:urls?|list))?", re.IGNORECASE),
-    "keys": re.compile(r"(?:(?:api|access)[ _-]?)?(?:key|token)s?", re.IGNORECASE),
+    "URLs": regex(r"(?:target|url)s?|target[ _-]?urls?", re.IGNORECASE),
+    "proxies": regex(r"prox(?:y|ies)(?:[ _-]?(?:urls?|list))?", re.IGNORECASE),
+    "keys": regex(r"(?:(?:api|access)[ _-]?)?(?:key|token)s?", re.IGNORECASE),
 }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -12,11 +11,12 @@ from urllib.parse import urlsplit
 from tldextract import TLDExtract
 
 from scrapy_resilience.masking import shown_name
+from scrapy_resilience.patterns import regex
 
 T = TypeVar("T")
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
-_HOST = re.compile(r"(?:\*\.)?[\w-]+(?:\.[\w-]+)*|[\da-f:.]+")
+_HOST = regex(r"(?:\*\.)?[\w-]+(?:\.[\w-]+)*|[\da-f:.]+")
 #: A scheme, host and port. None stands for any, and a host may begin with "*.".
 Pattern = tuple[str | None, str, int | None]
 

@@ -6,7 +6,6 @@ Nothing here looks for secrets. What is not on one of these lists is hashed or l
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -17,6 +16,7 @@ from scrapy_resilience.diagnosis.vendors import COMMON_CODES, plain
 from scrapy_resilience.digests import digest
 from scrapy_resilience.masking import printable, shown_name
 from scrapy_resilience.masking.shapes import is_opaque
+from scrapy_resilience.patterns import regex
 
 if TYPE_CHECKING:
     from scrapy.settings import BaseSettings
@@ -32,12 +32,12 @@ FINISH_REASONS = frozenset(
     | {"replay_finished"}
 )
 
-_SITE = re.compile(r"(?:https?://|\*\.)(?:[\w.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?")
+_SITE = regex(r"(?:https?://|\*\.)(?:[\w.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?")
 #: Some services put an account's key in the host.
-_LONG_LABEL = re.compile(r"[\w-]{16,}")
-_PART = re.compile(r" (on|via|with key|without a key or proxy)(?: |$)")
+_LONG_LABEL = regex(r"[\w-]{16,}")
+_PART = regex(r" (on|via|with key|without a key or proxy)(?: |$)")
 #: A key's hash, or its number in the pool.
-_KEY = re.compile(r"[0-9a-f]{6}|\d{1,4}")
+_KEY = regex(r"[0-9a-f]{6}|\d{1,4}")
 
 
 @lru_cache(maxsize=1024)

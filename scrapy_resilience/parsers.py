@@ -16,10 +16,11 @@ from scrapy_resilience.diagnosis.values import parse_duration
 from scrapy_resilience.lists import is_off, is_on, read_list
 from scrapy_resilience.masking import printable, shown_name
 from scrapy_resilience.origins import ByHost, parse_host
+from scrapy_resilience.patterns import regex
 from scrapy_resilience.policy.limits import Window
 
-_LIMIT = re.compile(r"(\d+)\s*(?:/|per\b)\s*(.*[^\d\s].*)", re.IGNORECASE)
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~\[\]-]+", re.ASCII)
+_LIMIT = regex(r"(\d+)\s*(?:/|per\b)\s*(.*[^\d\s].*)", re.IGNORECASE)
+_TOKEN = regex(r"[\w!#$%&'*+.^`|~\[\]-]+", re.ASCII)
 MAX_KEYS = 64
 #: What is given for a key by mistake, and would have the server turn every request down.
 _NOT_KEYS = {

@@ -19,6 +19,7 @@ from scrapy_resilience.diagnosis.values import (
     one_line,
 )
 from scrapy_resilience.diagnosis.vendors import plain
+from scrapy_resilience.patterns import regex
 
 # Member names are in the spelling of plain(), and in order of preference.
 _ENVELOPES = (
@@ -44,12 +45,12 @@ _WAITS = {
 _RESETS = ("resetat", "resetsat", "reset", "resetin", "resetsin", "resetafter", "resettime")
 _MAX_PARTS = 32
 
-_CODE = re.compile(r"[\w.:/#-]+")
+_CODE = regex(r"[\w.:/#-]+")
 _NO_CODES = frozenset(
     {"error", "fail", "failed", "failure", "about:blank", *(each.phrase for each in HTTPStatus)}
 )
-_TITLE = re.compile(r"<title[^<>]{0,200}>([^<]*)", re.I)
-_CLOUDFLARE_CODE = re.compile(
+_TITLE = regex(r"<title[^<>]{0,200}>([^<]*)", re.I)
+_CLOUDFLARE_CODE = regex(
     r'\Aerror code: (1\d{3})\s*\Z|cf-error-code">(1\d{3})<|\berrorCode: (1\d{3})\b'
 )
 _PROBLEM_MEMBERS = {"type": str, "title": str, "detail": str, "instance": str, "status": int}

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
 from scrapy_resilience.diagnosis.documents import MAX_BODY_BYTES, read_page
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
+from scrapy_resilience.patterns import regex
 
 #: A successful page is searched for markers only up to this size, or if its title is known.
 MAX_UNTITLED_BYTES = 8 * 1024
@@ -88,13 +88,13 @@ _HINTS = (
     b"/.well-known/sgcaptcha/",
     b"/errors/validateCaptcha",
 )
-_TITLE = re.compile(
+_TITLE = regex(
     rb"<(?:title|TITLE)>\s*(?:Just a moment|Attention Required|Access Denied|Human Verification"
     rb"|Vercel Security Checkpoint|Challenge Validation|Client Challenge|Robot or human"
     rb"|You are being redirected|Request Rejected"
     rb"|Access to this page has been denied|[^<]*</title>\s*<link [^<]*/\.within\.website/)"
 )
-_ADDRESS = re.compile(
+_ADDRESS = regex(
     r"(?:https?:)?//(?:[\w-]+\.)*"
     r"(?:(?P<datadome>captcha-delivery\.com)|(?P<aws_waf>(?:token|captcha)\.awswaf\.com))(?:[:/?]|$)"
     r"|(?:(?:https?:)?//[^/?#]*)?/(?:(?P<cloudflare>cdn-cgi/(?:challenge-platform/|l/chk_))"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import re
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, ParseError
 
@@ -13,12 +12,14 @@ from scrapy import Selector
 from scrapy.http import Response
 from w3lib.encoding import html_to_unicode
 
+from scrapy_resilience.patterns import regex
+
 #: A larger body is not parsed.
 MAX_BODY_BYTES = 64 * 1024
 #: Deeper values are dropped, so that what is kept can be copied and pickled.
 MAX_DEPTH = 16
 
-MARKUP = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")
+MARKUP = regex(rb"(?:\xef\xbb\xbf)?\s*<")
 
 _PROBLEM_NAMESPACE = "{urn:ietf:rfc:7807}"
 _VISIBLE_TEXT = "//body//text()[not(ancestor::script|ancestor::style|ancestor::noscript)]"

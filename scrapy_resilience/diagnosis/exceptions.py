@@ -15,6 +15,7 @@ from twisted.web import client, http
 from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.diagnosis.model import Diagnosis, Kind
 from scrapy_resilience.diagnosis.values import MAX_CODE_LENGTH, MAX_DETAIL_LENGTH, one_line
+from scrapy_resilience.patterns import regex
 
 _PERMANENT = Diagnosis(kind=Kind.PERMANENT)
 _UNREACHED = Diagnosis(kind=Kind.TRANSIENT, repeatable=True, never_sent=True)
@@ -73,7 +74,7 @@ _MEANINGS: tuple[tuple[tuple[type[BaseException], ...], Diagnosis], ...] = (
 
 
 # Only the navigation counts: a later step, such as waiting for a selector, fails by the page.
-_NAVIGATION = re.compile(r"Page\.goto: (?:net::(ERR_\w+)|(NS_ERROR_\w+)|(Timeout) )")
+_NAVIGATION = regex(r"Page\.goto: (?:net::(ERR_\w+)|(NS_ERROR_\w+)|(Timeout) )")
 _NAVIGATION_CODES = (
     ("CONNECTION_REFUSED|NAME_NOT_RESOLVED|UNKNOWN_HOST|UNREACHABLE|DISCONNECTED", _UNREACHED),
     ("(PROXY|TUNNEL)_CONNECTION_FAILED", _UNREACHED),
@@ -91,7 +92,7 @@ _CURL_CODES = (
     ({0, 1, 3, 43, 48, 58, 63, 77}, _PERMANENT),
 )
 #: Some codes stand for failures both before and after the request has left.
-_CURL_UNSENT = re.compile(
+_CURL_UNSENT = regex(
     r"CONNECT tunnel failed|Proxy CONNECT aborted|(Resolving|Connection) timed out after"
 )
 

@@ -38,6 +38,7 @@ from scrapy_resilience.diagnosis.vendors import (
     vendor_of_error,
 )
 from scrapy_resilience.diagnosis.windows import WindowReader, binding, combine
+from scrapy_resilience.patterns import regex
 
 #: Statuses that limiters refuse with. A 404 that took the last of a budget is still a 404.
 _REFUSAL_STATUSES = frozenset({403, 420, 429, 503, 509})
@@ -46,21 +47,21 @@ _QUOTA_STATUSES = _REFUSAL_STATUSES | {400, 401, 402, 418}
 #: Client errors that are about the page or the request, whatever their words.
 _PLAIN_STATUSES = frozenset({404, 407, 408, 410, 413, 414, 431})
 
-_SAYS_SECONDARY_LIMIT = re.compile(r"secondary rate|abuse detection", re.I)
-_SAYS_WAIT = re.compile(
+_SAYS_SECONDARY_LIMIT = regex(r"secondary rate|abuse detection", re.I)
+_SAYS_WAIT = regex(
     r"(?:available|again|retry|wait)(?: in| after| for)? "
     r"((?:\d+(?:\.\d+)? ?(?:ms|milliseconds?|seconds?|secs?|minutes?|mins?|hours?|[smh])"
     r"(?![a-z]) ?){1,3})",
     re.I,
 )
-_SAYS_WHEN = re.compile(r"regain access on (\d{4}-\d\d-\d\d) at (\d\d:\d\d) UTC")
+_SAYS_WHEN = regex(r"regain access on (\d{4}-\d\d-\d\d) at (\d\d:\d\d) UTC")
 #: A reader's allowance, which bars some pages of a site and leaves the others open.
-_SAYS_PAYWALL = re.compile(r"\b(?:articles?|stor(?:y|ies)|reading|paywall)\b", re.I)
-_SAYS_API = re.compile(r"\b(?:api|requests?|calls?|quota|rate)\b", re.I)
-_SAYS_RATE = re.compile(r"\brate|too many", re.I)
-_LONG_POLICY = re.compile(r"day|daily|week|month|year", re.I)
-_SHORT_POLICY = re.compile(r"second|minute|hour", re.I)
-_TYPE_SEPARATOR = re.compile(r"[/#:]")
+_SAYS_PAYWALL = regex(r"\b(?:articles?|stor(?:y|ies)|reading|paywall)\b", re.I)
+_SAYS_API = regex(r"\b(?:api|requests?|calls?|quota|rate)\b", re.I)
+_SAYS_RATE = regex(r"\brate|too many", re.I)
+_LONG_POLICY = regex(r"day|daily|week|month|year", re.I)
+_SHORT_POLICY = regex(r"second|minute|hour", re.I)
+_TYPE_SEPARATOR = regex(r"[/#:]")
 
 
 def _is_spent(window: RateLimit) -> bool:

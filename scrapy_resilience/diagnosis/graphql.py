@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 
-_TOKEN = re.compile(r'#[^\r\n]*|"""(?:\\"""|.)*?(?:"""|\Z)|"(?:\\.|[^"\\])*"?|\w+|[{}()]', re.S)
+from scrapy_resilience.patterns import regex
+
+_TOKEN = regex(r'#[^\r\n]*|"""(?:\\"""|.)*?(?:"""|\Z)|"(?:\\.|[^"\\])*"?|\w+|[{}()]', re.S)
 _READS = frozenset({"query", "fragment", "{"})
 
 

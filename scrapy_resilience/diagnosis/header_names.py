@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from scrapy_resilience.diagnosis.values import DAY, UNITS, period
+from scrapy_resilience.patterns import regex
 
 #: Of the headers that mean something to us, no more than these are read.
 MAX_HEADERS = 64
@@ -51,25 +52,25 @@ RATIOS = {"x-shopify-shop-api-call-limit": None, "sforce-limit-info": DAY}
 #: Waits whose name doesn't show their unit.
 _WAIT_UNITS = {"x-amz-retry-after": 0.001}
 
-_REQUEST_ID = re.compile(r"(?<!client-)req(?:uest)?-?id$")
-_TRACE_ID = re.compile(
+_REQUEST_ID = regex(r"(?<!client-)req(?:uest)?-?id$")
+_TRACE_ID = regex(
     r"(?:correlation|trace|transaction|request)-?id$|^cf-ray$|^x-amz-cf-id$|^x-vercel-id$"
 )
-_RETRY_AFTER = re.compile(r"(?:^|-)retry-?(?:after|in)(?:-(.+))?$")
-_BUDGET = re.compile(
+_RETRY_AFTER = regex(r"(?:^|-)retry-?(?:after|in)(?:-(.+))?$")
+_BUDGET = regex(
     r"rate-?limit(?:ing|s)?|throttl(?:e|ing)|quota"
     r"|(?<=day)limit|(?<=min)limit|(?<=-)limit(?=-24hour)"
 )
 #: What a counter may count, in a name without "ratelimit" such as ``X-Requests-Remaining``.
 _COUNTED = frozenset({"api", "call", "calls", "credits", "req", "request", "requests"})
-_NO_COUNTER = re.compile(r"time-(?:remain|left)|api-available$")
+_NO_COUNTER = regex(r"time-(?:remain|left)|api-available$")
 #: Such names are one family whatever they begin with.
 _PLAIN_STEM = ("x", "count")
 #: Counters whose name says nothing: those of ip-api.com.
 _ABBREVIATED = {"x-rl": "remaining", "x-ttl": "reset"}
 #: Limits that are announced but not enforced, or that are not on a rate. A reserve that is drawn on
 #: after the budget, which may well be empty. The budget once more, in money.
-_IGNORED = re.compile(
+_IGNORED = regex(
     r"(?:^|-)beta-|concurren|nearlimit|requested(?!-tokens)|storage|disk"
     r"|prepaid|one-?time|overage|-usd\b"
 )
@@ -84,12 +85,12 @@ _COST_FAMILIES = frozenset(
 )
 #: Spellings of several words, and field names run together with their window's.
 _RESPELT = (
-    (re.compile(r"resets?-?(?:after|in)\b"), "resetafter"),
-    (re.compile(r"\bresets?at\b"), "reset"),
-    (re.compile(r"burst-capacity"), "limit"),
-    (re.compile(r"(?:fill|replenish|refill)-?rate"), "refill"),
-    (re.compile(r"\b(user|client|app|[a-z]+ly)(limit|remaining|reset|min)\b"), r"\1-\2"),
-    (re.compile(r"\btoday\b"), "day"),
+    (regex(r"resets?-?(?:after|in)\b"), "resetafter"),
+    (regex(r"\bresets?at\b"), "reset"),
+    (regex(r"burst-capacity"), "limit"),
+    (regex(r"(?:fill|replenish|refill)-?rate"), "refill"),
+    (regex(r"\b(user|client|app|[a-z]+ly)(limit|remaining|reset|min)\b"), r"\1-\2"),
+    (regex(r"\btoday\b"), "day"),
 )
 _FIELDS = {
     word: name

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 
 from scrapy_resilience.diagnosis.header_names import layout_of
 from scrapy_resilience.diagnosis.values import MAX_ID_LENGTH, Clock, count, one_line
+from scrapy_resilience.patterns import regex
 
 MAX_VALUE_LENGTH = 1024
 #: Of a repeated header or a list, no more values than these are read.
 MAX_VALUES = 16
 
 # Any comma but the one after the weekday of an HTTP date.
-_SEPARATOR = re.compile(r"(?<![A-Za-z]{3}),|,(?! ?\d\d?[ -][A-Za-z]{3})")
+_SEPARATOR = regex(r"(?<![A-Za-z]{3}),|,(?! ?\d\d?[ -][A-Za-z]{3})")
 # Past Headers.__getitem__, which normalises the name again and drops all lines but one.
 _lines: Callable[[dict[bytes, list[bytes]], bytes], list[bytes]] = dict.__getitem__
 

@@ -10,6 +10,7 @@ from functools import lru_cache
 from scrapy_resilience.diagnosis import graphql, vocabulary
 from scrapy_resilience.diagnosis.submissions import Parameter, Submission
 from scrapy_resilience.diagnosis.vendors import plain
+from scrapy_resilience.patterns import regex
 
 
 class Intent(Enum):
@@ -26,24 +27,24 @@ class Intent(Enum):
 Words = tuple[str, ...]
 
 _MAX_NAME_LENGTH = 200
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_WORD = regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 #: With this many hyphens a segment is a title, such as "how-to-add-a-column".
 _TITLE_HYPHENS = 4
 _OPERATION_HEADERS = ("SOAPAction", "X-Amz-Target", "X-HTTP-Method-Override", "X-HTTP-Method")
 #: Searches by another name: Elasticsearch, Algolia, Notion, ArcGIS and Google's custom methods.
 #: Any other "/query" may take SQL, or be a contact form.
-_QUERY_PATH = re.compile(
+_QUERY_PATH = regex(
     r"(?:/_count|/_mget|/indexes/[^/]+/quer(?:y|ies)|/(?:databases|data_sources)/[\w-]+/query"
     r"|/(?:Map|Feature)Server/\d+/query|:runQuery|:batchGet)$"
 )
-_RESULTS_SEGMENT = re.compile(r"results?|list|page|scroll|v?\d+", re.I)
-_STATEMENT = re.compile(
+_RESULTS_SEGMENT = regex(r"results?|list|page|scroll|v?\d+", re.I)
+_STATEMENT = regex(
     r"(?:^|;)\s{0,40}(?:insert\s+(?:into|data)|delete\s+(?:from|data|where)|update\s+\S+\s+set"
     r"|(?:drop|create|alter|truncate)\s+(?:table|database|index|view|graph)|(?:merge|replace)\s+into"
     r"|(?:create|merge)\s?\(\w*:\w+)\b",
     re.I,
 )
-_EMAIL_ADDRESS = re.compile(r"[^@\s]{1,64}@[\w-]+\.[\w.-]+")
+_EMAIL_ADDRESS = regex(r"[^@\s]{1,64}@[\w-]+\.[\w.-]+")
 _UNSET = frozenset({"", "0", "false", "False"})
 
 

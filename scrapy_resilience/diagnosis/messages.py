@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from typing import Literal
+
+from scrapy_resilience.patterns import regex
 
 #: The phrase of status 429, as servers translate it.
 TOO_MANY_REQUESTS = (
@@ -12,10 +13,10 @@ TOO_MANY_REQUESTS = (
     "|слишком много запросов|请求过于频繁|访问过于频繁"
 )
 
-_WORD_BREAK = re.compile(r"[_-]|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_CLAUSE_END = re.compile(r"[.!;|] ")
+_WORD_BREAK = regex(r"[_-]|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_CLAUSE_END = regex(r"[.!;|] ")
 #: From here to its end, a clause tells of another plan's limits, or of what might happen.
-_ASIDE = re.compile(
+_ASIDE = regex(
     r"\b(?:upgrad|subscribe|pricing|increase|higher|if\b|unless|avoid|approach|almost|nearly"
     r"|about to|close to|(?:will|would|may|has not|have not|not yet) ).*"
 )
@@ -32,16 +33,16 @@ _SHORT = (
     r"|(?<!\d )\b(?:second|minute|hour)(?:ly| limit| quota)|concurren|qps\b|\bburst"
     r"|每[秒分]|并发"
 )
-_LONG_PERIOD, _SHORT_PERIOD = re.compile(_LONG), re.compile(_SHORT)
+_LONG_PERIOD, _SHORT_PERIOD = regex(_LONG), regex(_SHORT)
 
-_REFUSED = re.compile(
+_REFUSED = regex(
     rf"{TOO_MANY_REQUESTS}|too many (?:\w+ ){{0,2}}(?:{_CALLS}|visits)|too frequent|slow down"
     r"|^(?:request )?throttling\b|(?<!not )\b(?:rate ?limited|throttled)"
     r"|^rate ?limit(?: error)?$|spike arrest"
     r"|(?:请求|访问|操作|调用).{0,4}(?:频繁|频率|过快)|限流"
 )
 #: A budget of requests. A bare "limit" may be a page's size, and a "quota" a disk's.
-_BUDGET = re.compile(
+_BUDGET = regex(
     r"rate ?limit|\brate (?:threshold|exceeded)|(?:over|request|call) rate\b|qps\b"
     r"|\b(?:api|request|call|query|usage|access|frequency|concurrency|concurrent|throttle"
     r"|bandwidth)s? (?:count |volume )?(?:limit|quota|cap\b|allowance)"
@@ -49,19 +50,19 @@ _BUDGET = re.compile(
     rf"|\b(?:number of|maximum|max|allowed|concurrent) (?:\w+ )?{_CALLS}"
     r"|(?:调用|请求|访问)(?:量|次数)|配额"
 )
-_ALLOWANCE = re.compile(
+_ALLOWANCE = regex(
     rf"limit|quota|\bcap\b|allowance|maximum|threshold|credits|{_CALLS}|try again|上限|配额"
 )
-_SPENT = re.compile(
+_SPENT = regex(
     r"exceed|\breach|exhaust|deplet|surpass|violat|\bspent|\bused (?:up|all)|\bhit\b|\bover\b"
     r"|too many|out of|超|上限|用完"
 )
 #: Limits on one request, on what an account holds, or on money. They say nothing of other pages.
-_OTHER_LIMIT = re.compile(
+_OTHER_LIMIT = regex(
     r"\b(?:size|length|storage|disk|upload|batch|depth|offset|range|duration|param|must"
     r"|per (?:request|page)|amount|withdraw|transfer|price|order)"
 )
-_NO_CREDIT = re.compile(
+_NO_CREDIT = regex(
     r"(?:insufficient|(?<!\d )out of|not enough|exhausted|used (?:up )?all) "
     rf"(?:(?:of|the|your|its|free|available|api|\w+ly|\d+) )*(?:\w+ )?(?:credits|{_CALLS})\b"
     rf"|\bno (?:\w+ ){{0,2}}(?:credits|{_CALLS}) (?:left|remaining)"
@@ -69,7 +70,7 @@ _NO_CREDIT = re.compile(
     r"|insufficient quota"
 )
 #: Only for a status that speaks of a budget. Elsewhere a balance may be the data, as in an order.
-_NO_BALANCE = re.compile(
+_NO_BALANCE = regex(
     r"(?:insufficient|out of|no|not enough) (?:\w+ )?(?:credits?\b(?! card)|balance|funds)"
     r"|(?:credits?|balance) (?:\w+ ){0,2}(?:exceeded|exhausted|empty|too low|used up|zero)"
 )

@@ -12,27 +12,28 @@ from scrapy_resilience.diagnosis.documents import read_page
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
 from scrapy_resilience.diagnosis.messages import TOO_MANY_REQUESTS
 from scrapy_resilience.diagnosis.vendors import Meaning, plain
+from scrapy_resilience.patterns import regex
 
 #: A page is parsed only if a title or a heading in this many bytes hints at a refusal.
 _HEAD_BYTES = 2048
 _MAX_TEXT = 500
 _MAX_LINKS = 5
 
-_HEADING = re.compile(rb"<(?:title|h1|TITLE|H1)\b[^<>]{0,99}>([^<]{3,200})<")
-_HINT = re.compile(rf"{TOO_MANY_REQUESTS}|limit|429|bot\b|human|captcha|unusual|pardon|threshold")
+_HEADING = regex(rb"<(?:title|h1|TITLE|H1)\b[^<>]{0,99}>([^<]{3,200})<")
+_HINT = regex(rf"{TOO_MANY_REQUESTS}|limit|429|bot\b|human|captcha|unusual|pardon|threshold")
 _TITLE, _FIRST_HEADING = "normalize-space(/html/head/title)", "normalize-space(//h1)"
 #: Between a title and the site's name. After a colon comes a subtitle, which is content.
-_SEPARATOR = re.compile(r" [-|/:\u2013\u2014\u00b7\u2022]+ ")
+_SEPARATOR = regex(r" [-|/:\u2013\u2014\u00b7\u2022]+ ")
 #: Whole titles, in the spelling of plain(). "Access denied" is what healthy sites tell a guest.
 _TITLES = {
-    vendors.LIMITED: re.compile(
+    vendors.LIMITED: regex(
         r"(?:http)?(?:error)?(?:429)?(?:error)?(?:sorry|oops)?"
         rf"(?P<name>{TOO_MANY_REQUESTS.replace(' ', '')}"
         r"|(?:api|request)?rate(?:limit|threshold)(?:exceeded|reached)"
         r"|requestlimit(?:exceeded|reached)|(?:you(?:are|re|have|ve)(?:being|been))?ratelimited)"
         r"(?:error)?(?:429)?(?:(?:please)?(?:slowdown|tryagainlater))?|(?:http)?error429|429error"
     ),
-    vendors.BLOCKED: re.compile(
+    vendors.BLOCKED: regex(
         r"(?P<name>(?:ro|anti)?bot(?:check|verification)|areyoua(?:ro)?bot|robotorhuman"
         r"|human(?:check|verification)|captcha(?:required|check|challenge|verification)"
         r"|(?:please)?(?:verify|confirm|prove)(?:that)?you(?:are|re)(?:a?human|nota(?:ro)?bot)"

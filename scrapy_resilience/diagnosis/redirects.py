@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from scrapy_resilience.diagnosis.challenges import challenge_at
 from scrapy_resilience.diagnosis.vendors import plain
+from scrapy_resilience.patterns import regex
 
 StandIn = Literal["login", "maintenance", "block"]
 
@@ -15,7 +16,7 @@ _MAX_ADDRESS_LENGTH = 4096
 
 # Names are matched whole, in the spelling of plain(): "sign-in" and "SignIn" are "signin".
 _PAGES: dict[StandIn, re.Pattern[str]] = {
-    "block": re.compile(
+    "block": regex(
         r"(?:ip|access|request|user|bot)?(?:blocked|banned)(?:page)?|(?:ip|bot)(?:ban|block)|blockpage"
         r"|(?:show|validate|re|h|px)?captcha(?:page|challenge|check)?|accessdenied|forbidden"
         r"|areyou(?:a?human|arobot|abot)|(?:bot|robot|human)(?:check|verification|detected)"
@@ -24,13 +25,13 @@ _PAGES: dict[StandIn, re.Pattern[str]] = {
         r"|gesperrt|zugriffverweigert|bloqu(?:e|é|eado)|acc[eè]srefus[eé]|accesodenegado"
         r"|acessonegado|bloccato|accessonegato|geblokkeerd|zablokowan[oy]"
     ),
-    "maintenance": re.compile(
+    "maintenance": regex(
         r"(?:site|under|downfor|scheduled|system|en|em|in)?(?:maintenance|maintainance"
         r"|mantenimiento|manuten[cç][aã]o|manutenzione|wartung(?:sarbeiten|smodus|sseite)?"
         r"|onderhoud)(?:page|mode)?|(?:site|app)offline|sitedown|outage|przerwatechniczna"
         r"|(?:service|temporarily|site)unavailable|bakimda|техработы|メンテナンス|系统维护|점검"
     ),
-    "login": re.compile(
+    "login": regex(
         r"(?:wp|user|member|customer|account|service|sso|special(?:user)?|do|show)?"
         r"(?:log[io]n|sign[io]n)(?:page|form|required)?|authwall|sessionexpired|sessiontimeout"
         r"|einloggen|anmelden|(?:se)?connexion|seconnecter|identification|iniciarsesi[oó]n"
@@ -41,19 +42,19 @@ _PAGES: dict[StandIn, re.Pattern[str]] = {
 }
 _NOTICES: tuple[StandIn, ...] = ("block", "maintenance")
 #: A login page only if it is told where to return to.
-_GATE = re.compile(
+_GATE = regex(
     r"auth(?:enticat(?:e|ion)|ori[sz]e)?|sso|sessions?|(?:my)?account|anmeldung|acc?esso|acceso"
 )
-_RETURN = re.compile(
+_RETURN = regex(
     r"next|continue|back|goto|dest(?:ination)?|service|camefrom|(?:return|redirect|callback)\w*"
 )
 #: A site keeps its notices near its root, or under one of these. "/cars/maintenance" is content.
-_PLUMBING = re.compile(
+_PLUMBING = regex(
     r"[a-z]{2}|(?:en|de|fr|es|pt|it|nl|zh)[a-z]{2}|errors?|errorpages?|static|system|public"
     r"|splashui|security|home"
 )
 #: Sections in which "login" is what a page is about.
-_CONTENT = re.compile(
+_CONTENT = regex(
     r"blog|docs?|documentation|help|faq|support|wiki|news|articles?|posts?|tags?|tagged|topics?"
     r"|categor(?:y|ies)|products?|questions|guides?|reference|search|tree|blob|packages?|words?"
 )
@@ -61,9 +62,9 @@ _ROUTING = frozenset(
     {"action", "route", "controller", "page", "view", "do", "mode", "title", "act"}
 )
 _HOSTS: dict[StandIn, re.Pattern[str]] = {
-    "block": re.compile(r"(?:captcha|blocked)\..+\..+|validate\.perfdrive\.com|.+\.queue-it\.net"),
-    "maintenance": re.compile(r"(?:maintenance|wartung|sorry)\..+\..+"),
-    "login": re.compile(r"(?:log[io]n|signin|sso|auth|idp|passport)\.[^.]{4,}\..+"),
+    "block": regex(r"(?:captcha|blocked)\..+\..+|validate\.perfdrive\.com|.+\.queue-it\.net"),
+    "maintenance": regex(r"(?:maintenance|wartung|sorry)\..+\..+"),
+    "login": regex(r"(?:log[io]n|signin|sso|auth|idp|passport)\.[^.]{4,}\..+"),
 }
 
 

@@ -17,23 +17,24 @@ from scrapy_resilience.diagnosis.values import host_of
 from scrapy_resilience.diagnosis.vendors import plain
 from scrapy_resilience.masking import has_login
 from scrapy_resilience.masking.names import DEFAULT_NAMES, Level
+from scrapy_resilience.patterns import regex
 
 #: Of the routes that write, and of the hosts with a login, the latest are remembered.
 MAX_REMEMBERED = 4096
 
 _KEY_HEADERS = ("Idempotency-Key", "X-Idempotency-Key")
 _WRITE_STATUSES = (201, 303)
-_LOGIN_HINT = re.compile(r"log[_-]?[io]n|sign[_-]?in|auth|session")
-_ID_SEGMENT = re.compile(r"/(?!v\d+(?:/|$))[^/]*\d[^/]*")
+_LOGIN_HINT = regex(r"log[_-]?[io]n|sign[_-]?in|auth|session")
+_ID_SEGMENT = regex(r"/(?!v\d+(?:/|$))[^/]*\d[^/]*")
 
 #: The parameters of signed, expiring and single-use links, in lower case and without separators.
-_FLEETING_PARAMETER = re.compile(
+_FLEETING_PARAMETER = regex(
     r"\w*(?:signature|hmac|nonce)|sig|sign|(?:xamz|xgoog|xoss|url|link)?expires?(?:at)?|expiry|exp"
     r"|validuntil|validto|keypairid|hdnts|hdnea|hdntl|authkey|wssecret|txsecret|tempauth|oe"
     r"|otp|ott|ticket|(?:onetime|download|reset|confirmation|verification|login|magic)token"
 )
 #: Akamai's token, wherever in the URL it is, and Cloudinary's signature.
-_FLEETING_TEXT = re.compile(r"exp(?:=|%3D)\d{10}(?:~|%7E)|/s--[\w-]{8,32}--/|[?&]__token__=", re.I)
+_FLEETING_TEXT = regex(r"exp(?:=|%3D)\d{10}(?:~|%7E)|/s--[\w-]{8,32}--/|[?&]__token__=", re.I)
 
 
 class Repeats:

@@ -19,9 +19,10 @@ from scrapy_resilience.diagnosis.model import (
     states_a_reset,
 )
 from scrapy_resilience.diagnosis.values import MAX_SECONDS, duration, host_of, in_domain
+from scrapy_resilience.patterns import regex
 
 _OPTIONS = ("kind", "wait", "host", "route", "text", "css", "missing")
-_HOST_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\]")
+_HOST_NAME = regex(r"[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\]")
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,10 +11,11 @@ import http_sf
 from scrapy_resilience.diagnosis.headers import MAX_VALUES
 from scrapy_resilience.diagnosis.model import RateLimit
 from scrapy_resilience.diagnosis.values import MAX_ID_LENGTH, Clock, count, duration, one_line
+from scrapy_resilience.patterns import regex
 
-_PARAMETER = re.compile(r'(?<![\w-])([\w-]+) ?= ?"?([^;,"\s]*)')
-_QUOTED_NAME = re.compile(r'(?:^|;) *"([^"]*)"')
-_RATIO = re.compile(r"(?:^|[;,]) *(?:([\w-]+)=)?(\d+) ?/ ?(\d+)")
+_PARAMETER = regex(r'(?<![\w-])([\w-]+) ?= ?"?([^;,"\s]*)')
+_QUOTED_NAME = regex(r'(?:^|;) *"([^"]*)"')
+_RATIO = regex(r"(?:^|[;,]) *(?:([\w-]+)=)?(\d+) ?/ ?(\d+)")
 
 
 class Policy(NamedTuple):

@@ -19,6 +19,7 @@ from scrapy_resilience.diagnosis.messages import ErrorText
 from scrapy_resilience.diagnosis.model import REFUSALS
 from scrapy_resilience.diagnosis.values import MAX_CODE_LENGTH
 from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, plain, vendor_of_error
+from scrapy_resilience.patterns import regex
 
 #: A larger successful body is data, and is never parsed.
 MAX_ENVELOPE_BYTES = 16 * 1024
@@ -27,11 +28,11 @@ _LOOK_BYTES = 192
 _MAX_TERSE_BYTES = 1024
 
 # Both are searched in lower case.
-_ERROR_HINT = re.compile(
+_ERROR_HINT = regex(
     rb'"(?:err(?:or)?_?(?:s|code|message)?"\s*:\s*(?:\[\s*)?[{"t1-9-]'
     rb'|(?:ok|success)"\s*:\s*"?false|status"\s*:\s*"(?:error|fail|over_))'
 )
-_FAINT_HINT = re.compile(
+_FAINT_HINT = regex(
     rb'"(?:(?:(?:status|ret|result|response)_?)?(?:code|status)|stat|ret|errno|success)"\s*:\s*'
     rb'(?!"?(?:200|ok|succ|true|1\b)|\s|0)|"(?:result|response)"\s*:\s*(?:"[ef]|f)'
     rb'|"(?:note|information)"\s*:\s*"(?:thank|we )'
@@ -39,18 +40,18 @@ _FAINT_HINT = re.compile(
 # Members' names are in the spelling of plain().
 _ERROR_MEMBERS = frozenset({"error", "errors", "errorcode", "errcode", "errno", "errormessage"})
 #: Members that say whether a call worked.
-_OUTCOME = re.compile(
+_OUTCOME = regex(
     r"(?:is)?(?:ok|success)|(?:status|ret|result|response|http|info)?(?:code|status)"
     r"|stat|ret|result|response"
 )
-_FAILED = re.compile(
+_FAILED = regex(
     r"false|err(?:or)?|fail(?:ed|ure)?|n(?:ot)?ok|ko|(?:request_)?(?:not_processed|denied|rejected)"
     r"|-\d+|(?!2\d\d$|1$)[1-9]\d*"
 )
-_WORKED = re.compile(r"true|ok|success|2\d\d")
+_WORKED = regex(r"true|ok|success|2\d\d")
 #: Members that an error may have without being data: its words, its trace, the budget, and the
 #: request said back. Not an ID, a name or a URL, which make it the record of some other failure.
-_ENVELOPE = re.compile(
+_ENVELOPE = regex(
     r"err(?:ors?)?(?:code|no|status|type|name|id|info|text|details?|description)?"
     r"|(?:err|error|status|ret|result|response)?(?:message|msg)s?|details?|description|reason"
     r"|info|information|note|extensions|meta|(?:has)?warnings?|responsemetadata|servedby"
@@ -59,13 +60,13 @@ _ENVELOPE = re.compile(
     r"|doc(?:s|ref|umentation)(?:url)?|termsofuse|help|retry\w*|wait|(?:rate)?limit|remaining"
     r"|reset\w{0,4}|quota|get|query|parameters|paging|ip"
 )
-_ERROR_TYPE = re.compile(r"err|exception|limit|quota|throttl|^$", re.I)
+_ERROR_TYPE = regex(r"err|exception|limit|quota|throttl|^$", re.I)
 #: A message about something other than this request, as "Payment failed: daily limit reached" is.
-_REPORTED = re.compile(r"\b(?!request|call|query|api)\w+ (?:failed|declined)\b|\bupstream", re.I)
+_REPORTED = regex(r"\b(?!request|call|query|api)\w+ (?:failed|declined)\b|\bupstream", re.I)
 #: Members of an error that was logged, and is now listed as data.
-_LOGGED = re.compile(r"id|count|level|occurr\w+|(?:created|updated|first|last)\w*")
+_LOGGED = regex(r"id|count|level|occurr\w+|(?:created|updated|first|last)\w*")
 #: Paths whose answer tells how something else fared, or what an error means.
-_REPORT_PATH = re.compile(
+_REPORT_PATH = regex(
     r"\w+://[^?#]+/(?:(?:status|health\w*|(?:last.?)?errors?|logs?|429)(?:[/.?]|$)"
     r"|(?:job|task|run|build|operation|export|import|batche)s?/[^/?#]*\d)"
     r"|.*[?&](?:job|task|run)_?[iI]d="

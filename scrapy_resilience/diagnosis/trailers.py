@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from scrapy_resilience.diagnosis import documents
 from scrapy_resilience.diagnosis.model import RateLimit
 from scrapy_resilience.diagnosis.values import DAY, count, duration
+from scrapy_resilience.patterns import regex
 
 #: Only the end of a body is looked at.
 TRAILER_BYTES = 512
 
-_FIRST_MEMBER = re.compile(rb'"(?:extensions|has_more|backoff|quota_max|quota_remaining)"')
+_FIRST_MEMBER = regex(rb'"(?:extensions|has_more|backoff|quota_max|quota_remaining)"')
 
 
 def may_have_budget(body: bytes) -> bool:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import json
-import re
 
 from scrapy.http import Response
 
 from scrapy_resilience.diagnosis.documents import decode
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
+from scrapy_resilience.patterns import regex
 
-_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*(?:"|\Z)|\[\s*(?:[\[{"\d-]|\Z))')
+_JSON_START = regex(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*(?:"|\Z)|\[\s*(?:[\[{"\d-]|\Z))')
 #: What is left of a value that was cut, such as "tru" or half of an escape.
-_STUMP = re.compile(r"[\w.+\\-]{0,6}\s*\Z")
+_STUMP = regex(r"[\w.+\\-]{0,6}\s*\Z")
 
 
 def is_pending(response: Response, headers: ResponseHeaders) -> bool:

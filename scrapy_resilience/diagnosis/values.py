@@ -8,6 +8,8 @@ from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 
+from scrapy_resilience.patterns import regex
+
 MINUTE = 60.0
 HOUR = 3600.0
 DAY = 86400.0
@@ -50,13 +52,13 @@ _ADVERBS = {
     "yearly": "year",
 }
 
-_DURATION = re.compile(r"(?:\d+(?:\.\d+)? ?[a-zµ]+ ?)+")
-_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?([a-zµ]+)")
-_STOPWATCH = re.compile(r"(\d+):(\d\d):(\d\d(?:\.\d+)?)")
-_ISO_TIME = re.compile(
+_DURATION = regex(r"(?:\d+(?:\.\d+)? ?[a-zµ]+ ?)+")
+_DURATION_PART = regex(r"(\d+(?:\.\d+)?) ?([a-zµ]+)")
+_STOPWATCH = regex(r"(\d+):(\d\d):(\d\d(?:\.\d+)?)")
+_ISO_TIME = regex(
     r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?)(\.\d+)? ?(?:Z|UTC|([+-]\d\d):?(\d\d)?)?", re.I
 )
-_HOST = re.compile(r"[^:/?#]+://(?:[^/?#]*@)?(\[[^\]/]*\]|[^:/?#]*)")
+_HOST = regex(r"[^:/?#]+://(?:[^/?#]*@)?(\[[^\]/]*\]|[^:/?#]*)")
 
 
 def number(value: object) -> float | None:

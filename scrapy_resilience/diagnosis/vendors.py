@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from scrapy_resilience.diagnosis.messages import ErrorText
 from scrapy_resilience.diagnosis.model import Kind
 from scrapy_resilience.diagnosis.values import DAY, HOUR, host_of, in_domain
+from scrapy_resilience.patterns import regex
 
 
 class Meaning(NamedTuple):
@@ -30,7 +30,7 @@ PERMANENT = Meaning(Kind.PERMANENT)
 AUTH = Meaning(Kind.AUTH)
 BLOCKED = Meaning(Kind.BLOCKED)
 
-_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+_NOT_ALPHANUMERIC = regex(r"[\W_]+")
 
 
 def plain(name: str) -> str:

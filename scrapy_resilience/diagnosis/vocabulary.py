@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from scrapy_resilience.patterns import regex
 
 
 def _words(text: str) -> frozenset[str]:
@@ -27,7 +27,7 @@ ACTIONS = _words(
     """
 )
 #: The same, run together with their object as in ``addtocart``.
-JOINED_ACTION = re.compile(
+JOINED_ACTION = regex(
     r"(?:add(?:to|item|new|product|cart|user|comment)|placeorder)[a-z]*"
     r"|(?:create|delete|remove|update|insert|submit|send|upload)(?!t?ed|er|ing)[a-z]{3,}"
 )
@@ -65,9 +65,7 @@ READS = _words(
     suchen cerca ricerca zoek zoeken szukaj wyszukaj
     """
 )
-JOINED_READ = re.compile(
-    r"(?:get|find(?!ing)|fetch|search)[a-z]{3,}|[a-z]{3,}(?:search|finder|locator)"
-)
+JOINED_READ = regex(r"(?:get|find(?!ing)|fetch|search)[a-z]{3,}|[a-z]{3,}(?:search|finder|locator)")
 #: What follows one of these is what is read, as in ``getUpdateTime``.
 GETTERS = _words("get fetch retrieve find load describe")
 CONJUNCTIONS = _words("and or then")
@@ -96,8 +94,8 @@ OPERATIONS = _words(
     do func function fn mode route controller wcajax eventargument intent accion acao aktion
     """
 )
-BUTTON = re.compile(r"btn|button|^submit$|^commit$")
-MESSAGE = re.compile(
+BUTTON = regex(r"btn|button|^submit$|^commit$")
+MESSAGE = regex(
     r"(?:your|contact|user|form|fields?)?"
     r"(?:message|msg|comments?|feedback|enquiry|inquiry|review|nachricht|kommentar|mensaje"
     r"|mensagem|comentario|commentaire|messaggio|bericht|wiadomosc)(?:text|body)?"
@@ -114,16 +112,16 @@ CONTRIBUTIONS = _words(
 HEADINGS = _words("title subject")
 TEXTS = _words("body content text")
 #: Fields that page through results, if their value is a number.
-PAGE_NUMBER = re.compile(
+PAGE_NUMBER = regex(
     r"(?:current|start)?page(?:d|no|nr|num|number|index|size)?|pagina|seite|offset|skip"
     r"|(?:items|hits|results|records)?perpage|max(?:results|records|items)|start(?:index|row)"
 )
-PAGE_MARK = re.compile(
+PAGE_MARK = regex(
     r"(?:next|start|page)?cursor|(?:next)?pagetoken|nexttoken|continuation(?:token)?|scrollid"
     r"|searchafter|pagination|paging|sortby|orderby"
 )
 #: Fields of a look-up. A write may have one or two of them as well.
-CRITERIA = re.compile(
+CRITERIA = regex(
     r"q|query|keywords?|terms?|search\w*|filters?|where|facets?|fields|select|sort|order|limit"
     r"|first|after|take|top|rows|lat|latitude|lng|lon|long|longitude|radius|distance|bounds|bbox"
 )
@@ -131,7 +129,7 @@ CRITERIA = re.compile(
 INCIDENTAL = _words("lang language locale country currency format size from")
 #: Grants of OAuth that may be used any number of times.
 REUSABLE_GRANTS = _words("client_credentials password") | GUESTS
-SINGLE_USE = re.compile(
+SINGLE_USE = regex(
     r"(?:auth|authorization|device|verification|sms|mfa)?code|codeverifier|refresh(?:token)?"
     r"|t?otp|ticket|assertion|samlresponse"
 )

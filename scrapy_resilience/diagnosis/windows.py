@@ -28,13 +28,14 @@ from scrapy_resilience.diagnosis.values import (
     period,
 )
 from scrapy_resilience.diagnosis.vendors import POINT_BUCKETS, Vendor
+from scrapy_resilience.patterns import regex
 
 #: Families that may only repeat one of the response's other windows.
 _GENERAL_NAMES = ("x-ratelimit", "ratelimit")
 #: Strava's "Usage: 15min,daily". Both windows start on the clock, in UTC.
 _USAGE_WINDOWS = (15 * MINUTE, DAY)
 #: No list has "000" as a member, so the comma of "5,000" groups digits.
-_GROUPED_DIGITS = re.compile(r"\d{1,3}(?:,\d{3})*,0\d\d")
+_GROUPED_DIGITS = regex(r"\d{1,3}(?:,\d{3})*,0\d\d")
 
 
 class WindowReader:

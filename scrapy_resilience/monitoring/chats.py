@@ -12,11 +12,13 @@ from typing import Any
 from urllib.parse import SplitResult
 from xml.sax.saxutils import escape, unescape
 
+from scrapy_resilience.patterns import regex
+
 #: A line's pieces. Those at odd places are quoted.
 Line = list[str]
 Payload = dict[str, Any]
 
-_PAGE = re.compile(r"\s*<(!doctype html|html)", re.IGNORECASE)
+_PAGE = regex(r"\s*<(!doctype html|html)", re.IGNORECASE)
 
 
 class Chat:

@@ -9,6 +9,7 @@ from scrapy.http import HtmlResponse, Response
 
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.diagnosis.redirects import purpose_of
+from scrapy_resilience.patterns import regex
 
 WALLS = {
     "login": (Kind.AUTH, "login wall"),
@@ -17,7 +18,7 @@ WALLS = {
 }
 #: Many a healthy page has a login form in its header, beside more text or links than this.
 MAX_TEXT, MAX_LINKS = 500, 5
-_ASKS = re.compile(r"\b(?:log|sign)[ -]?[io]n\b|anmeld|connexion|iniciar sesi|登录|ログイン", re.I)
+_ASKS = regex(r"\b(?:log|sign)[ -]?[io]n\b|anmeld|connexion|iniciar sesi|登录|ログイン", re.I)
 
 
 def behind_wall(target: str, response: Response, diagnosis: Diagnosis) -> Diagnosis:
