@@ -1,4 +1,4 @@
-"""Scrapy signals for the add-on's decisions. docs/signals.md lists their arguments.
+"""Scrapy signals for the add-on's decisions. docs/monitoring.md lists their arguments.
 
 A handler runs on the event loop, and the request it gets still holds its credentials.
 """

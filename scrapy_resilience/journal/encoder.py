@@ -238,7 +238,7 @@ class Encoder:
         return field.secret or bool(self._context.sources.places(as_text(field.value)))
 
     def _hole(self, name: str, value: object, level: Level) -> dict[str, Any]:
-        """Say where a replay can find the value: see "Masked values" in docs/journal.md."""
+        """Say where a replay can find the value: see "Formats" in docs/journal.md."""
         like: list[tuple[str, ...]] = []
         if isinstance(value, str):
             places = self._context.sources.places

@@ -1,4 +1,4 @@
-"""A pool of proxies, each with a breaker. docs/proxies.md describes it."""
+"""A pool of proxies, each with a breaker. docs/scaling.md describes it."""
 
 from scrapy_resilience.proxies.middlewares import FailoverMiddleware, ProxyMiddleware
 

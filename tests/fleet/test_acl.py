@@ -1,4 +1,4 @@
-"""The Redis user of docs/fleet.md has every command that a fleet needs, and no other."""
+"""The Redis user of docs/scaling.md has every command that a fleet needs, and no other."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ from tests.crawl.servers import limited, lines, wait_for
 from tests.harness import start_crawl
 from worlds.limiters import Fixed
 
-PAGE = (Path(__file__).parents[2] / "docs/fleet.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/scaling.md").read_text()
 RULE = re.search(r"^ACL SETUSER .*", PAGE, re.MULTILINE)[0]
 URL = re.search(r"`(redis://crawler:.*?)`", PAGE)[1]
 

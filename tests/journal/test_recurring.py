@@ -141,7 +141,7 @@ def test_a_crawl_that_never_began_does_not_pass_on_the_run_before(night):
 
 
 def test_the_script_for_ci_does_not_either(project, serve, network):
-    script = re.search(r"```sh\n(.*?)```", DOCS, re.DOTALL)[1]
+    script = re.search(r"```sh\n(started=.*?)```", DOCS, re.DOTALL)[1]
     project.configure(SITE=serve().url)
     for broken, status in (("", 0), ("init", 2)):
         network.sleep(60)

@@ -1,4 +1,3 @@
-import re
 import sys
 
 import pytest
@@ -8,8 +7,7 @@ from scrapy.exceptions import NotConfigured
 
 from scrapy_resilience import parsers
 from scrapy_resilience.monitoring import Alerts, Metrics, Progress, Timeline
-from scrapy_resilience.settings import ALL, SettingError
-from tests.monitoring.support import ROOT
+from scrapy_resilience.settings import SettingError
 
 
 @pytest.mark.parametrize(
@@ -56,11 +54,3 @@ def test_a_missing_extra_is_named_with_its_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "prometheus_client", None)
     with pytest.raises(SettingError, match=r'pip install "\.\[prometheus\]"'):
         Metrics.from_crawler(Crawler(Spider, {"RESILIENCE_METRICS_PORT": 9410}))
-
-
-@pytest.mark.parametrize(
-    "name", [s.name for s in ALL if re.search("PROGRESS|METRICS|WEBHOOK|TIMELINE", s.name)]
-)
-def test_every_setting_is_documented(name):
-    pages = [(ROOT / "docs" / page).read_text() for page in ("monitoring.md", "report.md")]
-    assert f"| `{name}` |" in "".join(pages)

@@ -77,7 +77,7 @@ def test_the_docs_name_every_field_and_setting():
     probes = answers(1, rate_limit=RateLimit(2, 1, 1))
     document = report.document(probes, [Proxy("http://gate.test:1")], chosen, 1)
     fields = re.findall(r"'(\w+)':", repr(document))
-    text = (DOCS / "preflight.md").read_text() + (DOCS / "proxies.md").read_text()
+    text = (DOCS / "preflight.md").read_text() + (DOCS / "settings.md").read_text()
     names = [*fields, *SETTINGS, *POOL_SETTINGS]
     assert [name for name in names if f"`{name}`" not in text] == []
 
