@@ -44,6 +44,7 @@ def night(project, serve, network):
         crawling.wait()
         return project.failures(*check[1:]).exit_code
 
+    project.configure(FEED_MODE="create")  # as in a project that Scrapy 2.20 made
     site = run.site = serve()
     site.broken = {}
     return run
