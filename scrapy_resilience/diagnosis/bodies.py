@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
+from functools import lru_cache
 from http import HTTPStatus
+from itertools import islice
 from typing import Any
 
 from scrapy_resilience.diagnosis import documents, trailers
-from scrapy_resilience.diagnosis.model import RateLimit
-from scrapy_resilience.diagnosis.values import (
+from scrapy_resilience.diagnosis.model import (
     MAX_CODE_LENGTH,
     MAX_DETAIL_LENGTH,
     MAX_ID_LENGTH,
-    Clock,
-    count,
-    duration,
-    one_line,
+    RateLimit,
 )
+from scrapy_resilience.diagnosis.values import Clock, count, duration, one_line
 from scrapy_resilience.diagnosis.vendors import plain
 from scrapy_resilience.patterns import regex
 
@@ -50,8 +49,11 @@ _NO_CODES = frozenset(
     {"error", "fail", "failed", "failure", "about:blank", *(each.phrase for each in HTTPStatus)}
 )
 _TITLE = regex(r"<title[^<>]{0,200}>([^<]*)", re.I)
-_CLOUDFLARE_CODE = regex(
-    r'\Aerror code: (1\d{3})\s*\Z|cf-error-code">(1\d{3})<|\berrorCode: (1\d{3})\b'
+#: Apart, because a pattern that begins with plain text is found far faster.
+_CLOUDFLARE_CODES = (
+    r"\Aerror code: (1\d{3})\s*\Z",
+    r'cf-error-code">(1\d{3})<',
+    r"errorCode: (1\d{3})\b",
 )
 _PROBLEM_MEMBERS = {"type": str, "title": str, "detail": str, "instance": str, "status": int}
 
@@ -59,40 +61,38 @@ _PROBLEM_MEMBERS = {"type": str, "title": str, "detail": str, "instance": str, "
 class ErrorBody:
     """An error body, seen as the objects in it that may describe the error."""
 
-    def __init__(self, text: str, content_type: str | None, status: int) -> None:
-        self._text = text
+    def __init__(self, body: bytes, content_type: str | None, status: int) -> None:
+        text = documents.decode(body, content_type).lstrip()
         self._status = status
         self.document, is_xml_problem = documents.parse(text)
-        root = self.document
-        if isinstance(root, list):  # Salesforce, and Google's streaming calls.
-            root = root[0] if root else None
-        root = root if isinstance(root, dict) else {}
-        self._envelopes = _parts(root, _ENVELOPES)
-        self._parts = _parts(root, _ENVELOPES + _ATTACHMENTS)
+        # A list is Salesforce's, or of Google's streaming calls.
+        first = self.document[0] if isinstance(self.document, list) and self.document else None
+        root = next((each for each in (self.document, first) if isinstance(each, dict)), {})
+        self.is_web_page = not isinstance(self.document, dict) and text.startswith("<")
         self.problem = _problem(root, is_xml_problem, "problem+" in (content_type or "").lower())
-        page_code = _CLOUDFLARE_CODE.search(text) if self.document is None else None
-        self.from_cloudflare = bool(page_code) or root.get("cloudflare_error") is True
-        self._aws_type = root.get("__type")
-        self._page_code = next(filter(None, page_code.groups())) if page_code else None
-
-    @property
-    def is_web_page(self) -> bool:
-        return not isinstance(self.document, dict) and self._text.lstrip().startswith("<")
+        envelopes, self._parts = _parts(root, _ENVELOPES), _parts(root, _ENVELOPES + _ATTACHMENTS)
+        self._members, outer = _index(self._parts), _index(envelopes)
+        matches = (re.search(code, text) for code in _CLOUDFLARE_CODES if self.document is None)
+        page_codes = [match[1] for match in matches if match]
+        self.from_cloudflare = bool(page_codes) or root.get("cloudflare_error") is True
+        found = [
+            *page_codes[:1],
+            bare_code(aws) if isinstance(aws := root.get("__type"), str) else None,
+            *(part.get(name) for part in envelopes for name in _CODES),
+            *self._values("errorcode"),
+            *filter(_is_category, _values(outer, _CATEGORIES)),
+            # PayPal's code. In lower case it is the name of a field that failed validation.
+            *(name for name in outer.get("name", ()) if not str(name).islower()),
+            *self._values("reason"),
+        ]
+        self._codes = [str(code) for code in found if code and self._is_code(code)]
+        #: What the server says in words. Of a web page that is the title alone.
+        self.messages = self._messages(text, outer, first)
 
     def codes(self, own_member: str = "") -> list[str]:
         """The vendor's code first, then wider categories and reasons."""
-        found = [
-            self.member(own_member) if own_member else None,
-            self._page_code,
-            bare_code(self._aws_type) if isinstance(self._aws_type, str) else None,
-            *(part.get(name) for part in self._envelopes for name in _CODES),
-            *_values(self._parts, ("errorcode",)),
-            *(value for value in _values(self._envelopes, _CATEGORIES) if _is_category(value)),
-            # PayPal's code. In lower case it is the name of a field that failed validation.
-            *(name for name in _values(self._envelopes, ("name",)) if not str(name).islower()),
-            *_values(self._parts, ("reason",)),
-        ]
-        return [str(code) for code in found if self._is_code(code)]
+        own = self.member(own_member) if own_member else None
+        return [str(own), *self._codes] if self._is_code(own) else self._codes
 
     def _is_code(self, value: object) -> bool:
         if isinstance(value, bool) or not isinstance(value, (str, int)):
@@ -105,43 +105,38 @@ class ErrorBody:
             and _CODE.fullmatch(text) is not None
         )
 
-    def messages(self) -> list[str]:
-        """What the server says in words. Of a web page that is the title alone."""
-        found: list[Any] = []
-        names = [n for part in self._envelopes for n in part if n.endswith(_MESSAGE_ENDINGS)]
-        for value in _values(self._envelopes, tuple(dict.fromkeys([*_MESSAGES, *names[:8]]))):
-            found.append(value[0] if isinstance(value, list) and value else value)
+    def _messages(self, text: str, outer: dict[str, list[Any]], first: object) -> list[str]:
+        others = [name for name in outer if name.endswith(_MESSAGE_ENDINGS)]
+        values = _values(outer, dict.fromkeys([*_MESSAGES, *others[:8]]))
+        found = [value[0] if isinstance(value, list) and value else value for value in values]
         if isinstance(by_field := self.member("errors"), dict) and len(by_field) == 1:
             found += by_field.values()
-        text = self._text.lstrip()
         if text.startswith("<"):
-            found += _TITLE.findall(text)[:1] if self.document is None else [self.document]
-        elif not text.startswith(("{", "[")) and "\0" not in text:
-            found.append(text)
-        elif isinstance(self.document, list):
-            found += self.document[:1]
+            title = _TITLE.search(text) if self.document is None else None
+            found.append(title[1] if title else self.document)
+        else:
+            found.append(first if text.startswith(("{", "[")) or "\0" in text else text)
         lines = (one_line(each, MAX_DETAIL_LENGTH) for each in found if isinstance(each, str))
         return [line for line in lines if line]
 
-    def identifier(self, *names: str) -> str | None:
-        for value in _values(self._parts, names):
-            if isinstance(value, (str, int)) and not isinstance(value, bool) and value:
-                return one_line(str(value), MAX_ID_LENGTH)
-        return None
+    def _values(self, *names: str) -> list[Any]:
+        return _values(self._members, names)
 
     def member(self, name: str) -> Any:
-        return next(_values(self._parts, (name,)), None)
+        return self._members[name][0] if name in self._members else None
+
+    def identifier(self, *names: str) -> str | None:
+        found = (value for value in self._values(*names) if value and type(value) in (str, int))
+        return one_line(str(next(found, "")), MAX_ID_LENGTH)
 
     def periods(self) -> list[str]:
         """The names of the policies that were broken, such as HubSpot's ``DAILY``."""
-        found: list[Any] = []
-        for value in _values(self._parts, _PERIODS):
-            found += value[:_MAX_PARTS] if isinstance(value, list) else [value]
+        found = (each for value in self._values(*_PERIODS) for each in listed(value)[:_MAX_PARTS])
         return [name[:MAX_ID_LENGTH] for name in found if isinstance(name, str)]
 
     def retry_after(self, clock: Clock) -> float | None:
         for name, unit in _WAITS.items():
-            for value in _values(self._parts, (name,)):
+            for value in self._members.get(name, ()):
                 if (seconds := clock.until(value, unit)[0]) is not None:
                     return seconds
         # Shopify's GraphQL states the points that are missing and how fast they come back.
@@ -159,11 +154,19 @@ class ErrorBody:
             remaining, used = count(part.get("remaining")), count(part.get("used"))
             if remaining is None and limit is not None and used is not None:
                 remaining = max(limit - used, 0.0)
-            reset_in, on_clock = clock.until(next(_values([part], _RESETS), None))
+            reset_in, on_clock = clock.until(next((part[n] for n in _RESETS if n in part), None))
             if remaining is not None or reset_in is not None:
                 name = "quota" if "quota" in part else "body"
                 return RateLimit(limit, remaining, reset_in, name=name, reset_on_clock=on_clock)
         return None
+
+
+#: A site that fails mostly sends the same body each time.
+read_error = lru_cache(maxsize=32)(ErrorBody)
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def bare_code(code: str) -> str:
@@ -179,19 +182,26 @@ def _parts(root: dict[str, Any], names: tuple[str, ...]) -> list[dict[str, Any]]
     """The root and the objects nested in it under these names, outermost first."""
     parts = [_respelt(root)]
     for part in parts:
-        for value in _values([part], names):
-            for child in value if isinstance(value, list) else [value]:
-                if isinstance(child, dict) and len(parts) < _MAX_PARTS:
-                    parts.append(_respelt(child))
+        children = (child for name in names if name in part for child in listed(part[name]))
+        nested = (_respelt(child) for child in children if isinstance(child, dict))
+        parts += islice(nested, _MAX_PARTS - len(parts))
     return parts
 
 
 def _respelt(part: dict[str, Any]) -> dict[str, Any]:
-    return {plain(name): value for name, value in part.items()}
+    return {plain(name): value for name, value in part.items() if value is not None}
 
 
-def _values(parts: list[dict[str, Any]], names: tuple[str, ...]) -> Iterator[Any]:
-    return (part[name] for name in names for part in parts if part.get(name) is not None)
+def _index(parts: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    index: dict[str, list[Any]] = {}
+    for part in parts:
+        for name, value in part.items():
+            index.setdefault(name, []).append(value)
+    return index
+
+
+def _values(index: dict[str, list[Any]], names: Iterable[str]) -> list[Any]:
+    return [value for name in names if name in index for value in index[name]]
 
 
 def _problem(root: dict[str, Any], is_xml: bool, labelled: bool) -> dict[str, Any] | None:

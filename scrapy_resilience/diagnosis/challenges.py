@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from scrapy_resilience.diagnosis.documents import MAX_BODY_BYTES, read_page
+from scrapy_resilience.diagnosis.header_names import CHALLENGES
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
 from scrapy_resilience.patterns import regex
 
@@ -14,12 +16,6 @@ _TITLE_BYTES = 1024
 #: A challenge has fewer links, so most pages are spared the search after their menu.
 _MAX_LINKS = 12
 
-_HEADERS = (
-    ("cf-mitigated", ("challenge", "block"), "cloudflare"),
-    ("x-amzn-waf-action", ("challenge", "captcha", "block"), "aws_waf"),
-    ("x-vercel-mitigated", ("challenge", "deny"), "vercel"),
-    ("sg-captcha", ("challenge",), "siteground"),
-)
 #: Statuses that are in no standard, and that one site or host turns crawlers away with.
 _STATUSES = {430: "shopify", 999: "linkedin"}
 
@@ -104,7 +100,7 @@ _ADDRESS = regex(
 
 
 def challenge_in_headers(headers: ResponseHeaders, status: int, body: bytes) -> str | None:
-    for role, values, vendor in _HEADERS:
+    for role, (values, vendor) in CHALLENGES.items():
         if (headers.get(role) or "").strip().lower() in values:
             return vendor
     # DataDome doesn't document this header, so it can't outweigh a page full of content.
@@ -125,7 +121,7 @@ def challenge_in_error(body: bytes, headers: ResponseHeaders, status: int) -> st
         return "akamai"
     if status in (404, 410) or len(body) > 4 * MAX_BODY_BYTES:
         return None
-    page = _matching(body, _PAGES + _ERROR_PAGES)
+    page = _matching(body, on_error=True)
     return page.vendor if page else None
 
 
@@ -141,7 +137,7 @@ def challenge_in_page(body: bytes, headers: ResponseHeaders, url: str) -> str | 
         and max(map(body.find, _HINTS)) >= 0
     ):
         return None
-    page = _matching(body, _PAGES)
+    page = _matching(body, on_error=False)
     if page is None or (shown := read_page(body, headers.get("content_type"))) is None:
         return None
     is_quoted = not page.spoken and page.markers[0].decode() in shown.text
@@ -149,5 +145,9 @@ def challenge_in_page(body: bytes, headers: ResponseHeaders, url: str) -> str | 
     return None if is_quoted or has_content else page.vendor
 
 
-def _matching(body: bytes, pages: tuple[_Page, ...]) -> _Page | None:
-    return next((page for page in pages if all(map(body.__contains__, page.markers))), None)
+@lru_cache(maxsize=32)  # A site that fails mostly sends the same page each time.
+def _matching(body: bytes, *, on_error: bool) -> _Page | None:
+    for page in _PAGES + _ERROR_PAGES if on_error else _PAGES:
+        if page.markers[0] in body and all(map(body.__contains__, page.markers)):
+            return page
+    return None

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 import math
-from typing import Any, NamedTuple
-from xml.etree.ElementTree import Element, ParseError
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from defusedxml import ElementTree
 from scrapy import Selector
-from scrapy.http import Response
 from w3lib.encoding import html_to_unicode
 
 from scrapy_resilience.patterns import regex
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 #: A larger body is not parsed.
 MAX_BODY_BYTES = 64 * 1024
@@ -29,11 +30,6 @@ class WebPage(NamedTuple):
     selector: Selector
     #: What a reader sees.
     text: str
-
-
-def body_of(response: Response) -> bytes:
-    """Empty for a response that ``meta["body_file"]`` had written to disk."""
-    return getattr(response, "body", b"")
 
 
 def decode(body: bytes, content_type: str | None) -> str:
@@ -55,28 +51,27 @@ def read_page(body: bytes, content_type: str | None) -> WebPage | None:
 def parse(text: str) -> tuple[Any, bool]:
     """The document or None, and whether it is problem+xml. Labels lie, so the text decides."""
     text = text.lstrip()
-    try:
+    with suppress(ValueError, RecursionError, SyntaxError):
         if text.startswith(("{", "[")):
-            return _tamed(json.loads(text), MAX_DEPTH), False
-        if text.startswith("<"):
+            return json.loads(text), False
+        if text.startswith("<") and not text[:9].lower().startswith(("<html", "<!doctype")):
+            from defusedxml import ElementTree  # Few crawls ever need it.
+
             root = ElementTree.fromstring(text, forbid_dtd=True)
             if _tag(root).lower() != "html":
                 return _from_xml(root, MAX_DEPTH), root.tag.startswith(_PROBLEM_NAMESPACE)
-    except (ValueError, RecursionError, ParseError):
-        pass
     return None, False
 
 
-def _tamed(value: Any, depth: int) -> Any:
+def tamed(value: Any, depth: int = MAX_DEPTH) -> Any:
+    """A copy that can be pickled and written as JSON."""
     if isinstance(value, str):
-        return value if value.isascii() else value.encode("utf-8", "replace").decode()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
+        return value.encode("utf-8", "replace").decode()
     if isinstance(value, dict):
-        return {_tamed(k, 0): _tamed(v, depth - 1) for k, v in value.items()} if depth else None
+        return {tamed(k): tamed(v, depth - 1) for k, v in value.items()} if depth else None
     if isinstance(value, list):
-        return [_tamed(item, depth - 1) for item in value] if depth else None
-    return value
+        return [tamed(item, depth - 1) for item in value] if depth else None
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _tag(element: Element) -> str:

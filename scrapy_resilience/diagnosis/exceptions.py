@@ -13,8 +13,8 @@ from twisted.internet import defer, error
 from twisted.web import client, http
 
 from scrapy_resilience.crawl import scrapy_api
-from scrapy_resilience.diagnosis.model import Diagnosis, Kind
-from scrapy_resilience.diagnosis.values import MAX_CODE_LENGTH, MAX_DETAIL_LENGTH, one_line
+from scrapy_resilience.diagnosis.model import MAX_CODE_LENGTH, MAX_DETAIL_LENGTH, Diagnosis, Kind
+from scrapy_resilience.diagnosis.values import one_line
 from scrapy_resilience.patterns import regex
 
 _PERMANENT = Diagnosis(kind=Kind.PERMANENT)

@@ -9,10 +9,12 @@ from dataclasses import replace
 from scrapy.http import Response
 
 from scrapy_resilience.diagnosis import vendors
-from scrapy_resilience.diagnosis.bodies import ErrorBody, bare_code
+from scrapy_resilience.diagnosis.bodies import bare_code, read_error
+from scrapy_resilience.diagnosis.documents import MAX_BODY_BYTES, tamed
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
-from scrapy_resilience.diagnosis.messages import ErrorText
+from scrapy_resilience.diagnosis.messages import Said, said_in
 from scrapy_resilience.diagnosis.model import (
+    MAX_CODE_LENGTH,
     REFUSALS,
     Diagnosis,
     Kind,
@@ -21,22 +23,8 @@ from scrapy_resilience.diagnosis.model import (
     states_a_reset,
 )
 from scrapy_resilience.diagnosis.repeat import has_idempotency_key
-from scrapy_resilience.diagnosis.values import (
-    DAY,
-    HOUR,
-    MAX_CODE_LENGTH,
-    Clock,
-    duration,
-    one_line,
-)
-from scrapy_resilience.diagnosis.vendors import (
-    Meaning,
-    Vendor,
-    kind_of_status,
-    plain,
-    vendor_at,
-    vendor_of_error,
-)
+from scrapy_resilience.diagnosis.values import DAY, HOUR, duration, one_line
+from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, plain
 from scrapy_resilience.diagnosis.windows import WindowReader, binding, combine
 from scrapy_resilience.patterns import regex
 
@@ -73,25 +61,25 @@ def _is_spent(window: RateLimit) -> bool:
 class Failure:
     """The evidence in one failed response."""
 
-    def __init__(
-        self, response: Response, headers: ResponseHeaders, body: ErrorBody, clock: Clock
-    ) -> None:
-        self._status = response.status
-        self._request = response.request
-        self._headers = headers
-        self._body = body
-        self._clock = clock
+    def __init__(self, response: Response, headers: ResponseHeaders, raw: bytes) -> None:
+        self._status, self._request, self._headers = response.status, response.request, headers
+        raw = raw if len(raw) <= MAX_BODY_BYTES else b""
+        self._body = body = read_error(raw, headers.get("content_type"), response.status)
+        self._clock = headers.clock()
         self._problem_type: str = body.problem.get("type", "") if body.problem else ""
         self._vendor = self._find_vendor(response.url)
         self._codes = self._find_codes()
-        self._messages = body.messages()
-        self._prose = " | ".join(self._messages[:8])
-        self._said = ErrorText(*self._messages[:8], *self._codes[:8])
-        is_about_readers = body.is_web_page or _SAYS_PAYWALL.search(self._prose)
-        #: A quota ends the crawl of a whole host, so a reader's allowance must not pass for one.
-        self._may_be_paywall = bool(is_about_readers and not _SAYS_API.search(self._prose))
+        self._prose = " | ".join(body.messages[:8])
         self._windows = self._read_windows(headers, refused=response.status == 429)
         self._wait = self._stated_wait()
+
+    def _said(self) -> Said:
+        return said_in(*self._body.messages[:8], *self._codes[:8])
+
+    def _may_be_paywall(self) -> bool:
+        """A quota ends the crawl of a whole host, so a reader's allowance must not pass for one."""
+        is_about_readers = self._body.is_web_page or _SAYS_PAYWALL.search(self._prose)
+        return bool(is_about_readers and not _SAYS_API.search(self._prose))
 
     def diagnose(self, known: Meaning | None = None, challenger: str | None = None) -> Diagnosis:
         """``known`` is the meaning, where the caller recognised the response already."""
@@ -102,7 +90,7 @@ class Failure:
             or self._by_signs()
         )
         explicit = meaning is not None
-        meaning = meaning or Meaning(kind_of_status(self._status))
+        meaning = meaning or Meaning(vendors.kind_of_status(self._status))
         if advised := self._by_advice(meaning):
             meaning, explicit = advised, True
         kind, windows, wait = meaning.kind, self._windows, self._wait
@@ -121,14 +109,14 @@ class Failure:
             kind=kind,
             status=self._status,
             code=self._codes[0] if self._codes else None,
-            detail=self._messages[0] if self._messages else None,
+            detail=next(iter(self._body.messages), None),
             request_id=self._request_id(),
             retry_after=meaning.wait if assumed else wait,
             wait_assumed=assumed,
             rate_limit=binding(windows),
             windows=tuple(windows),
             bucket=self._headers.identifier("bucket"),
-            problem=self._body.problem,
+            problem=tamed(self._body.problem),
             vendor=challenger,
             repeatable=meaning.repeatable or is_unprocessed(kind, self._status),
             explicit=explicit or (wait is not None and self._status in (429, 503)),
@@ -137,8 +125,10 @@ class Failure:
     def _find_vendor(self, url: str) -> Vendor:
         if self._body.from_cloudflare:
             return vendors.CLOUDFLARE
-        vendor = vendor_at(self._problem_type[:256])
-        return vendor_of_error(url, self._body.member) if vendor is vendors.UNKNOWN else vendor
+        vendor = vendors.vendor_at(self._problem_type[:256])
+        return (
+            vendors.vendor_of_error(url, self._body.member) if vendor is vendors.UNKNOWN else vendor
+        )
 
     def _find_codes(self) -> list[str]:
         stated = self._headers.get("code") or self._headers.get("mediawiki_error") or ""
@@ -156,11 +146,11 @@ class Failure:
         )
 
     def _read_windows(self, headers: ResponseHeaders, *, refused: bool) -> list[RateLimit]:
-        reader = WindowReader(headers, self._clock, self._vendor, refused=refused)
+        reader = WindowReader(headers, self._vendor, refused=refused)
         return [*reader.read(), *filter(None, (reader.used_weight(), self._body.point_bucket()))]
 
     def _stated_wait(self) -> float | None:
-        header, body = self._headers.retry_after(self._clock), self._body.retry_after(self._clock)
+        header, body = self._headers.retry_after(), self._body.retry_after(self._clock)
         # The header can only hold the body's figure rounded up.
         if header is None or (body is not None and 0 < header - body < 1):
             return body
@@ -218,22 +208,22 @@ class Failure:
             self._headers.get("refused")
             or (spent and status in _REFUSAL_STATUSES)
             or (status in (403, 418) and self._wait and not self._wait_echoes_reset())
-            or (status == 509 and self._headers.has(b"X-Amzn-Requestid"))
+            or (status == 509 and b"X-Amzn-Requestid" in self._headers.raw)
         ):
             return vendors.LIMITED
         return None
 
     def _by_words(self, *, refills: bool) -> Meaning | None:
-        status, said = self._status, self._said
+        status, said = self._status, self._said()
         if _SAYS_SECONDARY_LIMIT.search(self._prose):
             return vendors.LIMITED_FOR_A_MINUTE
-        if self._may_be_paywall:
-            is_limited = said.says_limited() and said.period() != "long"
+        if self._may_be_paywall():
+            is_limited = said.limited and said.period != "long"
             return vendors.LIMITED if is_limited and status not in (401, 429) else None
-        if said.says_no_credit(or_balance=status in (402, 429)):
+        if said.no_credit or (said.no_balance and status in (402, 429)):
             comes_back = refills or _SHORT_POLICY.search(self._prose)
             return vendors.LIMITED if comes_back and status != 402 else vendors.QUOTA
-        if status == 429 or not said.says_limited():
+        if status == 429 or not said.limited:
             return None
         # "Pay" and "this key is no good" are said of an allowance, not of a pace.
         is_allowance = status in (401, 402) and not (refills or _SAYS_RATE.search(self._prose))
@@ -253,8 +243,9 @@ class Failure:
     def _windows_of_refusal(self) -> list[RateLimit]:
         windows = self._read_windows(self._headers, refused=True)
         copied = self._body.member("headers")
-        if not windows and isinstance(copied, dict):
-            windows = self._read_windows(ResponseHeaders.from_mapping(copied), refused=True)
+        if not windows and isinstance(copied, dict):  # By a gateway, into the body.
+            raw = {name.encode(): [str(value).encode()] for name, value in tamed(copied).items()}
+            windows = self._read_windows(ResponseHeaders(raw, self._headers.now), refused=True)
         stated = self._body.window(self._clock)
         if stated is None:
             return windows
@@ -278,10 +269,12 @@ class Failure:
             return Kind.QUOTA
         if any(map(_SHORT_POLICY.search, policies)):
             return Kind.RATE_LIMITED
-        period = self._said.period()
+        period = self._said().period
         if period == "short":
             return Kind.RATE_LIMITED
         waits = [wait, *(window.window or window.reset_in for window in spent)]
         ends_soon = any(seconds is not None and seconds <= HOUR for seconds in waits)
         # A message that lists both kinds of limit doesn't say which one was broken.
-        return Kind.QUOTA if period == "long" and not (ends_soon or self._may_be_paywall) else kind
+        return (
+            Kind.QUOTA if period == "long" and not (ends_soon or self._may_be_paywall()) else kind
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -15,38 +15,28 @@ from scrapy_resilience.patterns import regex
 #: Of the headers that mean something to us, no more than these are read.
 MAX_HEADERS = 64
 _MAX_NAME_LENGTH = 100
-_MAX_REMEMBERED_NAMES = 4096
+#: Classifying a new name takes microseconds, so a flood of them is cut short.
+_MAX_SCANNED = 1000
 
+#: Headers that announce a challenge: the values that do so, and the vendor.
+CHALLENGES = {
+    "cf-mitigated": (("challenge", "block"), "cloudflare"),
+    "x-amzn-waf-action": (("challenge", "captcha", "block"), "aws_waf"),
+    "x-vercel-mitigated": (("challenge", "deny"), "vercel"),
+    "sg-captcha": (("challenge",), "siteground"),
+}
 #: Headers that are read by name, and the role of each.
 _NAMED = {
-    "age": "age",
-    "date": "date",
+    **{name: name for name in ("age", "date", "location", "server", "x-dd-b", *CHALLENGES)},
+    **dict.fromkeys(("stripe-should-retry", "x-should-retry"), "should_retry"),
+    **dict.fromkeys(("x-amzn-errortype", "x-amzn-query-error", "x-ms-error-code"), "code"),
     "content-type": "content_type",
     "content-length": "content_length",
-    "location": "location",
-    "server": "server",
-    "stripe-should-retry": "should_retry",
-    "x-should-retry": "should_retry",
-    "x-amzn-errortype": "code",
-    "x-amzn-query-error": "code",
-    "x-ms-error-code": "code",
     "mediawiki-api-error": "mediawiki_error",
     "x-envoy-ratelimited": "refused",
     "x-rate-limit-problem": "period",
-    "cf-mitigated": "cf-mitigated",
-    "x-amzn-waf-action": "x-amzn-waf-action",
-    "x-vercel-mitigated": "x-vercel-mitigated",
-    "x-dd-b": "x-dd-b",
-    "sg-captcha": "sg-captcha",
     "x-mbx-used-weight-1m": "used_weight",
 }
-_CHALLENGE_ROLES = (
-    "cf-mitigated",
-    "x-amzn-waf-action",
-    "x-vercel-mitigated",
-    "x-dd-b",
-    "sg-captcha",
-)
 #: Headers of the form ``used/limit``, and the length of their window.
 RATIOS = {"x-shopify-shop-api-call-limit": None, "sforce-limit-info": DAY}
 #: Waits whose name doesn't show their unit.
@@ -75,14 +65,7 @@ _IGNORED = regex(
     r"|prepaid|one-?time|overage|-usd\b"
 )
 #: What one request costs, as the label and the only field of a family.
-_COST_FAMILIES = frozenset(
-    {
-        (("cost",), "bare"),
-        (("credits",), "used"),
-        (("credits", "required"), "bare"),
-        (("requested", "tokens"), "bare"),
-    }
-)
+_COST_FAMILIES = {"cost:bare", "credits:used", "credits required:bare", "requested tokens:bare"}
 #: Spellings of several words, and field names run together with their window's.
 _RESPELT = (
     (regex(r"resets?-?(?:after|in)\b"), "resetafter"),
@@ -124,16 +107,15 @@ class Header(NamedTuple):
     unit: float | None = None
 
 
-@dataclass(slots=True)
 class Family:
     """Headers that describe one budget, such as ``X-RateLimit-*-Minute``."""
 
-    name: str
-    #: The words that follow "ratelimit", besides the field's own.
-    label: tuple[str, ...]
-    window: float | None
-    counts_requests: bool
-    fields: dict[str, Header] = field(default_factory=dict)
+    def __init__(self, stem: tuple[str, ...], label: tuple[str, ...]) -> None:
+        #: ``label`` has the words that follow "ratelimit", besides the field's own.
+        self.name, self.label = "-".join(stem + label), label
+        self.window = next(filter(None, map(period, stem + label)), None)
+        self.counts_requests = _COSTS.isdisjoint(stem + label)
+        self.fields: dict[str, Header] = {}
 
 
 #: By stem and label.
@@ -141,16 +123,6 @@ _Families = dict[tuple[tuple[str, ...], tuple[str, ...]], Family]
 
 
 @dataclass(slots=True, eq=False)
-class Countdown:
-    """The headers of a response whose only budget is one plain counter."""
-
-    remaining: bytes
-    reset: bytes | None
-    #: All that describe the window, the reset among them, but for the two that count.
-    terms: tuple[bytes, ...]
-
-
-@dataclass(slots=True)
 class Layout:
     """Where to find what, in every response that has these header names."""
 
@@ -161,7 +133,8 @@ class Layout:
     may_be_challenge: bool = False
     #: Some header states a window or a wait.
     states_budget: bool = False
-    countdown: Countdown | None = None
+    #: If the only budget is one plain counter: its ``Remaining``, then the headers of its terms.
+    countdown: tuple[bytes, ...] = ()
     #: The role that gives a success its ID.
     id_role: str | None = None
 
@@ -174,7 +147,8 @@ class _Role(NamedTuple):
     label: tuple[str, ...] = ()
 
 
-def _classify(header: bytes) -> _Role | None:
+@lru_cache(maxsize=4096)
+def _role_of(header: bytes) -> _Role | None:
     name = header.decode("latin-1").lower().replace("_", "-")
     if name in _NAMED:
         return _Role(_NAMED[name])
@@ -182,7 +156,7 @@ def _classify(header: bytes) -> _Role | None:
         return _Role("ratio")
     if name == "x-request-cost":
         return _Role("bare", None, ("x", "ratelimit"), ("cost",))
-    if _IGNORED.search(name):
+    if len(name) > _MAX_NAME_LENGTH or _IGNORED.search(name):
         return None
     if _REQUEST_ID.search(name):
         return _Role("request_id")
@@ -227,33 +201,14 @@ def _budget_role(before: str, marker: str, after: str) -> _Role:
     return _Role(role, unit, (*stem, marker.replace("-", "")), tuple(label))
 
 
-class _Roles(dict[bytes, "_Role | None"]):
-    """A dict rather than an lru_cache, so that known names are filtered at the speed of C."""
-
-    def __missing__(self, name: bytes) -> _Role | None:
-        if len(name) > _MAX_NAME_LENGTH:
-            return None
-        if len(self) >= _MAX_REMEMBERED_NAMES:
-            self.clear()
-        role = self[name] = _classify(name)
-        return role
-
-
-_ROLES = _Roles()
-#: Classifying a new name takes microseconds, so a flood of them is cut short.
-_MAX_SCANNED = 1000
-
-
-def layout_of(names: Collection[bytes]) -> Layout:
-    if len(names) <= MAX_HEADERS:
-        return _layout_of_few(tuple(names))
-    return _layout(tuple(filter(_ROLES.__getitem__, islice(names, _MAX_SCANNED)))[:MAX_HEADERS])
-
-
 @lru_cache(maxsize=512)
-def _layout_of_few(names: tuple[bytes, ...]) -> Layout:
+def layout_of(names: tuple[bytes, ...]) -> Layout:
     # A site sends the same names with each page. Many sites share those that mean something.
-    return _layout(tuple(filter(_ROLES.__getitem__, names)))
+    return _layout(tuple(filter(_role_of, names)))
+
+
+def layout_of_many(names: Iterable[bytes]) -> Layout:
+    return _layout(tuple(filter(_role_of, islice(names, _MAX_SCANNED)))[:MAX_HEADERS])
 
 
 @lru_cache(maxsize=512)
@@ -261,12 +216,12 @@ def _layout(names: tuple[bytes, ...]) -> Layout:
     layout = Layout()
     families: _Families = {}
     # Sorted, so that nothing depends on the order in which a server sends its headers.
-    for name in sorted(names, key=lambda name: _rank(name.lower())):
-        role = _ROLES[name]
+    for name in sorted(names, key=lambda n: (n.lower() != b"x-request-id", len(n), n.lower())):
+        role = _role_of(name)
         if role is None:
             continue
         if role.stem:
-            family = families.setdefault((role.stem, role.label), _family(role))
+            family = families.setdefault((role.stem, role.label), Family(role.stem, role.label))
             family.fields.setdefault(role.role, Header(name, role.unit))
         elif role.role == "ratio":
             layout.ratios.append(name)
@@ -278,10 +233,13 @@ def _layout(names: tuple[bytes, ...]) -> Layout:
     layout.families = sorted(families.values(), key=lambda family: family.name)
     others = bool(layout.ratios or layout.waits or "used_weight" in layout.named)
     layout.states_budget = others or bool(families)
-    if len(families) == 1 and not others:
-        layout.countdown = _countdown(layout.families[0], layout.named.get("bucket"))
+    only = layout.families[0].fields if len(families) == 1 and not others else {}
+    if "remaining" in only and only.keys().isdisjoint(("bare", "reset_after", "reset_date")):
+        terms = [header.name for role, header in only.items() if role not in ("remaining", "used")]
+        bucket = filter(None, [layout.named.get("bucket")])
+        layout.countdown = (only["remaining"].name, *terms, *bucket)
     layout.id_role = next(filter(layout.named.get, ("request_id", "trace_id")), None)
-    layout.may_be_challenge = any(role in layout.named for role in _CHALLENGE_ROLES)
+    layout.may_be_challenge = not layout.named.keys().isdisjoint([*CHALLENGES, "x-dd-b"])
     return layout
 
 
@@ -293,7 +251,7 @@ def _join(families: _Families) -> None:
         if counters and not label and family.fields.keys() <= _TIME_FIELDS:
             counters.fields = family.fields | counters.fields
             del families[stem, label]
-        elif (label, *family.fields) in _COST_FAMILIES:
+        elif ":".join([" ".join(label), *family.fields]) in _COST_FAMILIES:
             if budget := families.get((stem, ())):
                 (budget.fields["cost"],) = family.fields.values()
             del families[stem, label]
@@ -306,26 +264,3 @@ def _join(families: _Families) -> None:
             rest = families.get((stem, ()))
             if rest and "remaining" in rest.fields and not rest.fields.keys() & {"limit", "bare"}:
                 family.fields |= families.pop((stem, ())).fields
-
-
-def _countdown(family: Family, bucket: bytes | None) -> Countdown | None:
-    names = {role: header.name for role, header in family.fields.items()}
-    if "remaining" not in names or names.keys() & {"bare", "reset_after", "reset_date"}:
-        return None
-    remaining = names.pop("remaining")
-    names.pop("used", None)
-    return Countdown(remaining, names.get("reset"), (*names.values(), *filter(None, [bucket])))
-
-
-def _rank(name: bytes) -> tuple[bool, int, bytes]:
-    return name != b"x-request-id", len(name), name
-
-
-def _family(role: _Role) -> Family:
-    words = (*role.stem, *role.label)
-    return Family(
-        name="-".join(words),
-        label=role.label,
-        window=next(filter(None, map(period, words)), None),
-        counts_requests=_COSTS.isdisjoint(words),
-    )

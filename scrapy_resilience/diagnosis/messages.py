@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 from scrapy_resilience.patterns import regex
 
@@ -22,18 +23,17 @@ _ASIDE = regex(
 )
 
 _CALLS = r"(?:requests|calls|queries|searches|lookups)"
-_LONG = (
+_LONG_PERIOD = regex(
     r"\b(?:daily|weekly|monthly|yearly|today|tomorrow|24 ?h(?:ours?|rs?)?)\b|total requests limit"
     r"|(?:\b(?:per|a|the|this|each|every|current|per 1) |/)(?:day|week|month)\b"
     r"|billing (?:cycle|period)|(?<!\d )\b(?:day|month) (?:limit|quota)"
     r"|[每当今本][日天月]|[日天月](?:配额|调用)"
 )
-_SHORT = (
+_SHORT_PERIOD = regex(
     r"(?:\b(?:per|every|current|this) |/)(?!24)(?:\d+ ?)?(?:sec|second|min|minute|hour)s?\b"
     r"|(?<!\d )\b(?:second|minute|hour)(?:ly| limit| quota)|concurren|qps\b|\bburst"
     r"|每[秒分]|并发"
 )
-_LONG_PERIOD, _SHORT_PERIOD = regex(_LONG), regex(_SHORT)
 
 _REFUSED = regex(
     rf"{TOO_MANY_REQUESTS}|too many (?:\w+ ){{0,2}}(?:{_CALLS}|visits)|too frequent|slow down"
@@ -76,34 +76,33 @@ _NO_BALANCE = regex(
 )
 
 
-class ErrorText:
-    __slots__ = ("_clauses",)
+class Said(NamedTuple):
+    limited: bool
+    no_credit: bool
+    no_balance: bool
+    #: Whether the budget lasts less than a day.
+    period: Literal["short", "long", "both"] | None
 
-    def __init__(self, *texts: str) -> None:
-        words = _WORD_BREAK.sub(" ", " | ".join(texts)).lower()
-        clauses = (_ASIDE.sub("", clause).strip(" .!") for clause in _CLAUSE_END.split(words))
-        self._clauses = [
-            clause
-            for clause in clauses
-            if "rate limit exceeded" in clause or not _OTHER_LIMIT.search(clause)
-        ]
 
-    def says_limited(self) -> bool:
-        return any(map(_says_limited, self._clauses))
+@lru_cache(maxsize=256)
+def said_in(*texts: str) -> Said:
+    words = _WORD_BREAK.sub(" ", " | ".join(texts)).lower()
+    whole = (_ASIDE.sub("", clause).strip(" .!") for clause in _CLAUSE_END.split(words))
+    clauses = [
+        each for each in whole if "rate limit exceeded" in each or not _OTHER_LIMIT.search(each)
+    ]
+    signs = (_says_limited, _NO_CREDIT.search, _NO_BALANCE.search)
+    limited, no_credit, no_balance = (any(map(sign, clauses)) for sign in signs)
+    # The clause that says it is spent knows best.
+    period = _period(list(filter(_SPENT.search, clauses))) or _period(clauses)
+    return Said(limited, no_credit, no_balance, period)
 
-    def says_no_credit(self, *, or_balance: bool = False) -> bool:
-        patterns = (_NO_CREDIT, _NO_BALANCE) if or_balance else (_NO_CREDIT,)
-        return any(pattern.search(clause) for pattern in patterns for clause in self._clauses)
 
-    def period(self) -> Literal["short", "long", "both"] | None:
-        """Whether the budget lasts less than a day. The clause that says it is spent knows best."""
-        for clauses in (list(filter(_SPENT.search, self._clauses)), self._clauses):
-            is_short = any(map(_SHORT_PERIOD.search, clauses))
-            if any(_LONG_PERIOD.search(each) and _ALLOWANCE.search(each) for each in clauses):
-                return "both" if is_short else "long"
-            if is_short:
-                return "short"
-        return None
+def _period(clauses: list[str]) -> Literal["short", "long", "both"] | None:
+    is_short = any(map(_SHORT_PERIOD.search, clauses))
+    if any(_LONG_PERIOD.search(each) and _ALLOWANCE.search(each) for each in clauses):
+        return "both" if is_short else "long"
+    return "short" if is_short else None
 
 
 def _says_limited(clause: str) -> bool:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, TypeVar
 
+MAX_CODE_LENGTH, MAX_ID_LENGTH, MAX_DETAIL_LENGTH = 128, 200, 500
+
 _R = TypeVar("_R", bound="_Record")
 _new, _set = dict.__new__, object.__setattr__
 

@@ -10,19 +10,13 @@ from typing import Any
 from scrapy.http import Response
 
 from scrapy_resilience.diagnosis import challenges, successes, trailers, unfinished, vendors
-from scrapy_resilience.diagnosis.bodies import ErrorBody
 from scrapy_resilience.diagnosis.countdown import read_countdown
-from scrapy_resilience.diagnosis.documents import MARKUP, MAX_BODY_BYTES, body_of, decode
+from scrapy_resilience.diagnosis.documents import MARKUP, MAX_BODY_BYTES
 from scrapy_resilience.diagnosis.failures import Failure
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
-from scrapy_resilience.diagnosis.model import (
-    Diagnosis,
-    Kind,
-    is_unprocessed,
-)
+from scrapy_resilience.diagnosis.model import Diagnosis, Kind, is_unprocessed
 from scrapy_resilience.diagnosis.notices import notice_in_page
-from scrapy_resilience.diagnosis.values import Clock
-from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, kind_of_status, plain, vendor_at
+from scrapy_resilience.diagnosis.vendors import Vendor, kind_of_status, plain, vendor_at
 from scrapy_resilience.diagnosis.windows import WindowReader, binding
 
 logger = logging.getLogger(__name__)
@@ -51,119 +45,87 @@ def _by_status(status: int) -> Diagnosis:
 
 
 def _diagnose(response: Response, now: float | None) -> Diagnosis:
-    headers, body, status = ResponseHeaders(response.headers), body_of(response), response.status
-    layout = headers.layout
-    if layout.may_be_challenge and (
-        challenger := challenges.challenge_in_headers(headers, status, body)
-    ):
-        diagnosis = _failure(response, headers, now, vendors.BLOCKED, challenger)
-    else:
-        diagnosis = _by_body(response, body, headers, now)
-    if "cached" in response.flags or ("age" in layout.named and headers.has_age()):
-        wait = None if diagnosis.kind is Kind.OK else diagnosis.retry_after
-        return replace(diagnosis, cached=True, windows=(), rate_limit=None, retry_after=wait)
-    return diagnosis
+    # A response that ``meta["body_file"]`` had written to disk has no body.
+    headers, body = ResponseHeaders(response.headers, now), getattr(response, "body", b"")
+    found = _by_signs(response, headers, body) or _by_data(response, headers, body)
+    if "cached" in response.flags or ("age" in headers.layout.named and headers.has_age()):
+        wait = None if found.kind is _OK else found.retry_after
+        return replace(found, cached=True, windows=(), rate_limit=None, retry_after=wait)
+    return found
 
 
-def _by_body(
-    response: Response, body: bytes, headers: ResponseHeaders, now: float | None
-) -> Diagnosis:
-    """Every healthy response passes here, so each kind of body gets only the looks it needs."""
-    status, url = response.status, response.url
-    is_markup = MARKUP.match(body) is not None
+def _by_signs(response: Response, headers: ResponseHeaders, body: bytes) -> Diagnosis | None:
+    """By its status, a header or a page's markup. None leaves it to a success's data."""
+    status, layout, is_markup = response.status, headers.layout, MARKUP.match(body)
+    challenger = (
+        challenges.challenge_in_headers(headers, status, body) if layout.may_be_challenge else None
+    )
     if status >= 400:
-        challenger = challenges.challenge_in_error(body, headers, status)
-    elif status >= 300 and "location" in headers.layout.named:
-        challenger = challenges.challenge_at(headers.get("location"))
-    else:
-        challenger = challenges.challenge_in_page(body, headers, url) if is_markup else None
-    if challenger:
-        return _failure(response, headers, now, vendors.BLOCKED, challenger)
-    may_be_notice = is_markup and status in _NOTICE_STATUSES and len(body) <= MAX_BODY_BYTES
-    notice = notice_in_page(response, body, headers) if may_be_notice else None
-    if notice or status >= 400:
-        return _failure(response, headers, now, notice)
-    if "mediawiki_error" in headers.layout.named and (
-        meaning := vendors.MEDIAWIKI.codes.get(plain(headers.get("mediawiki_error") or ""))
+        challenger = challenger or challenges.challenge_in_error(body, headers, status)
+    elif status >= 300 and "location" in layout.named:
+        challenger = challenger or challenges.challenge_at(headers.get("location"))
+    elif is_markup:
+        challenger = challenger or challenges.challenge_in_page(body, headers, response.url)
+    meaning = vendors.BLOCKED if challenger else None
+    if not meaning and is_markup and status in _NOTICE_STATUSES and len(body) <= MAX_BODY_BYTES:
+        meaning = notice_in_page(response, body, headers)
+    if not meaning and status < 400 and "mediawiki_error" in layout.named:
+        meaning = vendors.MEDIAWIKI_CODES.get(plain(headers.get("mediawiki_error") or ""))
+    if meaning or status >= 400:
+        return Failure(response, headers, body).diagnose(meaning, challenger)
+    return _success(response, headers) if is_markup else None
+
+
+def _by_data(response: Response, headers: ResponseHeaders, body: bytes) -> Diagnosis:
+    """Every healthy answer of an API passes here, so each look begins with a cheap test."""
+    may_be_cut = response.flags or "content_length" not in headers.layout.named
+    if (may_be_cut or response.status == 202) and (
+        lack := unfinished.lack_of(response, body, headers)
     ):
-        return _failure(response, headers, now, meaning)
-    if is_markup:
-        return _success(status, headers, now, url)
-    if status == 202 and unfinished.is_pending(response, headers):
-        return _unfinished(response, headers, now, "empty_202", "The result is not ready")
-    if status < 300 and unfinished.is_cut_json(response, body, headers):
-        return _unfinished(response, headers, now, "truncated_json", "The body was cut short")
-    vendor = vendor_at(url)
-    envelope = successes.error_envelope(response, body, headers, vendor)
-    if envelope and (meaning := successes.meaning_of_envelope(envelope, headers, vendor, url)):
-        return _failure(response, headers, now, meaning)
-    trailer = body if trailers.may_have_budget(body) else None
-    diagnosis = _success(status, headers, now, url, vendor, trailer)
-    if envelope is None:
-        return diagnosis
+        failure = Failure(response, headers, body).diagnose(vendors.TRANSIENT)
+        return replace(failure, code=lack, detail=unfinished.DETAILS[lack])
+    vendor = vendor_at(response.url)
+    error = successes.error_envelope(response, body, headers, vendor)
+    if error and (meaning := successes.meaning_of_envelope(error, headers, vendor, response.url)):
+        return Failure(response, headers, body).diagnose(meaning)
+    tail = body[-trailers.TRAILER_BYTES :]
+    has_trailer = b'"quota_remaining"' in tail or b'"throttleStatus"' in tail
+    found = _success(response, headers, vendor, tail if has_trailer else b"")
+    if error is None:
+        return found
     # Still a success, but the user's rules may know better.
-    code, detail = next(iter(envelope.codes()), None), next(iter(envelope.messages()), None)
-    return replace(diagnosis, code=code, detail=detail)
-
-
-def _failure(
-    response: Response,
-    headers: ResponseHeaders,
-    now: float | None,
-    meaning: Meaning | None = None,
-    challenger: str | None = None,
-) -> Diagnosis:
-    raw, content_type = body_of(response), headers.get("content_type")
-    text = decode(raw, content_type) if len(raw) <= MAX_BODY_BYTES else ""
-    body = ErrorBody(text, content_type, response.status)
-    return Failure(response, headers, body, headers.clock(now)).diagnose(meaning, challenger)
-
-
-def _unfinished(
-    response: Response, headers: ResponseHeaders, now: float | None, code: str, detail: str
-) -> Diagnosis:
-    return replace(_failure(response, headers, now, vendors.TRANSIENT), code=code, detail=detail)
+    code, detail = next(iter(error.codes()), None), next(iter(error.messages), None)
+    return replace(found, code=code, detail=detail)
 
 
 def _success(
-    status: int,
-    headers: ResponseHeaders,
-    now: float | None,
-    url: str,
-    vendor: Vendor | None = None,
-    trailer: bytes | None = None,
+    response: Response, headers: ResponseHeaders, vendor: Vendor | None = None, tail: bytes = b""
 ) -> Diagnosis:
-    """``trailer`` is the body, if it may end in a budget."""
+    """``tail`` is the end of the body, if that may hold a budget."""
     layout = headers.layout
-    if not (layout.states_budget or layout.id_role or trailer):
-        return _by_status(status)
-    found: dict[str, Any] = {"kind": _OK, "status": status}
+    if not (layout.states_budget or layout.id_role or tail):
+        return _by_status(response.status)
+    found: dict[str, Any] = {"kind": _OK, "status": response.status}
     if layout.id_role:
         found["request_id"] = headers.identifier(layout.id_role) or headers.identifier("trace_id")
-    if layout.states_budget or trailer:
-        vendor = vendor or vendor_at(url)
-        countdown = None if trailer else layout.countdown
-        if countdown and (window := read_countdown(countdown, headers, now, vendor)):
+    if layout.states_budget or tail:
+        vendor = vendor or vendor_at(response.url)
+        if layout.countdown and not tail and (window := read_countdown(headers, vendor)):
             found["rate_limit"], found["windows"] = window, (window,)
         else:
-            found |= _budget(headers, headers.clock(now), vendor, trailer)
+            found |= _budget(headers, vendor, tail)
         if "bucket" in layout.named:
             found["bucket"] = headers.identifier("bucket")
     return Diagnosis.of(found)
 
 
-def _budget(
-    headers: ResponseHeaders, clock: Clock, vendor: Vendor, trailer: bytes | None
-) -> dict[str, Any]:
-    reader = WindowReader(headers, clock, vendor, refused=False)
-    windows, wait = reader.read(), headers.retry_after(clock)
-    if trailer:
-        is_stack_exchange = vendor is vendors.STACK_EXCHANGE
-        budget, backoff = trailers.trailing_budget(trailer, is_stack_exchange=is_stack_exchange)
-        windows += [budget] if budget else []
-        wait = wait if backoff is None else backoff
-    rate_limit = binding(windows)
-    # Its size is only assumed, so it paces the crawl but is not reported as the server's limit.
-    if weight := reader.used_weight():
-        windows.append(weight)
-    return {"retry_after": wait, "rate_limit": rate_limit, "windows": tuple(windows)}
+def _budget(headers: ResponseHeaders, vendor: Vendor, tail: bytes) -> dict[str, Any]:
+    reader = WindowReader(headers, vendor, refused=False)
+    budget, backoff = trailers.trailing_budget(tail, vendor) if tail else (None, None)
+    windows = [*reader.read(), *filter(None, [budget])]
+    return {
+        "retry_after": headers.retry_after() if backoff is None else backoff,
+        "rate_limit": binding(windows),
+        # The weight's size is only assumed: it paces the crawl, but is not the server's limit.
+        "windows": (*windows, *filter(None, [reader.used_weight()])),
+    }

@@ -2,78 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
-
-import http_sf
+from typing import NamedTuple
 
 from scrapy_resilience.diagnosis.headers import MAX_VALUES
-from scrapy_resilience.diagnosis.model import RateLimit
-from scrapy_resilience.diagnosis.values import MAX_ID_LENGTH, Clock, count, duration, one_line
+from scrapy_resilience.diagnosis.model import MAX_ID_LENGTH, RateLimit
+from scrapy_resilience.diagnosis.values import Clock, count, duration, one_line
 from scrapy_resilience.patterns import regex
 
+# Laxer than RFC 9651, which would turn down Hugging Face's '"fixed window";"api";q=500'.
+_MEMBER = regex(r'(?:"[^"]*"|[^,])+')
 _PARAMETER = regex(r'(?<![\w-])([\w-]+) ?= ?"?([^;,"\s]*)')
 _QUOTED_NAME = regex(r'(?:^|;) *"([^"]*)"')
 _RATIO = regex(r"(?:^|[;,]) *(?:([\w-]+)=)?(\d+) ?/ ?(\d+)")
 
 
 class Policy(NamedTuple):
-    name: str | None
-    limit: float | None
-    window: float | None
-    unit: str = "requests"
-
-    def as_window(self, name: str) -> RateLimit:
-        return RateLimit(
-            limit=self.limit, window=self.window, name=name, counts_requests=self.counts_requests
-        )
-
-    @property
-    def counts_requests(self) -> bool:
-        return self.unit in ("requests", "request")
-
-    @property
-    def limits_concurrency(self) -> bool:
-        return "concurrent" in self.unit
+    name: str | None = None
+    limit: float | None = None
+    window: float | None = None
+    counts_requests: bool = True
+    limits_concurrency: bool = False
 
 
-def _members(text: str) -> list[tuple[str, Mapping[str, Any]]]:
+def _members(text: str) -> list[tuple[str, dict[str, str]]]:
     """Each member of a list, with its parameters."""
-    try:
-        parsed: Any = http_sf.parse(text.encode("latin-1"), tltype="list")
-        return [(str(item), parameters) for item, parameters in parsed[:MAX_VALUES]]
-    except ValueError:
-        # Hugging Face's '"fixed window";"api";q=500' is not a structured field.
-        return [
-            (["", *_QUOTED_NAME.findall(member)][-1] or member.split(";")[0], _pairs(member))
-            for member in text.split(",")[:MAX_VALUES]
-        ]
+    return [
+        (["", *_QUOTED_NAME.findall(member)][-1] or member.split(";")[0], _pairs(member))
+        for member in _MEMBER.findall(text)[:MAX_VALUES]
+    ]
 
 
 def _pairs(text: str) -> dict[str, str]:
     return dict(_PARAMETER.findall(text.lower()))
 
 
-def _first(parameters: Mapping[str, Any], *names: str) -> object:
-    # As text, which also turns a structured field's Decimal into something float() is given.
-    return next((str(parameters[name]) for name in names if name in parameters), None)
-
-
 @lru_cache(maxsize=256)
 def read_policies(text: str) -> tuple[Policy, ...]:
     """Read ``100;w=60`` (up to draft 07) and ``"name";q=100;w=60`` (from draft 08)."""
     policies = []
-    for item, parameters in _members(text):
-        quota = _first(parameters, "q", "l")
-        policies.append(
-            Policy(
-                name=None if quota is None else one_line(item, MAX_ID_LENGTH),
-                limit=count(item if quota is None else quota),
-                window=duration(_first(parameters, "w", "window")) or None,
-                unit=str(parameters.get("qu", "requests")),
-            )
-        )
+    for item, given in _members(text):
+        quota, unit = given.get("q", given.get("l")), given.get("qu", "requests")
+        name, limit = (None, item) if quota is None else (one_line(item, MAX_ID_LENGTH), quota)
+        length = duration(given.get("w", given.get("window"))) or None
+        counts_requests = unit in ("requests", "request")
+        policies.append(Policy(name, count(limit), length, counts_requests, "concurrent" in unit))
     return tuple(policies)
 
 
@@ -81,37 +54,23 @@ def read_named_windows(text: str, policies: tuple[Policy, ...], clock: Clock) ->
     """Read ``"name";r=5;t=30`` (from draft 08), with the policy of the same name."""
     by_name = {policy.name: policy for policy in policies}
     windows = []
-    for item, parameters in _members(text):
+    for item, given in _members(text):
         name = one_line(item, MAX_ID_LENGTH) or ""
-        policy = by_name.get(name) or Policy(name, None, None)
-        if policy.limits_concurrency:
-            continue
-        reset_in, on_clock = clock.until(_first(parameters, "t", "w"))
-        windows.append(
-            RateLimit(
-                limit=policy.limit,
-                remaining=count(_first(parameters, "r", "a")),
-                reset_in=reset_in,
-                window=policy.window,
-                name=name,
-                reset_on_clock=on_clock,
-                counts_requests=policy.counts_requests,
-            )
-        )
+        _, limit, length, requests, limits_concurrency = by_name.get(name, Policy())
+        remaining = count(given.get("r", given.get("a")))
+        reset_in, on_clock = clock.until(given.get("t", given.get("w")))
+        if not limits_concurrency:
+            windows.append(RateLimit(limit, remaining, reset_in, length, name, on_clock, requests))
     return windows
 
 
 def read_pairs(text: str) -> dict[str, str]:
     """The fields in ``limit=9, remaining=5, reset=30`` (draft 07) and in Zendesk's variant."""
     pairs = _pairs(text)
-    if "remaining" not in pairs and "limit" not in pairs:
-        return {}
-    spellings = {"limit": "total", "remaining": "remaining", "reset": "resets"}
-    return {
-        name: value
-        for name, other in spellings.items()
-        if (value := pairs.get(name, pairs.get(other))) is not None
-    }
+    spellings = {"total": "limit", "resets": "reset"}
+    spellings |= {name: name for name in ("limit", "remaining", "reset")}
+    found = {role: pairs[name] for name, role in spellings.items() if name in pairs}
+    return found if "remaining" in pairs or "limit" in pairs else {}
 
 
 def read_ratios(text: str, name: str, window: float | None) -> list[RateLimit]:

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote_plus
 
 from scrapy.http import Response
 
 from scrapy_resilience.diagnosis import vendors
-from scrapy_resilience.diagnosis.bodies import ErrorBody
-from scrapy_resilience.diagnosis.documents import decode
+from scrapy_resilience.diagnosis.bodies import ErrorBody, listed, read_error
+from scrapy_resilience.diagnosis.documents import decode, parse
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
-from scrapy_resilience.diagnosis.messages import ErrorText
-from scrapy_resilience.diagnosis.model import REFUSALS
-from scrapy_resilience.diagnosis.values import MAX_CODE_LENGTH
+from scrapy_resilience.diagnosis.messages import said_in
+from scrapy_resilience.diagnosis.model import MAX_CODE_LENGTH, REFUSALS
 from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, plain, vendor_of_error
 from scrapy_resilience.patterns import regex
 
@@ -27,7 +24,7 @@ _LOOK_BYTES = 192
 #: A body this small is parsed on a faint hint, or on none from a vendor that sends errors as 200.
 _MAX_TERSE_BYTES = 1024
 
-# Both are searched in lower case.
+# These are searched in lower case.
 _ERROR_HINT = regex(
     rb'"(?:err(?:or)?_?(?:s|code|message)?"\s*:\s*(?:\[\s*)?[{"t1-9-]'
     rb'|(?:ok|success)"\s*:\s*"?false|status"\s*:\s*"(?:error|fail|over_))'
@@ -37,6 +34,8 @@ _FAINT_HINT = regex(
     rb'(?!"?(?:200|ok|succ|true|1\b)|\s|0)|"(?:result|response)"\s*:\s*(?:"[ef]|f)'
     rb'|"(?:note|information)"\s*:\s*"(?:thank|we )'
 )
+#: How each of those begins. Most data has none of them, and this is several times as quick.
+_ANY_HINT = regex(rb'"(?:err|ok"|success"|stat|code"|re[st]|note"|information")')
 # Members' names are in the spelling of plain().
 _ERROR_MEMBERS = frozenset({"error", "errors", "errorcode", "errcode", "errno", "errormessage"})
 #: Members that say whether a call worked.
@@ -74,43 +73,32 @@ _REPORT_PATH = regex(
 _GRAPHQL_MEMBERS = frozenset({"errors", "data", "extensions"})
 _GRAPHQL_ERROR_MEMBERS = frozenset({"message", "locations", "path", "extensions", "type", "code"})
 
-_plain = lru_cache(maxsize=1024)(plain)
-
 
 def error_envelope(
     response: Response, body: bytes, headers: ResponseHeaders, vendor: Vendor
 ) -> ErrorBody | None:
     """The body, if it is a small JSON object that may report an error and holds no data."""
-    if len(body) > MAX_ENVELOPE_BYTES:
-        return None
     start = body[:_LOOK_BYTES].lower()
-    if not _ERROR_HINT.search(start) and not (
-        len(body) <= _MAX_TERSE_BYTES and (vendor.fails_with_200 or _FAINT_HINT.search(start))
-    ):
+    if len(body) > MAX_ENVELOPE_BYTES or not (vendor.fails_with_200 or _ANY_HINT.search(start)):
+        return None
+    faint = len(body) <= _MAX_TERSE_BYTES and (vendor.fails_with_200 or _FAINT_HINT.search(start))
+    if not (faint or _ERROR_HINT.search(start)):
         return None
     content_type = headers.get("content_type")
-    text = decode(body, content_type)
-    members = _members(text)
+    document, _ = parse(decode(body, content_type))
+    members = {plain(k): v for k, v in document.items()} if isinstance(document, dict) else {}
     if not members or members.get("ok") is True or members.get("success") is True:
         return None
     data = [value for name, value in members.items() if _is_data(name, value, members)]
     is_slacks = members.get("ok") is False and _is_from_slack(headers, vendor)
     if data and not (is_slacks or vendor.fails_with_200):
         return None
-    error = ErrorBody(text, content_type, response.status)
+    error = read_error(body, content_type, response.status)
     # Beside a code that its vendor documents, a plain value such as an ID is not data.
     is_plain = not any(isinstance(each, dict | list) for each in data)
     if is_slacks or (is_plain and _by_vendors_code(error, response.url)):
         return error
     return error if not data and _reports_error(members) else None
-
-
-def _members(text: str) -> dict[str, Any]:
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
-        return {}
-    return {_plain(k): v for k, v in document.items()} if isinstance(document, dict) else {}
 
 
 def _is_data(name: str, value: Any, members: dict[str, Any]) -> bool:
@@ -146,7 +134,7 @@ def _holds_data(value: Any) -> bool:
 
 
 def _is_from_slack(headers: ResponseHeaders, vendor: Vendor) -> bool:
-    return vendor is vendors.SLACK or headers.has(b"X-Slack-Req-Id")
+    return vendor is vendors.SLACK or b"X-Slack-Req-Id" in headers.raw
 
 
 def meaning_of_envelope(
@@ -157,15 +145,15 @@ def meaning_of_envelope(
     codes = [plain(code) for code in error.codes()]
     if document.get("ok") is False and _is_from_slack(headers, vendor):
         return vendors.SLACK.codes.get(codes[0], vendors.PERMANENT) if codes else None
-    if _is_from_mediawiki(error) and (known := _first_known(codes, vendors.MEDIAWIKI.codes)):
+    if _is_from_mediawiki(error) and (known := _first_known(codes, vendors.MEDIAWIKI_CODES)):
         return known
     if _is_graphql(document):
-        message = next(iter(error.messages()), "")
+        message = next(iter(error.messages), "")
         starts = filter(message.startswith, vendors.GRAPHQL_MESSAGES)
         return (
             _first_known(codes, vendors.GRAPHQL_CODES)
             or _first_known(starts, vendors.GRAPHQL_MESSAGES)
-            or _refusal(error.codes(), [] if _lists_errors(error) else error.messages())
+            or _refusal(error.codes(), [] if _lists_errors(error) else error.messages)
         )
     if known := _by_vendors_code(error, url):
         return known
@@ -173,7 +161,7 @@ def meaning_of_envelope(
         return None
     # The code inside an error may be quoted from a manual, unless more than that says "failed".
     has_outcome = any(_OUTCOME.fullmatch(plain(name)) for name in document)
-    codes, messages = error.codes(), error.messages()
+    codes, messages = error.codes(), error.messages
     is_quoted = not has_outcome and not set(messages) <= set(codes) and "429" not in codes
     return _refusal([] if is_quoted else codes, messages)
 
@@ -185,11 +173,10 @@ def _refusal(codes: list[str], messages: list[str]) -> Meaning | None:
     for meaning in map(vendors.meaning_of_code, codes):
         if meaning and meaning.kind in REFUSALS:
             return meaning
-    said = ErrorText(*messages)
-    if said.says_no_credit() and said.period() != "short":
+    said = said_in(*messages)
+    if said.no_credit and said.period != "short":
         return vendors.QUOTA
-    is_limited = said.says_limited() or said.says_no_credit() or "429" in codes
-    return vendors.LIMITED if is_limited else None
+    return vendors.LIMITED if said.limited or said.no_credit or "429" in codes else None
 
 
 def _is_report(error: ErrorBody, url: str) -> bool:
@@ -198,15 +185,14 @@ def _is_report(error: ErrorBody, url: str) -> bool:
     return bool(
         _REPORT_PATH.match(url)
         or _lists_errors(error)
-        or any(map(_REPORTED.search, error.messages()))
-        or ErrorText(*asked).says_limited()
+        or any(map(_REPORTED.search, error.messages))
+        or said_in(*asked).limited
     )
 
 
 def _lists_errors(error: ErrorBody) -> bool:
     """Whether the errors are what was asked for: several different ones, or a logged one."""
-    listed = error.member("errors") or error.member("error")
-    entries = listed if isinstance(listed, list) else [listed]
+    entries = listed(error.member("errors") or error.member("error"))
     names = (plain(name) for each in entries if isinstance(each, dict) for name in each)
     texts = {str(each.get("message") if isinstance(each, dict) else each) for each in entries}
     return len(texts) > 1 or any(map(_LOGGED.fullmatch, names))

@@ -10,19 +10,22 @@ from scrapy_resilience.diagnosis.documents import decode
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
 from scrapy_resilience.patterns import regex
 
+DETAILS = {"empty_202": "The result is not ready", "truncated_json": "The body was cut short"}
+
 _JSON_START = regex(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*(?:"|\Z)|\[\s*(?:[\[{"\d-]|\Z))')
 #: What is left of a value that was cut, such as "tru" or half of an escape.
 _STUMP = regex(r"[\w.+\\-]{0,6}\s*\Z")
 
 
-def is_pending(response: Response, headers: ResponseHeaders) -> bool:
-    """Whether a 202 says only "ask again". With a ``Location`` it says where to ask instead."""
-    body = getattr(response, "body", None)
-    is_empty = body is not None and len(body) < 16 and body.strip() in (b"", b"{}", b"[]")
-    return is_empty and _was_a_get(response) and "location" not in headers.layout.named
+def lack_of(response: Response, body: bytes, headers: ResponseHeaders) -> str | None:
+    """A key of ``DETAILS``. A 202 with a ``Location`` says where to ask instead."""
+    is_empty = len(body) < 16 and body.strip() in (b"", b"{}", b"[]")
+    if response.status == 202 and is_empty and _was_a_get(response) and not headers.get("location"):
+        return "empty_202"
+    return "truncated_json" if response.status < 300 and _is_cut(response, body, headers) else None
 
 
-def is_cut_json(response: Response, body: bytes, headers: ResponseHeaders) -> bool:
+def _is_cut(response: Response, body: bytes, headers: ResponseHeaders) -> bool:
     """Whether a body of no stated length is JSON up to its end, and stops in the middle."""
     if "partial" in response.flags:
         # Scrapy flags every body that ended with its connection, whole or not.
@@ -36,10 +39,8 @@ def is_cut_json(response: Response, body: bytes, headers: ResponseHeaders) -> bo
         return False
     content_type = headers.get("content_type") or ""
     if not body:
-        was_cut = "partial" in response.flags and hasattr(response, "body")
-        return (
-            was_cut and response.status == 200 and "json" in content_type and _was_a_get(response)
-        )
+        was_cut = "partial" in response.flags and response.status == 200
+        return was_cut and "json" in content_type and _was_a_get(response)
     return bool(_JSON_START.match(body)) and _stops_early(decode(body, content_type))
 
 
@@ -56,4 +57,6 @@ def _stops_early(text: str) -> bool:
 
 
 def _was_a_get(response: Response) -> bool:
-    return response.request is not None and response.request.method == "GET"
+    """And its body is in memory."""
+    request = response.request
+    return request is not None and request.method == "GET" and hasattr(response, "body")

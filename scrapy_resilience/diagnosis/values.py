@@ -16,9 +16,6 @@ DAY = 86400.0
 #: No budget lasts much more than a year.
 MAX_SECONDS = 400 * DAY
 MAX_COUNT = 1e15
-MAX_CODE_LENGTH = 128
-MAX_ID_LENGTH = 200
-MAX_DETAIL_LENGTH = 500
 
 _MAX_TIME_LENGTH = 64
 #: September 2001 as an epoch, and 31 years as a duration, so the two can't be confused.

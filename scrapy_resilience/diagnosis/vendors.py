@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from scrapy_resilience.diagnosis.messages import ErrorText
+from scrapy_resilience.diagnosis.messages import said_in
 from scrapy_resilience.diagnosis.model import Kind
-from scrapy_resilience.diagnosis.values import DAY, HOUR, host_of, in_domain
+from scrapy_resilience.diagnosis.values import DAY, HOUR, host_of
 from scrapy_resilience.patterns import regex
 
 
@@ -33,6 +33,7 @@ BLOCKED = Meaning(Kind.BLOCKED)
 _NOT_ALPHANUMERIC = regex(r"[\W_]+")
 
 
+@lru_cache(maxsize=1024)
 def plain(name: str) -> str:
     """One spelling for ``RATE_LIMITED``, ``rate-limited`` and ``rateLimited``."""
     return _NOT_ALPHANUMERIC.sub("", name).lower()
@@ -93,11 +94,11 @@ def meaning_of_code(code: str) -> Meaning | None:
     name = plain(code).removesuffix("exception")
     if name in COMMON_CODES:
         return COMMON_CODES[name]
-    said = ErrorText(code.removesuffix("Exception"))
-    if said.says_no_credit():
+    said = said_in(code.removesuffix("Exception"))
+    if said.no_credit:
         return QUOTA
-    if said.says_limited() or name.endswith(("ratelimitexceeded", "ratelimited", "throttled")):
-        return QUOTA if said.period() == "long" else LIMITED
+    if said.limited or name.endswith(("ratelimitexceeded", "ratelimited", "throttled")):
+        return QUOTA if said.period == "long" else LIMITED
     return None
 
 
@@ -147,17 +148,18 @@ GRAPHQL_MESSAGES = {
 }
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Vendor:
     #: Known by one of these domains, or by a problem type on one of them.
-    domains: tuple[str, ...] = ()
+    domains: str = ""
+    #: Its error codes, by what they mean.
+    listed: InitVar[Mapping[Meaning, str] | None] = None
     #: Known on any host by this member of its errors, in the spelling of plain().
     signature: str = ""
     #: Known on any host by this part of a path.
     path: str = ""
     #: The member that holds its code, if that is none of the usual ones.
     code_member: str = ""
-    codes: Mapping[str, Meaning] = field(default_factory=dict)
     statuses: Mapping[int, Meaning] = field(default_factory=dict)
     #: The length of a window whose headers don't state it.
     window: float | None = None
@@ -167,159 +169,128 @@ class Vendor:
     weight_limit: float = 6000
     #: An error envelope in a 200 is a failure if its code is in ``codes``.
     fails_with_200: bool = False
+    codes: Mapping[str, Meaning] = field(init=False)
+
+    def __post_init__(self, listed: Mapping[Meaning, str] | None) -> None:
+        self.codes = _table(listed or {})
 
 
 UNKNOWN = Vendor()
-CLOUDFLARE = Vendor(
-    codes=_table({LIMITED: "1015", BLOCKED: "1005 1006 1007 1008 1009 1010 1012 1020 1106"})
-)
-MEDIAWIKI = Vendor(
-    codes=_table(
-        {
-            LIMITED: "maxlag ratelimited",
-            RETRYABLE: "readonly cirrussearch-too-busy-error cirrussearch-regex-too-busy-error",
-            TRANSIENT: """
-                internal_api_error_DBConnectionError internal_api_error_DBQueryError
-                internal_api_error_DBQueryTimeoutError
-            """,
-        }
-    ),
-    fails_with_200=True,
+CLOUDFLARE = Vendor("", {LIMITED: "1015", BLOCKED: "1005 1006 1007 1008 1009 1010 1012 1020 1106"})
+MEDIAWIKI_CODES = _table(
+    {
+        LIMITED: "maxlag ratelimited",
+        RETRYABLE: "readonly cirrussearch-too-busy-error cirrussearch-regex-too-busy-error",
+        TRANSIENT: """internal_api_error_DBConnectionError internal_api_error_DBQueryError
+            internal_api_error_DBQueryTimeoutError""",
+    }
 )
 SLACK = Vendor(
-    domains=("slack.com",),
-    codes=_table(
-        {
-            LIMITED: "ratelimited rate_limited",
-            AUTH: "invalid_auth not_authed account_inactive token_revoked token_expired",
-            RETRYABLE: "service_unavailable",
-            TRANSIENT: "internal_error fatal_error request_timeout",
-        }
-    ),
+    "slack.com",
+    {
+        LIMITED: "ratelimited rate_limited",
+        AUTH: "invalid_auth not_authed account_inactive token_revoked token_expired",
+        RETRYABLE: "service_unavailable",
+        TRANSIENT: "internal_error fatal_error request_timeout",
+    },
     fails_with_200=True,
 )
 STACK_EXCHANGE = Vendor(
-    domains=("api.stackexchange.com",),
-    codes=_table(
-        {
-            AUTH: "access_token_required access_denied key_required access_token_compromised",
-            RETRYABLE: "temporarily_unavailable",
-            TRANSIENT: "internal_error",
-        }
-    ),
+    "api.stackexchange.com",
+    {
+        AUTH: "access_token_required access_denied key_required access_token_compromised",
+        RETRYABLE: "temporarily_unavailable",
+        TRANSIENT: "internal_error",
+    },
 )
-_BINANCE = _table({LIMITED: "-1003 -1015", RETRYABLE: "-1008", TRANSIENT: "-1001 -1006 -1007"})
+_BINANCE = {LIMITED: "-1003 -1015", RETRYABLE: "-1008", TRANSIENT: "-1001 -1006 -1007"}
 _VENDORS = (
     Vendor(
-        domains=("anyhunt.app",),
-        codes=_table(
-            {
-                LIMITED_FOR_A_MINUTE: "RATE_LIMITED",
-                LIMITED: "CONCURRENT_PROCESSING_LIMIT_EXCEEDED",
-                QUOTA: "QUOTA_EXCEEDED PAYMENT_REQUIRED",
-                AUTH: "UNAUTHORIZED FORBIDDEN",
-                RETRYABLE: """
-                    PAGE_TIMEOUT BROWSER_ERROR NETWORK_ERROR INTERNAL_ERROR
-                    SCRAPE_TIMEOUT SCRAPE_FAILED NAVIGATION_ERROR
-                """,
-                # Its 403s among these are about the page to scrape, not about our key.
-                PERMANENT: """
-                    INVALID_URL URL_NOT_ALLOWED INVALID_PARAMETER SELECTOR_NOT_FOUND NOT_FOUND
-                    BLOCKED_URL ACCESS_DENIED CONTENT_EXTRACTION_FAILED URL_VALIDATION_FAILED
-                    PAGE_NOT_FOUND JOB_NOT_FOUND BAD_REQUEST CONFLICT VALIDATION_ERROR
-                """,
-            }
-        ),
+        "anyhunt.app",
+        {
+            LIMITED_FOR_A_MINUTE: "RATE_LIMITED",
+            LIMITED: "CONCURRENT_PROCESSING_LIMIT_EXCEEDED",
+            QUOTA: "QUOTA_EXCEEDED PAYMENT_REQUIRED",
+            AUTH: "UNAUTHORIZED FORBIDDEN",
+            RETRYABLE: """PAGE_TIMEOUT BROWSER_ERROR NETWORK_ERROR INTERNAL_ERROR
+                SCRAPE_TIMEOUT SCRAPE_FAILED NAVIGATION_ERROR""",
+            # Its 403s among these are about the page to scrape, not about our key.
+            PERMANENT: """INVALID_URL URL_NOT_ALLOWED INVALID_PARAMETER SELECTOR_NOT_FOUND NOT_FOUND
+                BLOCKED_URL ACCESS_DENIED CONTENT_EXTRACTION_FAILED URL_VALIDATION_FAILED
+                PAGE_NOT_FOUND JOB_NOT_FOUND BAD_REQUEST CONFLICT VALIDATION_ERROR""",
+        },
     ),
-    Vendor(domains=("api.unsplash.com",), window=HOUR),
-    Vendor(domains=("imagekit.io",), time_unit=0.001),
-    Vendor(domains=("api.openalex.org",), window=DAY),
+    Vendor("api.unsplash.com", window=HOUR),
+    Vendor("imagekit.io", time_unit=0.001),
+    Vendor("api.openalex.org", window=DAY),
     Vendor(
-        domains=("openrouter.ai",),
+        "openrouter.ai",
         # Once a model has begun, the status is sent as the code of a 200.
-        codes=_table({QUOTA: "402", TRANSIENT: "408 500 502 503 504"}),
+        {QUOTA: "402", TRANSIENT: "408 500 502 503 504"},
         statuses={402: QUOTA},
         fails_with_200=True,
     ),
-    Vendor(
-        domains=tuple(f"sellingpartnerapi-{region}.amazon.com" for region in ("na", "eu", "fe")),
-        codes=_table({LIMITED: "QuotaExceeded"}),
+    *(
+        Vendor(f"sellingpartnerapi-{region}.amazon.com", {LIMITED: "QuotaExceeded"})
+        for region in ("na", "eu", "fe")
     ),
-    Vendor(domains=("amazonaws.com",), codes=_table({LIMITED: "LimitExceededException"})),
-    Vendor(domains=("fapi.binance.com", "dapi.binance.com"), codes=_BINANCE, weight_limit=2400),
-    Vendor(domains=("binance.com", "binance.us", "binance.vision"), codes=_BINANCE),
+    Vendor("amazonaws.com", {LIMITED: "LimitExceededException"}),
+    Vendor("fapi.binance.com dapi.binance.com", _BINANCE, weight_limit=2400),
+    Vendor("binance.com binance.us binance.vision", _BINANCE),
+    # ArcGIS, which most of its users host themselves.
     Vendor(
-        path="/rest/services/",  # ArcGIS, which most of its users host themselves.
-        codes=_table({AUTH: "498 499", TRANSIENT: "502 503 504"}),
-        fails_with_200=True,
+        "", {AUTH: "498 499", TRANSIENT: "502 503 504"}, path="/rest/services/", fails_with_200=True
     ),
     Vendor(
-        domains=("restapi.amap.com",),
+        "restapi.amap.com",
+        {
+            LIMITED: "10004 10014 10015 10019 10020 10021",
+            QUOTA: "10003 10044 40000",
+            AUTH: "10001",
+            RETRYABLE: "10016",
+        },
         signature="infocode",
         code_member="infocode",
-        codes=_table(
-            {
-                LIMITED: "10004 10014 10015 10019 10020 10021",
-                QUOTA: "10003 10044 40000",
-                AUTH: "10001",
-                RETRYABLE: "10016",
-            }
-        ),
         fails_with_200=True,
     ),
     Vendor(
-        domains=("api.map.baidu.com",),
-        code_member="status",
+        "api.map.baidu.com",
         # Not 1, "internal error", which is also its answer for an address that it doesn't know.
-        codes=_table({LIMITED: "401 402", QUOTA: "4 301 302", AUTH: "3 5 101 102 210 211 240"}),
+        {LIMITED: "401 402", QUOTA: "4 301 302", AUTH: "3 5 101 102 210 211 240"},
+        code_member="status",
         fails_with_200=True,
     ),
     Vendor(
-        domains=("api.vk.com", "api.vk.ru"),
+        "api.vk.com api.vk.ru",
+        {LIMITED: "6 9 32", QUOTA: "29", AUTH: "5 27 28", TRANSIENT: "1 10", BLOCKED: "14"},
         signature="requestparams",
-        codes=_table(
-            {LIMITED: "6 9 32", QUOTA: "29", AUTH: "5 27 28", TRANSIENT: "1 10", BLOCKED: "14"}
-        ),
         fails_with_200=True,
     ),
     Vendor(
-        domains=("api.weixin.qq.com",),
-        codes=_table(
-            {
-                LIMITED_FOR_A_MINUTE: "45011",
-                QUOTA: "45009",
-                AUTH: "40001 40014 42001",
-                TRANSIENT: "-1",
-            }
-        ),
+        "api.weixin.qq.com",
+        {LIMITED_FOR_A_MINUTE: "45011", QUOTA: "45009", AUTH: "40001 40014 42001", TRANSIENT: "-1"},
         fails_with_200=True,
     ),
+    Vendor("salesforce.com force.com", {QUOTA: "REQUEST_LIMIT_EXCEEDED"}),
+    Vendor("api.x.com api.twitter.com", {LIMITED: "88", AUTH: "32 89 215", RETRYABLE: "130"}),
     Vendor(
-        domains=("salesforce.com", "force.com"), codes=_table({QUOTA: "REQUEST_LIMIT_EXCEEDED"})
-    ),
-    Vendor(
-        domains=("api.x.com", "api.twitter.com"),
-        codes=_table({LIMITED: "88", AUTH: "32 89 215", RETRYABLE: "130"}),
-    ),
-    Vendor(
-        domains=("graph.facebook.com", "graph.instagram.com"),
+        "graph.facebook.com graph.instagram.com",
+        {
+            LIMITED: "4 17 32 613 80000 80001 80002 80003 80004 80005 80006 80008 80009 80014",
+            AUTH: "102 190",
+            TRANSIENT: "2",
+        },
         signature="fbtraceid",
-        codes=_table(
-            {
-                LIMITED: "4 17 32 613 80000 80001 80002 80003 80004 80005 80006 80008 80009 80014",
-                AUTH: "102 190",
-                TRANSIENT: "2",
-            }
-        ),
     ),
     Vendor(
-        domains=("maps.googleapis.com",),
-        codes=_table({AUTH: "REQUEST_DENIED", TRANSIENT: "UNKNOWN_ERROR"}),
+        "maps.googleapis.com",
+        {AUTH: "REQUEST_DENIED", TRANSIENT: "UNKNOWN_ERROR"},
         fails_with_200=True,
     ),
     SLACK,
     STACK_EXCHANGE,
 )
+_BY_DOMAIN = {domain: vendor for vendor in _VENDORS for domain in vendor.domains.split()}
 #: Buckets that are counted in points.
 POINT_BUCKETS = frozenset({"graphql"})
 
@@ -331,10 +302,9 @@ def vendor_at(url: str) -> Vendor:
 @lru_cache(maxsize=1024)
 def _vendor_at(origin: str) -> Vendor:
     host = host_of(origin)
-    for vendor in _VENDORS:
-        if any(in_domain(host, domain) for domain in vendor.domains):
-            return vendor
-    return UNKNOWN
+    while host and host not in _BY_DOMAIN:
+        host = host.partition(".")[2]
+    return _BY_DOMAIN.get(host, UNKNOWN)
 
 
 def vendor_of_error(url: str, member: Callable[[str], object]) -> Vendor:

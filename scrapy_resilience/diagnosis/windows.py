@@ -7,26 +7,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from scrapy_resilience.diagnosis import structured, values
 from scrapy_resilience.diagnosis.header_names import RATIOS, Family
 from scrapy_resilience.diagnosis.headers import MAX_VALUES, ResponseHeaders, split
 from scrapy_resilience.diagnosis.model import RateLimit
-from scrapy_resilience.diagnosis.structured import (
-    Policy,
-    read_named_windows,
-    read_pairs,
-    read_policies,
-    read_ratios,
-)
-from scrapy_resilience.diagnosis.values import (
-    DAY,
-    MINUTE,
-    Clock,
-    count,
-    duration,
-    number,
-    parse_duration,
-    period,
-)
+from scrapy_resilience.diagnosis.structured import Policy, read_policies
+from scrapy_resilience.diagnosis.values import DAY, MINUTE, count, duration, number, period
 from scrapy_resilience.diagnosis.vendors import POINT_BUCKETS, Vendor
 from scrapy_resilience.patterns import regex
 
@@ -41,15 +27,9 @@ _GROUPED_DIGITS = regex(r"\d{1,3}(?:,\d{3})*,0\d\d")
 class WindowReader:
     """Reads the windows of one response."""
 
-    __slots__ = ("_clock", "_headers", "_refused", "_vendor")
-
-    def __init__(
-        self, headers: ResponseHeaders, clock: Clock, vendor: Vendor, *, refused: bool
-    ) -> None:
-        self._headers = headers
-        self._clock = clock
-        self._vendor = vendor
-        self._refused = refused
+    def __init__(self, headers: ResponseHeaders, vendor: Vendor, *, refused: bool) -> None:
+        self._headers, self._vendor, self._refused = headers, vendor, refused
+        self._clock = headers.clock()
 
     def read(self) -> list[RateLimit]:
         layout = self._headers.layout
@@ -60,7 +40,7 @@ class WindowReader:
             windows = [replace(window, counts_requests=False) for window in windows]
         for header in layout.ratios:
             name = header.decode().lower().replace("_", "-")
-            windows += read_ratios(self._headers.text(header), name, RATIOS[name])
+            windows += structured.read_ratios(self._headers.text(header), name, RATIOS[name])
         return merge(windows) if len(windows) > 1 else windows
 
     def used_weight(self) -> RateLimit | None:
@@ -82,10 +62,10 @@ class WindowReader:
         policies = read_policies(fields.pop("policy")) if "policy" in fields else ()
         named: list[RateLimit] = []
         if bare := fields.pop("bare", None):
-            if pairs := read_pairs(bare):
+            if pairs := structured.read_pairs(bare):
                 fields = pairs | fields
             elif "=" in bare and not family.label and not bare[0].isdigit():
-                named = read_named_windows(bare, policies, self._clock)
+                named = structured.read_named_windows(bare, policies, self._clock)
             elif fields or family.window or not family.label:
                 fields.setdefault("limit", bare)
         windows: list[RateLimit] = []
@@ -113,7 +93,7 @@ class WindowReader:
             size = max(size, len(limits))
         windows: list[RateLimit] = []
         for index in range(size):
-            row = {role: values[index] for role, values in columns.items() if index < len(values)}
+            row = {role: each[index] for role, each in columns.items() if index < len(each)}
             name = f"{family.name}#{index + 1}" if index else family.name
             # Two policies may have one limit, so the position decides where it can.
             preferred = policies[index : index + 1] if size == len(policies) else ()
@@ -131,7 +111,7 @@ class WindowReader:
         length = length or other_length or own_length
         cost = count(row["cost"]) if "cost" in row else None
         counts_requests = family.counts_requests and cost in (None, 1)
-        if policies and (policy := _policy_with(limit, policies)):
+        if limit is not None and (policy := next((p for p in policies if p.limit == limit), None)):
             length = length or policy.window
             counts_requests = counts_requests and policy.counts_requests
             if policy.limits_concurrency:
@@ -193,7 +173,7 @@ class WindowReader:
         """Take a bare number for milliseconds where the response shows that it must be."""
         if length and reset > 10 * length and reset / 1000 <= length:
             return reset / 1000
-        wait = self._headers.retry_after(self._clock) if self._refused and not length else None
+        wait = self._headers.retry_after() if self._refused and not length else None
         return reset / 1000 if wait == math.ceil(reset / 1000) and reset > 1000 else reset
 
     def _with_usage_contract(self, family: Family, windows: list[RateLimit]) -> list[RateLimit]:
@@ -221,13 +201,9 @@ def _amount(text: str | None) -> tuple[float | None, float | None]:
     for separator in (":", "/", " per "):
         amount, found, length = text.lower().partition(separator)
         if found and (separator == ":" or number(length) is None):
-            return number(amount), parse_duration(length) or None
+            return number(amount), values.parse_duration(length) or None
     # AspNetCoreRateLimit's Limit header holds the window's length alone.
     return None, duration(text) or None
-
-
-def _policy_with(limit: float | None, policies: tuple[Policy, ...]) -> Policy | None:
-    return next((each for each in policies if limit is not None and each.limit == limit), None)
 
 
 def _policy_name(policy: Policy, family: Family) -> str:
@@ -240,15 +216,14 @@ def _unreported(
     """Policies that came without a counter are windows too."""
     names = {window.name for window in windows}
     sizes = {(window.limit, window.window) for window in windows}
-    return [
-        policy.as_window(_policy_name(policy, family))
-        for policy in policies
-        if policy.window
-        and not policy.limits_concurrency
-        and (
-            policy.name not in names if policy.name else (policy.limit, policy.window) not in sizes
-        )
-    ]
+    found = []
+    for policy in policies:
+        name, limit, length, counts_requests, limits_concurrency = policy
+        reported = name in names if name else (limit, length) in sizes
+        if length and not (limits_concurrency or reported):
+            name = _policy_name(policy, family)
+            found.append(RateLimit(limit, None, None, length, name, False, counts_requests))
+    return found
 
 
 def merge(windows: Sequence[RateLimit]) -> list[RateLimit]:
