@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -17,6 +18,17 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     config.addinivalue_line("markers", "virtual_time: crawls and sites are in virtual time")
     config.addinivalue_line("markers", "real_time: they are not, whatever the module's mark")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is collected lives to the end, so the garbage collector need not walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,10 @@
 """Imported once by the process that all crawls fork from. Nothing here may install a reactor."""
 
 import contextlib
+import copy
 import importlib
+import logging
+from typing import Any
 
 from worlds import clock
 
@@ -21,6 +24,27 @@ def _import_components() -> None:
     for path in paths:
         with contextlib.suppress(Exception):
             load_object(path)
+    # The first call builds the tree of public suffixes, which is a third of a small crawl's work.
+    with contextlib.suppress(Exception):
+        load_object("scrapy_resilience.origins.domain_of")("http://example.com")
+
+
+def _shorten_the_start() -> None:
+    """Two steps of Scrapy's start that take a quarter of a small crawl, with the same results."""
+    from scrapy.settings import SettingsAttribute
+
+    def copy_setting(setting: SettingsAttribute, memo: dict[int, Any]) -> SettingsAttribute:
+        twin = object.__new__(SettingsAttribute)
+        twin.value, twin.priority = copy.deepcopy(setting.value, memo), setting.priority
+        return twin
+
+    def set_level_if_new(logger: logging.Logger, level: int | str) -> None:
+        if level != logger.level:  # Each call clears the cache of every logger.
+            set_level(logger, level)
+
+    set_level = logging.Logger.setLevel
+    logging.Logger.setLevel = set_level_if_new  # type: ignore[assignment]
+    SettingsAttribute.__deepcopy__ = copy_setting  # type: ignore[attr-defined]
 
 
 SINGLE_COMPONENTS = (
@@ -30,5 +54,6 @@ SINGLE_COMPONENTS = (
 
 clock.install()
 _import_components()
+_shorten_the_start()
 for module in ("scrapy.resolver", "twisted.internet.asyncioreactor", "worlds.handler"):
     importlib.import_module(module)
