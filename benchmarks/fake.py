@@ -6,10 +6,9 @@ import asyncio
 import json
 import os
 import random
-import resource
+import re
 import subprocess
 import sys
-from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -80,25 +79,6 @@ FAKE = {
 }
 
 
-class Spider(scrapy.Spider):
-    """Fetches ``count`` pages over ``hosts`` hosts, with ``queued`` of them known at a time."""
-
-    name = "benchmark"
-    count: int
-    hosts: int
-    queued: int
-
-    def request(self, n: int) -> Request:
-        return Request(f"http://host{n % self.hosts}.invalid/item/{n}", cb_kwargs={"n": n})
-
-    async def start(self) -> AsyncIterator[Request]:
-        for n in range(min(self.queued, self.count)):
-            yield self.request(n)
-
-    def parse(self, response: Response, n: int) -> Request | None:
-        return self.request(n + self.queued) if n + self.queued < self.count else None
-
-
 def run(spider: type[scrapy.Spider], settings: dict[str, Any], **arguments: Any) -> Crawler:
     process = AsyncCrawlerProcess(settings)
     crawler = process.create_crawler(spider)
@@ -107,10 +87,10 @@ def run(spider: type[scrapy.Spider], settings: dict[str, Any], **arguments: Any)
     return crawler
 
 
-def megabytes() -> float:
-    """The memory that this process holds now. Needs Linux."""
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return pages * resource.getpagesize() / 1e6
+def megabytes(field: str) -> float:
+    """What this process holds now ("VmRSS"), or has at its peak ("VmHWM"). Needs Linux."""
+    [size] = re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(size) * 1024 / 1e6
 
 
 def in_new_process(script: str, folder: str, *arguments: object) -> Any:

@@ -18,11 +18,11 @@ import argparse
 import asyncio
 import contextlib
 import cProfile
+import importlib
 import itertools
 import json
 import os
 import random
-import re
 import sys
 import tempfile
 import threading
@@ -31,12 +31,11 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 import scrapy
-from fake import ADDON, QUIET, in_new_process, run
+from fake import ADDON, QUIET, in_new_process, megabytes, run
 
 BODY = json.dumps({"items": [{"id": n, "name": f"Item {n}"} for n in range(20)]}).encode()
 LATENCY = 0.2
@@ -146,6 +145,8 @@ def child(client: str, fields: str, site: str, profile: str) -> dict[str, float]
     own = ADDON if client == "add-on" else STOCK_QUEUE if case.route == "hosts" else {}
     settings = {**QUIET, "LOG_LEVEL": "INFO", "LOG_FILE": "log", **case.settings, **own}
     profiled = profile and client == "add-on"
+    if profiled:
+        importlib.import_module("scrapy_resilience.addon")
     with cProfile.Profile() if profiled else contextlib.nullcontext() as profiler:
         crawler = run(Spider, settings, case=case, site=site)
     seconds, cpu = crawler.spider.began
@@ -154,8 +155,7 @@ def child(client: str, fields: str, site: str, profile: str) -> dict[str, float]
         "requests": crawler.stats.get_value("downloader/request_count"),
         "seconds": time.perf_counter() - seconds,
         "cpu": time.process_time() - cpu,
-        # Unlike ru_maxrss, this does not start at the parent's peak.
-        "peak": int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000,
+        "peak": megabytes("VmHWM"),
     }
     if profiler:
         profiler.dump_stats(profile)

@@ -10,19 +10,21 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import random
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from tests.crawl.servers import limited, spell, wait_for
 from tests.crawl.spiders import AllAtOnce
-from tests.harness import DROP, Reply, Site, free_port, start_crawl
+from tests.harness import DROP, Reply, Site, start_crawl
 from worlds.limiters import Fixed
 
 GOOD, LATENCY = 300, 0.02
+#: Cases at a time. They mostly wait.
+JOBS = 3
 QUOTA = Reply(429, {"status": 429, "title": "Spent", "code": "QUOTA_EXCEEDED"})
 Case = tuple[Callable[[Any], Any], Callable[[Site], list[str]]]
 
@@ -38,14 +40,7 @@ def broken(status: int, after: int) -> Case:
     return lambda hit: status if "bad" in hit.path else 404 if "robots" in hit.path else None, urls
 
 
-def with_dead_hosts(site: Site) -> list[str]:
-    port = free_port()
-    dead = [f"http://127.0.1.{n}:{port}/{page}" for n in range(1, 101) for page in range(n % 10)]
-    return dead + good_pages(site)
-
-
 def cases() -> dict[str, Case]:
-    dice = random.Random(0)
     return {
         "healthy": (lambda hit: None, good_pages),
         "12 s outage, 503": (spell(100, 12, 503), good_pages),
@@ -53,12 +48,10 @@ def cases() -> dict[str, Case]:
         "12 s outage, dropped": (spell(100, 12, DROP), good_pages),
         **{f"60 broken first, {status}": broken(status, 0) for status in (500, 503, 401)},
         **{f"60 broken midway, {status}": broken(status, 150) for status in (500, 503, 401)},
-        "5% stray 503s": (lambda hit: 503 if dice.random() < 0.05 else None, good_pages),
         "one URL always 429": (
             lambda hit: 429 if "bad" in hit.path else None,
             lambda site: site.urls(1, "bad") + good_pages(site),
         ),
-        "90 dead hosts": (lambda hit: None, with_dead_hosts),
         "2 s of 429s": (spell(100, 2, 429), good_pages),
         "2 s of 429s, Retry-After": (spell(100, 2, wait_for(2)), good_pages),
         "revoked key": (lambda hit: 401, good_pages),
@@ -74,11 +67,16 @@ def slowed(answer: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def play(name: str, settings: dict[str, Any]) -> list[object]:
     answer, urls = cases()[name]
     site = Site(slowed(answer))
-    with contextlib.redirect_stdout(io.StringIO()):
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        os.chdir(folder)
         result = start_crawl(urls=urls(site), settings={"LOG_LEVEL": "INFO", **settings}).wait(300)
     site.stop()
     failed = len(site.hits) - len(site.answered(200))
     return [len(result.urls), failed, f"{result.stats['elapsed_time_seconds']:.1f}", result.reason]
+
+
+def compare(name: str) -> list[object]:
+    return [*play(name, {}), *play(name, {"ADDONS": {}})]
 
 
 def beside_a_waiting_host() -> None:
@@ -120,9 +118,10 @@ def main(wanted: list[str]) -> None:
     row = "{:<26}{:>7}{:>8}{:>9}  {:<16}|{:>7}{:>8}{:>9}".format
     print(f"Of {GOOD} good pages, with the add-on | in plain Scrapy")
     print(row("", "pages", "failed", "seconds", "finish", "pages", "failed", "seconds"))
-    for name in cases():
-        if not wanted or any(word in name for word in wanted):
-            print(row(name, *play(name, {}), *play(name, {"ADDONS": {}})), flush=True)
+    names = [name for name in cases() if not wanted or any(word in name for word in wanted)]
+    with ProcessPoolExecutor(JOBS) as pool:
+        for name, cells in zip(names, pool.map(compare, names), strict=True):
+            print(row(name, *cells), flush=True)
     if not wanted or "stop" in wanted:
         beside_a_waiting_host()
         stopping()

@@ -24,6 +24,7 @@ def common_parser(description: str) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--only", metavar="NAME,..", help="run these scenarios only")
     add("--repeat", type=positive, default=1, metavar="N", help="print the median of N runs")
+    add("--jobs", type=positive, default=1, metavar="N", help="crawls run at once")
     add("--python", default=sys.executable, metavar="PATH", help="a Python that has Scrapy")
     add("--timeout", type=positive, metavar="S", help="one limit for every crawl")
     add("--keep", type=Path, metavar="DIR", help="copy logs and feeds here")

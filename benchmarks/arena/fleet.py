@@ -7,7 +7,9 @@ import contextlib
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -119,7 +121,9 @@ def arguments() -> argparse.Namespace:
 def main() -> int:
     args = arguments()
     stop_on_signals()
-    results = [measure(args, scenario, mode) for scenario in args.scenarios for mode in args.modes]
+    with ThreadPoolExecutor(args.jobs) as pool:
+        pairs = product(args.scenarios, args.modes)
+        results = list(pool.map(lambda pair: measure(args, *pair), pairs))
     parts = [fleet_row(result) for result in results], key_rows(results)
     tables = "\n\n".join(table(rows) for rows in parts if rows)
     return command_line.conclude(results, tables, args.json)

@@ -37,7 +37,6 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--suite", type=Path, default=HERE, metavar="DIR", help="folder with scenarios.json")
     add("--client", metavar="NAME,..", help=f"{', '.join(CLIENTS)}, or all; default addon")
-    add("--jobs", type=command_line.positive, default=1, metavar="N", help="crawls run at once")
     add("--quick", action="store_true", help="the summary from a few scenarios, with the peers")
     args = parser.parse_args()
 
