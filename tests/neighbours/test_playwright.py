@@ -5,7 +5,7 @@ import shutil
 import pytest
 import scrapy
 
-from tests.crawl.servers import QUICK, limited, spell, wait_for
+from tests.crawl.servers import QUICK, limited, wait_for
 from tests.harness import DROP, Pages, Reply, crawl, start_crawl
 from tests.neighbours.support import CHALLENGE, html, pages, require, require_package
 from worlds.limiters import Fixed
@@ -74,14 +74,15 @@ def test_pages_keep_to_the_rate_limit(serve, browser):
 def test_an_outage_loses_nothing_and_nothing_goes_around_the_browser(
     serve, browser, failure, robots
 ):
-    site = serve(spell(4, 10, failure))
+    site = serve(lambda hit: failure if hit.index >= 4 else None)
     settings = {**browser, "ROBOTSTXT_OBEY": robots, "RESILIENCE_BREAKER_PAUSE": 1}
-    result = crawl(urls=in_browser(site.urls(12)), settings=settings)
+    run = start_crawl(urls=in_browser(site.urls(12)), settings=settings).until(" waits ")
+    site.answer = lambda hit: None
+    result = run.wait()
     assert site.counts["/robots.txt"] == robots
     assert result.urls == sorted(site.urls(12))
     assert len([hit for hit in pages(site) if hit.status == 200]) == 12
     assert all("Sec-Fetch-Mode" in hit.headers for hit in pages(site))
-    assert result.stats["resilience/waits"] >= 1
 
 
 def test_a_selector_that_never_appears_is_not_taken_for_an_outage(serve, browser):
@@ -121,11 +122,12 @@ def test_a_page_that_the_spider_passes_on_survives_a_retry(serve, browser):
 
 
 def test_a_job_stopped_during_a_wait_keeps_requests_that_had_live_pages(serve, browser):
-    site = serve(lambda hit: wait_for(4) if (hit.path, hit.attempt) == ("/page/1", 1) else html())
+    site = serve(lambda hit: wait_for(2) if hit.path == "/page/1" else html())
     urls = in_browser(site.urls(4), playwright_include_page=True)
-    settings = {**browser, "JOBDIR": "job", "LOG_LEVEL": "DEBUG"}
+    settings = {**browser, "JOBDIR": "job", "LOG_LEVEL": "DEBUG", "RETRY_TIMES": 100}
     run = start_crawl(LivePages, settings, urls=urls)
     first = run.until("Retrying <GET").interrupt().wait()
+    site.answer = lambda hit: html()
     second = crawl(LivePages, settings, urls=[])
     assert site.urls(2)[1] in second.urls
     assert sorted(first.urls + second.urls) == sorted(site.urls(4))

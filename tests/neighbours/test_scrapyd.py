@@ -15,6 +15,7 @@ import pytest
 from example_project.mock_api import Anyhunt, MockServer, Window
 from example_project.mock_api.server import KEY
 from tests.harness import eventually, free_port
+from tests.harness.runner import STUCK
 from tests.neighbours.support import require, require_package
 
 ROOT = Path(__file__).parents[2]
@@ -59,7 +60,7 @@ class Scrapyd:
     def shell(self, commands, cwd, status=0):
         argv = ["sh", "-ec", self.localized(commands)]
         done = subprocess.run(
-            argv, cwd=cwd, env=self.env, input="", capture_output=True, text=True, timeout=120
+            argv, cwd=cwd, env=self.env, input="", capture_output=True, text=True, timeout=STUCK
         )
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout

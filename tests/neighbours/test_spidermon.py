@@ -4,13 +4,13 @@ import re
 
 import pytest
 
-from tests.crawl.servers import QUICK, limited, spell, wait_for
+from tests.crawl.servers import limited, spell, wait_for
 from tests.harness import crawl
 from tests.neighbours.support import require_package
 from worlds.limiters import Fixed
 
+pytestmark = pytest.mark.virtual_time
 SETTINGS = {
-    **QUICK,
     "EXTENSIONS": {"spidermon.contrib.scrapy.extensions.Spidermon": 500},
     "SPIDERMON_ENABLED": True,
     "SPIDERMON_SPIDER_CLOSE_MONITORS": ["tests.neighbours.monitors.Suite"],
@@ -33,13 +33,12 @@ def failed_monitors(result):
 
 @pytest.mark.parametrize("trouble", ["limit", "outage"])
 def test_trouble_that_is_waited_out_fails_no_monitor(serve, trouble):
-    site = serve(limited(Fixed(10, 2)) if trouble == "limit" else spell(5, 1, 500))
+    site = serve(limited(Fixed(10, 2)) if trouble == "limit" else spell(5, 10, 500))
     result = crawl(urls=site.urls(20), settings=SETTINGS)
     assert result.urls == sorted(site.urls(20))
     assert failed_monitors(result) == set()
 
 
-@pytest.mark.virtual_time
 def test_a_page_that_is_given_up_fails_the_stock_monitors_as_it_would_without_the_addon(serve):
     site = serve(lambda hit: 500 if hit.path == "/page/1" else None)
     result = crawl(urls=site.urls(3), settings=SETTINGS)

@@ -6,16 +6,19 @@ import os
 import pickle
 from pathlib import Path
 
+import pytest
 from scrapy import signals
 from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
-from tests.crawl.servers import QUICK, limited, spell, wait_for
+from tests.crawl.servers import limited, spell, wait_for
 from tests.harness import Pages, crawl, scrapy_command
-from tests.harness.runner import ADDON, QUIET, REACTORS, Run
+from tests.harness.runner import ADDON, QUIET, REACTORS, start
 from tests.neighbours.support import html
 from worlds.limiters import Fixed
+
+pytestmark = pytest.mark.virtual_time
 
 
 class Links(CrawlSpider):
@@ -41,7 +44,7 @@ class OtherPages(Pages):
 
 
 def test_a_crawl_spider_gets_each_page_once_through_an_outage_and_a_refusal(serve):
-    outage = spell(8, 1, 500)
+    outage = spell(8, 10, 500)
 
     def answer(hit):
         if (hit.path, hit.attempt) == ("/", 1):
@@ -50,7 +53,7 @@ def test_a_crawl_spider_gets_each_page_once_through_an_outage_and_a_refusal(serv
         return outage(hit) or (404 if hit.path == "/gone" else links)
 
     site = serve(answer)
-    result = crawl(Links, {**QUICK, "JOBDIR": "job"}, start_urls=[f"{site.url}/"])
+    result = crawl(Links, {"JOBDIR": "job"}, start_urls=[f"{site.url}/"])
     assert (result.urls, result.failed) == (sorted(site.urls(25)), [f"{site.url}/gone"])
     assert site.hits[1].time - site.hits[0].time >= 1
     assert "scheduler/unserializable" not in result.stats
@@ -75,13 +78,13 @@ def test_a_sitemap_spider_survives_failing_sitemaps_and_keeps_to_the_limit(serve
         return reply
 
     site = serve(answer)
-    result = crawl(Sitemap, QUICK, sitemap_urls=[f"{site.url}/robots.txt"])
+    result = crawl(Sitemap, sitemap_urls=[f"{site.url}/robots.txt"])
     assert result.urls == sorted(site.urls(10))
     assert (len(site.hits), site.answered(429)) == (16, [])
 
 
 def run_together(files, jobs):
-    settings = {**QUIET, **ADDON, **QUICK, **REACTORS[os.environ.get("TEST_REACTOR", "asyncio")]}
+    settings = {**QUIET, **ADDON, **REACTORS[os.environ.get("TEST_REACTOR", "asyncio")]}
     process = (AsyncCrawlerProcess if settings.get("TWISTED_REACTOR", 1) else CrawlerProcess)(
         {**settings, "RESILIENCE_JOURNAL": "journals"}
     )
@@ -99,8 +102,8 @@ def run_together(files, jobs):
 
 
 def test_one_crawler_giving_up_leaves_the_other_running(serve):
-    spent, flaky = serve(lambda hit: wait_for(86400)), serve(spell(5, 1, 500))
-    result = Run(run_together, [(Pages, spent.urls(20)), (OtherPages, flaky.urls(20))]).wait()
+    spent, flaky = serve(lambda hit: wait_for(86400)), serve(spell(5, 10, 500))
+    result = start(run_together, [(Pages, spent.urls(20)), (OtherPages, flaky.urls(20))]).wait()
     assert (result.failed, result.urls) == (sorted(spent.urls(20)), sorted(flaky.urls(20)))
     assert [stats["finish_reason"] for stats in result.stats] == ["quota_exhausted", "finished"]
     assert [stats.get("resilience/lost", 0) for stats in result.stats] == [20, 0]
@@ -111,7 +114,7 @@ def test_two_crawlers_of_one_spider_share_a_limit_and_a_journal_without_loss(ser
     limit = limited(Fixed(6, 2))
     site = serve(lambda hit: 404 if "gone" in hit.path else limit(hit))
     jobs = [(Pages, site.urls(6, name) + site.urls(1, f"gone-{name}")) for name in "ab"]
-    result = Run(run_together, jobs).wait()
+    result = start(run_together, jobs).wait()
     assert result.urls == site.urls(6, "a") + site.urls(6, "b")
     listed = scrapy_command("failures", "--journal", "journals", "--json")
     assert sorted(lost["url"] for lost in json.loads(listed.out)["requests"]) == result.failed
