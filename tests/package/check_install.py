@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import venv
 from pathlib import Path
 
@@ -53,16 +52,12 @@ def source(tmp_path_factory):
     return copy
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, source, tmp_path_factory):
-    """The ``bin`` folder of a new environment that has the package and no extra."""
-    folder = tmp_path_factory.mktemp(request.param)
-    target = f"git+{source.as_uri()}"
-    if request.param == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, source)
-        (target,) = folder.glob("*.whl")
+@pytest.fixture(scope="module")
+def installed(source, tmp_path_factory):
+    """The ``bin`` folder of a new environment with no extra. pip builds the wheel from git."""
+    folder, target = tmp_path_factory.mktemp("installed"), f"git+{source.as_uri()}"
     venv.create(folder / "venv", with_pip=True)
-    run(folder / "venv/bin/pip", "install", "--no-compile", target, cwd=folder)
+    run(folder / "venv/bin/pip", "install", target, cwd=folder)
     return folder / "venv/bin"
 
 
