@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Request, signals
@@ -13,6 +14,7 @@ from scrapy.http import Response
 from scrapy.utils.misc import load_object
 
 from scrapy_resilience.bounded import trim
+from scrapy_resilience.crawl.extension import state
 from scrapy_resilience.crawl.scrapy_api import in_thread
 from scrapy_resilience.history import past
 from scrapy_resilience.history.audits import CrawlAudit, ReplayAudit
@@ -22,7 +24,6 @@ from scrapy_resilience.journal import Journal
 from scrapy_resilience.journal.followed import MAX_LINKS, Links
 from scrapy_resilience.journal.logins import Trail
 from scrapy_resilience.journal.records import Noted
-from scrapy_resilience.journal.redirects import wanted
 from scrapy_resilience.journal.routes import route_name
 from scrapy_resilience.sqlite import StorageError
 
@@ -35,28 +36,18 @@ logger = logging.getLogger(__name__)
 MAX_BARREN_KEYS = 20_000
 
 
+@dataclass(slots=True)
 class _Scrape:
-    __slots__ = (
-        "callback",
-        "census",
-        "items",
-        "links",
-        "path",
-        "request",
-        "requests",
-        "retried",
-        "route",
-    )
-
-    def __init__(self, request: Request, census: Census, path: Any) -> None:
-        self.request, self.census, self.path = request, census, path
-        self.items = self.requests = self.retried = 0
-        self.links: Links = []
-        url = wanted(request).url if "redirect_urls" in request.meta else request.url
-        self.route = census.name(route_name(url))
-        self.callback: str = getattr(request.callback, "__name__", "parse")
-        if "rule" in request.meta and self.callback == "_callback":
-            self.callback = f"rule {request.meta['rule']}"
+    request: Request
+    census: Census
+    route: str
+    callback: str
+    #: The steps that led to it, while the way to a login is watched for.
+    path: Any
+    links: Links
+    items: int = 0
+    requests: int = 0
+    retried: int = 0
 
 
 class HistoryMiddleware:
@@ -106,7 +97,7 @@ class HistoryMiddleware:
         async for entry in start:
             if isinstance(entry, Request):
                 self._starts.started(entry)
-                if self._trail.watches_start:
+                if self._trail.watching and self._trail.watches_start:
                     self._follow(entry, ())
             yield entry
 
@@ -140,10 +131,16 @@ class HistoryMiddleware:
         try:
             if self._starts.watching:
                 self._starts.answered(request)
-            path = self._trail.path_to(request)
-            if response.status >= 300 or (self._journal.lost and request in self._journal.lost):
+            path = self._trail.path_to(request) if self._trail.watching else None
+            if response.status >= 300 or self._journal.is_lost(request):
                 return None
-            return _Scrape(request, self._audit.census(request), path)
+            meta, census = request.meta, self._audit.census(request)
+            url = "redirect_urls" in meta and state.wanted_url(request)
+            callback = getattr(request.callback, "__name__", "parse")
+            if callback == "_callback" and "rule" in meta:
+                callback = f"rule {meta['rule']}"
+            route = census.name(route_name(url or request.url))
+            return _Scrape(request, census, route, callback, path, [])
         except Exception:
             self._fault()
             return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from scrapy import Request, signals
 from scrapy.utils.httpobj import urlparse_cached
@@ -18,7 +19,7 @@ MAX_STARTS = 1000
 
 
 def _site(url: str) -> str:
-    host = urlparse_cached(Request(url)).hostname or ""
+    host = urlsplit(url).hostname or ""
     return domain_of(f"http://{host}") or host
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import json
 import math
@@ -11,13 +10,15 @@ import re
 import tempfile
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
 from itemadapter import ItemAdapter, is_item
 from scrapy import Request, Spider
+from scrapy.http import Headers
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 
@@ -48,8 +49,9 @@ from scrapy_resilience.masking.fields import (
     as_text,
     cookies_of,
     header_level,
+    header_lines,
+    judged,
     last_name,
-    member_level,
     own_meta,
     request_fields,
     text_spans,
@@ -75,36 +77,10 @@ _SEQUENCE_TAGS = {cls: tag for tag, cls in SEQUENCES.items()}
 _MAPPING_TAGS = {cls: tag for tag, cls in MAPPINGS.items()}
 
 
-def _shown(
-    fields: list[Field],
-    steady: set[str],
-    context: EncodingContext,
-    text: object,
-    *,
-    is_id: bool = False,
-) -> str | None:
-    """A server's or an exception's text, fit to be kept. An ID may look like a key, and stays."""
-
-    def scrubbed(text: str) -> str:
-        text = scrub_fields(text, fields, context.names)
-        # A sentence can spare a plain word. A code or a name is nothing without it.
-        values = steady | context.provenance.acquired()
-        spans = [
-            *echo_spans(
-                text, values if " " in text and not is_id else set(filter(is_key_like, values))
-            )
-        ]
-        return blank(text, spans if is_id else spans + key_like_spans(text))
-
-    if text is None:
-        return None
-    # Once before and once after: a control character may be in a credential, or split one.
-    text = scrubbed(str(text)[: 4 * MAX_SHOWN])
-    return (text if text.isprintable() else scrubbed(printable(text)))[:MAX_SHOWN]
-
-
-def _apart(spans: Iterable[Span], others: list[Span]) -> list[Span]:
+def _apart(spans: list[Span], others: list[Span]) -> list[Span]:
     """Those that touch none of the disjoint ``others``. Of two that overlap, the first."""
+    if not spans:
+        return spans
     ends, kept, end = [other.end for other in others], [], 0
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):
         index = bisect_right(ends, span.start)
@@ -118,10 +94,15 @@ def _unshown(span: Span, prefix: str, spelt: str) -> dict[str, Any]:
     return {"$": "unshown", "value": spelt}
 
 
-def _is_temporary(path: object) -> bool:
+def _is_temporary(path: str) -> bool:
     """Whether ``mkstemp()`` chose the name, as it does for ``body_file=True``."""
-    folder, name = os.path.split(path) if isinstance(path, str) else ("", "")
+    folder, name = os.path.split(path)
     return bool(re.fullmatch(r"tmp[a-z0-9_]{8}", name)) and folder == tempfile.gettempdir()
+
+
+def extra_attributes(request: Request) -> dict[str, Any]:
+    names = () if type(request) is Request else request.attributes
+    return {name: getattr(request, name) for name in names if name not in Request.attributes}
 
 
 class EncodingContext:
@@ -135,8 +116,12 @@ class EncodingContext:
         self.timeout = settings.getfloat("DOWNLOAD_TIMEOUT")
         defaults = {"User-Agent": settings["USER_AGENT"]}
         defaults.update(settings.getdict("DEFAULT_REQUEST_HEADERS"))
-        self.default_headers = {as_text(k).lower(): [as_text(v)] for k, v in defaults.items()}
+        self.default_headers = {name.lower(): values for name, values in Headers(defaults).items()}
         self._method_names: dict[object, str] = {}
+
+    def add_start_request(self, request: Request) -> None:
+        self.sources.add_start_request(request)
+        self.provenance.add_start_request(request)
 
     def method_name(self, function: Any) -> str | None:
         if getattr(function, "__self__", None) is not self.spider:
@@ -150,45 +135,82 @@ class EncodingContext:
 
 
 class Encoder:
+    #: Why the request cannot be stored, if the caller knows.
+    obstacle: str | None = None
+
     def __init__(self, request: Request, context: EncodingContext) -> None:
         self._request, self._context, self._names = request, context, context.names
         self._origin = written_origin(request)
         self._own = request_fields(request, context.names)
-        fields = [f for f in self._own + context.sources.distinctive() if isinstance(f.value, str)]
-        self._secrets = {field.value for field in fields if field.distinctive}
+        fields = self._own + context.sources.distinctive()
+        self._fields = [field for field in fields if isinstance(field.value, str)]
+        self._secrets = {field.value for field in self._fields if field.distinctive}
         self._hidden = hidden()
         self._values_left = MAX_VALUES
-        self._keys = self._sent(context.provenance.keys)
-        self._steady = self._sent(context.provenance.steady)
-        #: Not a method, so that it can be kept without the request.
-        self.shown = functools.partial(_shown, fields, self._keys | self._steady, context)
+        self._url_keys = context.provenance.keys(request.url, request)
+        self._url_steady = context.provenance.steady(request.url, request)
 
-    def _sent(self, find: Callable[[str, Request], list[Span]]) -> set[str]:
-        texts = (self._request.url, as_text(self._request.body[:SHOWN]))
-        return {span.value for text in texts for span in find(text, self._request)}
+    def _unnamed(self) -> tuple[set[str], set[str]]:
+        """Values that only the crawl shows to be credentials, and those that may be."""
+        request, provenance = self._request, self._context.provenance
+        keys, steady = self._url_keys, self._url_steady
+        if body := as_text(request.body[:SHOWN]):
+            keys = keys + provenance.keys(body, request)
+            steady = steady + provenance.steady(body, request)
+        return {span.value for span in keys} | provenance.acquired(), {s.value for s in steady}
 
-    def without_keys(self, page: str) -> str:
+    def shown(self, text: object, *, is_id: bool = False) -> str | None:
+        """A server's or an exception's text, fit to be kept. An ID may look like a key."""
+        if text is None:
+            return None
+        values = set.union(*self._unnamed())
+
+        def scrubbed(text: str) -> str:
+            text = scrub_fields(text, self._fields, self._names)
+            # A sentence can spare a plain word. A code or a name is nothing without it.
+            wanted = values if " " in text and not is_id else set(filter(is_key_like, values))
+            return blank(
+                text, [*echo_spans(text, wanted), *(() if is_id else key_like_spans(text))]
+            )
+
+        # Once before and once after: a control character may be in a credential, or split one.
+        text = scrubbed(str(text)[: 4 * MAX_SHOWN])
+        return (text if text.isprintable() else scrubbed(printable(text)))[:MAX_SHOWN]
+
+    def shown_page(self, page: str, more: list[Field]) -> str:
         """Unlike ``shown``, it leaves the page's own IDs and the request's plain parameters."""
-        values = self._keys | set(filter(is_key_like, self._steady))
-        return blank(page, echo_spans(page, values | self._context.provenance.acquired()))
+        page, (keys, steady) = scrub_fields(page, self._fields + more, self._names), self._unnamed()
+        return blank(page, echo_spans(page, keys | set(filter(is_key_like, steady))))
 
     def shown_url(self) -> str:
-        url = self._request.url[:MAX_BODY]
-        return printable(blank(url, self._unshown_in(url)))[:MAX_SHOWN]
+        return printable(blank(self._request.url, self.unshown_in_url))[:MAX_SHOWN]
 
-    def _unshown_in(self, url: str) -> list[Span]:
-        masked = [span for span, _ in self._covers(url, "url:")]
-        return masked + _apart(self._context.provenance.steady(url, self._request), masked)
+    @cached_property
+    def unshown_in_url(self) -> list[Span]:
+        masked = [span for span, _ in self._url_covers]
+        return masked + _apart(self._url_steady, masked)
+
+    @cached_property
+    def _url_covers(self) -> list[tuple[Span, _Cover]]:
+        return self._covers(self._request.url[:MAX_BODY], "url:")
+
+    @property
+    def url_is_plain(self) -> bool:
+        return not self._url_covers and not any(f.name.startswith("url:") for f in self._own)
+
+    def has_secret(self, text: str) -> bool:
+        return any(value_spans(text, self._secrets)) or any(echo_spans(text, self._hidden))
 
     def encode(self, *, logged_in: bool) -> str:
-        arguments = self.arguments(logged_in=logged_in)
-        text = json.dumps({key: value for key, value in arguments.items() if value})
+        text = json.dumps({key: v for key, v in self._arguments(logged_in).items() if v})
         if len(text) > MAX_SIZE:
             raise Unreplayable(f"it is over {MAX_SIZE >> 20} MiB")
         return text
 
-    def arguments(self, *, logged_in: bool) -> dict[str, Any]:
+    def _arguments(self, logged_in: bool) -> dict[str, Any]:
         request = self._request
+        if self.obstacle:
+            raise Unreplayable(self.obstacle)
         if len(request.body) > MAX_BODY:
             raise Unreplayable(f"its body is over {MAX_BODY >> 20} MiB")
         if len(self._own) > MAX_MASKED:
@@ -197,34 +219,30 @@ class Encoder:
             raise Unreplayable("its body is compressed, so it cannot be searched for credentials")
         if request.body and "a".encode(request.encoding) != b"a":
             raise Unreplayable(f"its {request.encoding} body cannot be searched for credentials")
-        extra = {n: getattr(request, n) for n in request.attributes if n not in Request.attributes}
+        jar = self._jar()
+        # Of these, one must hold the login.
+        login = [name for name, field in jar.items() if field.level == Level.SURE] or list(jar)
         return {
             "origin": self._label(self._origin),
             "method": request.method,
-            "url": self._part("url"),
-            "body": self._part("body"),
+            "url": self._text(request.url, "url:"),
+            "body": request.body and self._text(as_text(request.body), "body:"),
             "callback": self._method("callback", request.callback),
             "errback": self._method("errback", request.errback),
             "headers": self._headers(),
-            "cookies": self._cookies(),
-            "jar": bool(self._jar()),
-            "login": self._login_cookies() if logged_in else None,
-            "meta": self._part("meta"),
-            "cb_kwargs": self._part("cb_kwargs"),
+            "cookies": self._cookies(jar),
+            "jar": bool(jar),
+            "login": logged_in and login,
+            "meta": self._members(self._meta(), "meta:"),
+            "cb_kwargs": self._members(request.cb_kwargs, "cb_kwargs:"),
             "rule": describe_rule(self._context.spider, request.meta.get("rule")),
             "priority": request.priority,
             "dont_filter": request.dont_filter,
             "encoding": request.encoding,
-            "flags": self._value(request.flags, "flags"),
+            "flags": request.flags and self._value(request.flags, "flags"),
             "class": None if type(request) is Request else class_name(type(request)),
-            "extra": self._members(extra, "extra:"),
+            "extra": self._members(extra_attributes(request), "extra:"),
         }
-
-    def _part(self, name: str) -> Any:
-        request = self._request
-        if name in ("url", "body"):
-            return self._text(as_text(getattr(request, name)), f"{name}:")
-        return self._members(self._meta() if name == "meta" else request.cb_kwargs, f"{name}:")
 
     def _method(self, role: str, function: object) -> str | None:
         if function is NO_CALLBACK or state.of(self._request).get("direct"):
@@ -262,7 +280,7 @@ class Encoder:
     def _label(self, name: str) -> str:
         """An origin or a field's name, which may have a key in it as a host or a dict's key."""
         secrets = [s for s in (*self._secrets, *self._hidden) if s.lower() in name.lower()]
-        return blank(name, echo_spans(name, secrets))
+        return blank(name, echo_spans(name, secrets)) if secrets else name
 
     def _scope(self, scope: object) -> dict[str, Any] | None:
         """A hole, with the name that logs show for a replay that finds the value nowhere."""
@@ -283,15 +301,17 @@ class Encoder:
         found = text_spans(prefix, text, self._names, self._request.url)
         spans = [span for span in found if self._masks(Field(span.name, span.value, span.level))]
         spans += value_spans(text, self._secrets)
-        return disjoint([*spans, *outside(echo_spans(text, self._hidden), spans)])
+        if self._hidden:
+            spans += list(outside(echo_spans(text, self._hidden), spans))
+        return spans and disjoint(spans)
 
     def _covers(self, text: str, prefix: str) -> list[tuple[Span, _Cover]]:
         """The parts of a text that are not shown, in order, each with what is stored for it."""
         provenance, request = self._context.provenance, self._request
         covers: dict[Span, _Cover] = dict.fromkeys(self._spans(text, prefix), self._named_hole)
         if len(text) > TRIVIAL and not self._names.is_kept(last_name(prefix)):
-            keys = _apart(provenance.keys(text, request), list(covers))
-            covers |= dict.fromkeys(keys, self._hashed_hole)
+            keys = self._url_keys if prefix == "url:" else provenance.keys(text, request)
+            covers |= dict.fromkeys(_apart(keys, list(covers)), self._hashed_hole)
         if prefix == "body:":  # Its start is shown. A URL has a column of its own for that.
             steady = _apart(provenance.steady(text, request), sorted(covers))
             covers |= dict.fromkeys(steady, _unshown)
@@ -315,7 +335,7 @@ class Encoder:
             raise Unreplayable(f"{prefix[:-1]} is over {MAX_BODY >> 20} MiB")
         parts: list[Any] = []
         position = 0
-        for span, cover in self._covers(text, prefix):
+        for span, cover in self._url_covers if prefix == "url:" else self._covers(text, prefix):
             parts += [text[position : span.start], cover(span, prefix, text[span.start : span.end])]
             position = span.end
         return {"$": "text", "parts": [*parts, text[position:]]} if parts else text
@@ -324,43 +344,41 @@ class Encoder:
         return self._context.has_jar and not self._request.meta.get("dont_merge_cookies")
 
     def _headers(self) -> dict[str, list[Any]]:
-        headers = {}
-        for raw_name, raw_values in self._request.headers.items():
-            name, values = as_text(raw_name).lower(), [as_text(value) for value in raw_values]
-            basic = values[:1] and values[0].startswith("Basic ")
-            if (
-                is_volatile_header(name)
-                or self._context.default_headers.get(name) == values  # Replay sends today's.
-                or (name == "cookie" and self._uses_jar())
-                or (basic and name == "authorization" and "http_user" in self._request.meta)
-                or (basic and name == "proxy-authorization")
-            ):
-                continue
-            headers[as_text(raw_name)] = [self._header(name, *entry) for entry in enumerate(values)]
+        defaults = self._context.default_headers  # A replay sends those of its own day.
+        given = dict.items(self._request.headers)
+        headers: dict[str, list[Any]] = {
+            as_text(name): [] for name, values in given if defaults.get(name.lower()) != values
+        }
+        for spelt, (place, value, level), _ in header_lines(self._request, self._names):
+            if spelt in headers and self._is_added(spelt.lower(), value):
+                del headers[spelt]
+            elif spelt in headers:
+                headers[spelt].append(self._header(spelt.lower(), place, value, level))
         return headers
 
-    def _header(self, name: str, index: int, value: str) -> Any:
-        field = f"header:{name}" + (f".{index}" if index else "")
+    def _is_added(self, name: str, value: str) -> bool:
+        """Whether Scrapy makes it anew for each attempt."""
+        if name == "authorization":
+            return value.startswith("Basic ") and "http_user" in self._request.meta
+        if name == "proxy-authorization":
+            return value.startswith("Basic ")
+        return is_volatile_header(name) or (name == "cookie" and self._uses_jar())
+
+    def _header(self, name: str, place: str, value: str, level: Level) -> Any:
         if name == "referer" and (spans := self._spans(value)):
             return value[: spans[0].start].partition("?")[0]
-        if level := header_level(name, value, self._names):
-            return self._hole(field, value, level)
-        return self._text(value, f"{field}#")
+        return self._hole(place, value, level) if level else self._text(value, f"{place}#")
 
     def _jar(self) -> dict[str, Field]:
         """The cookies that Scrapy's jar added."""
-        given = {f"cookie:{as_text(cookie.get('name'))}" for cookie in cookies_of(self._request)}
-        return {
-            field.name: field
-            for field in (self._own if self._uses_jar() else ())
-            if field.name.startswith("cookie:")
-            and "#" not in field.name
-            and field.name not in given
-        }
+        sent = {f.name: f for f in self._own if f.name.startswith("cookie:") and "#" not in f.name}
+        for cookie in cookies_of(self._request):
+            sent.pop(f"cookie:{as_text(cookie.get('name'))}", None)
+        return sent if sent and self._uses_jar() else {}
 
-    def _cookies(self) -> list[dict[str, Any]]:
+    def _cookies(self, jar: dict[str, Field]) -> list[dict[str, Any]]:
         cookies = cookies_of(self._request)
-        for name, field in self._jar().items():  # A start request put these in the jar.
+        for name, field in jar.items():  # A start request put these in the jar.
             if any(place == name for _, place in self._context.sources.places(field.value)):
                 cookies.append({"name": name.removeprefix("cookie:"), "value": field.value})
         stored = []
@@ -376,20 +394,15 @@ class Encoder:
             stored.append({**rest, "name": self._text(name, "cookie:name#"), "value": kept})
         return stored
 
-    def _login_cookies(self) -> list[str]:
-        """The cookies of which one must hold the login."""
-        jar = self._jar()
-        return [name for name, field in jar.items() if field.level == Level.SURE] or list(jar)
-
     def _meta(self) -> dict[str, Any]:
         request = self._request
         meta = own_meta(request)
         urls = [url for url in meta.get("redirect_urls") or () if isinstance(url, str)]
         slot = meta.get("download_slot")
-        hosts = (urlsplit(url).hostname for url in (request.url, *urls))
+        hosts = (urlsplit(url).hostname for url in urls)
         if slot and (slot == meta.get(SLOT_STAMP) or slot in hosts):
             del meta["download_slot"]
-        if _is_temporary(meta.get("body_file")):
+        if isinstance(path := meta.get("body_file"), str) and _is_temporary(path):
             meta["body_file"] = True
         if meta.get("download_timeout") == self._context.timeout:
             del meta["download_timeout"]
@@ -402,25 +415,21 @@ class Encoder:
     def _members(self, mapping: Mapping[Any, Any], prefix: str) -> Any:
         return self._mapping(dict(mapping), prefix, 0) if mapping else {}
 
-    def _each(
-        self, parent: object, pairs: Iterable[tuple[Any, Any]], prefix: str, depth: int
-    ) -> list[Any]:
+    def _each(self, container: object, prefix: str, depth: int) -> list[Any]:
         stored = []
-        for key, value in pairs:
+        for field in judged(prefix, container, self._names):
             self._values_left -= 1
-            name = f"{prefix}{key}"
-            level = member_level(prefix, parent, key, value, self._names)
-            if name == SCOPE_FIELD and (hole := self._scope(value)):
+            if field.name == SCOPE_FIELD and (hole := self._scope(field.value)):
                 stored.append(hole)
-            elif level and self._masks(Field(name, value, level)):
-                stored.append(self._hole(name, value, level))
+            elif field.level and self._masks(field):
+                stored.append(self._hole(*field))
             else:
-                stored.append(self._value(value, name, depth + 1))
+                stored.append(self._value(field.value, field.name, depth + 1))
         return stored
 
     def _mapping(self, value: Mapping[Any, Any], prefix: str, depth: int) -> Any:
         keys = [self._value(key, f"{prefix}key", depth + 1) for key in value]
-        values = self._each(value, value.items(), prefix, depth)
+        values = self._each(value, prefix, depth)
         if type(value) is dict and all(isinstance(key, str) and key != "$" for key in keys):
             return dict(zip(keys, values, strict=True))
         stored = {"$": _MAPPING_TAGS.get(type(value), "dict"), "keys": keys, "values": values}
@@ -451,9 +460,9 @@ class Encoder:
         if cls in _MAPPING_TAGS or cls is defaultdict:
             return self._mapping(value, prefix, depth)
         if cls is list:
-            return self._each(value, enumerate(value), prefix, depth)
+            return self._each(value, prefix, depth)
         if tag := _SEQUENCE_TAGS.get(cls):
-            return {"$": tag, "values": self._each(value, enumerate(value), prefix, depth)}
+            return {"$": tag, "values": self._each(value, prefix, depth)}
         if isinstance(value, tuple) and hasattr(value, "_asdict"):
             fields = self._mapping(value._asdict(), prefix, depth)
             return {"$": "namedtuple", "class": class_name(cls), "fields": fields}

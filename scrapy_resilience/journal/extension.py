@@ -21,6 +21,7 @@ from scrapy.utils.project import inside_project
 from twisted.python.failure import Failure
 
 from scrapy_resilience import losses, signals
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl.extension import Core, state
 from scrapy_resilience.crawl.scrapy_api import in_thread, is_interactive, spider_arguments
 from scrapy_resilience.diagnosis import Diagnosis, Kind
@@ -45,8 +46,9 @@ from scrapy_resilience.journal.records import (
     Noted,
     Record,
     Resolved,
+    Stored,
 )
-from scrapy_resilience.journal.redirects import is_detour, to_replay, wanted
+from scrapy_resilience.journal.redirects import to_replay, wanted
 from scrapy_resilience.journal.samples import Samples
 from scrapy_resilience.journal.sources import START_REQUESTS
 from scrapy_resilience.journal.spiders import replay_target
@@ -66,6 +68,8 @@ logger = logging.getLogger(__name__)
 
 #: From here on, recording a queue takes long enough to look like a hang.
 MANY_UNSENT = 10_000
+#: Requests in retry of which it is remembered that they are stored.
+MAX_PENDING = 10_000
 #: On a replayed request until it is answered: its entry's ``id`` and ``cause``, and more.
 REPLAY_KEY = "resilience_replay"
 #: In a replay, the first run of the crawl that a request descends from.
@@ -110,12 +114,13 @@ class Journal:
         self._reporter = Core.of(crawler).reporter
         #: ``scrapy replay`` sets this, before the spider opens, to the file that it replays.
         self.replaying: Path | None = None
-        self.lost: WeakSet[Request] = WeakSet()
+        self._lost: WeakSet[Request] = WeakSet()
         #: In a replay, the answered requests that have resolved an entry: its ID and its kind.
         self.resolving: WeakKeyDictionary[Request, tuple[str, str | None]] = WeakKeyDictionary()
         #: Is shown each entry that is recorded as lost.
         self.on_loss: Callable[[Failed], None] = lambda entry: None
         self._scheduled = self._unsent = 0
+        self._pending: dict[str, Stored] = {}
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._ended, events.crawl_ended)
 
@@ -126,6 +131,10 @@ class Journal:
     @property
     def working(self) -> bool:
         return self._writer.working
+
+    def is_lost(self, request: Request) -> bool:
+        # The core notes every failure in ``meta``, which spares a healthy page the look-up.
+        return state.STATE in request.meta and request in self._lost
 
     def add(self, record: Record) -> None:
         if self._writer.working:
@@ -182,8 +191,7 @@ class Journal:
     def _request_scheduled(self, request: Request) -> None:
         meta = request.meta
         if meta.get("is_start_request") and meta.keys().isdisjoint(_SECOND_HAND):
-            self.context.sources.add_start_request(request)
-            self.context.provenance.add_start_request(request)
+            self.context.add_start_request(request)
         self.context.provenance.see(request)
         self._scheduled += 1
         if self._scheduled == 2 * START_REQUESTS:
@@ -192,13 +200,13 @@ class Journal:
             )
 
     def _response_received(self, request: Request) -> None:
-        if not self._writer.working or _is_aside(request) or (self.lost and request in self.lost):
+        meta = request.meta
+        if not self._writer.working or _is_aside(meta) or self.is_lost(request):
             return
         self._snapshots.take(request)
         self.context.provenance.see(request)
         identity = self.identities.of(request)
         self._writer.add_done(identity)
-        meta = request.meta
         if "redirect_urls" in meta and request.method == "GET":
             self._writer.add_done(self.identities.of_url(meta["redirect_urls"][0], meta))
         if self.replaying:
@@ -215,14 +223,15 @@ class Journal:
     def _request_lost(
         self, request: Request, diagnosis: Diagnosis | None, failure_id: str, outcome: Outcome
     ) -> None:
-        self.lost.add(request)
+        self._lost.add(request)
         self._unsent += outcome == Outcome.UNSENT
         if self._unsent == MANY_UNSENT and outcome == Outcome.UNSENT:
             logger.info("Recording the unsent requests. Stopping the process now would lose them.")
         self._record(request, diagnosis, failure_id, str(outcome))
 
     def _request_recovered(self, request: Request, failure_id: str) -> None:
-        self.lost.discard(request)
+        self._lost.discard(request)
+        self._pending.pop(failure_id, None)
         self.add(Resolved(failure_id, "retried"))
         if self.replaying:
             self.resolving[request] = failure_id, None
@@ -251,7 +260,9 @@ class Journal:
         if not self.replaying and self._given:
             fields = request_fields(request, self._names) if is_login(request) else []
             sent = [str(f.value) for f in fields if f.secret and f.name.startswith("body:")]
-            self._given = without_credentials(self._given, self._packer.pack(request).shown, sent)
+            self._given = without_credentials(
+                self._given, self._packer.encoder(request).shown, sent
+            )
         if not self.replaying:
             self.add(Noted("given", list(self._given.items())))
             self._given_noted = True
@@ -259,16 +270,15 @@ class Journal:
     def _record(
         self, request: Request, diagnosis: Diagnosis | None, failure_id: str, outcome: str
     ) -> None:
-        if not self._writer.working or _is_aside(request):
+        if not self._writer.working or _is_aside(request.meta):
             return
         if not self._given_noted:
             self.note_arguments(request)
         attempt = Core.of(self._crawler).attempt_of(request)
         asked = self._injections.removed(to_replay(request, diagnosis, outcome, self.is_repeatable))
         self.context.provenance.see(asked)
-        pack = self._packer.pack_queued if outcome == Outcome.UNSENT else self._packer.pack
-        stored, shown = pack(asked)
-        cause = _cause(diagnosis, shown, failure_id, outcome)
+        stored, encoder = self._pack(asked, failure_id, outcome)
+        cause = _cause(diagnosis, encoder, failure_id, outcome)
         if attempt and outcome != PENDING:
             self._sample(cause, attempt.diagnosed)
         replayed = request.meta.pop(REPLAY_KEY, None) if self.replaying else None
@@ -283,6 +293,19 @@ class Journal:
         if replayed and not replayed["files"]:
             self.add(Resolved(replayed["id"], "superseded"))
 
+    def _pack(self, request: Request, failure_id: str, outcome: str) -> tuple[Stored, Encoder]:
+        """An entry keeps its request as first stored, so its retries need no encoding."""
+        stored = self._pending.pop(failure_id, None)
+        if stored and stored.identity == as_number(self.identities.of(request)):
+            encoder = self._packer.encoder(request)
+        else:
+            pack = self._packer.pack_queued if outcome == Outcome.UNSENT else self._packer.pack
+            stored, encoder = pack(request)
+        if outcome == PENDING:
+            self._pending[failure_id] = stored._replace(request=None)
+            trim(self._pending, MAX_PENDING)
+        return stored, encoder
+
     def _file_missing(
         self,
         request: Request,
@@ -292,7 +315,7 @@ class Journal:
         failure_id: str,
     ) -> None:
         """Have the file's entry hold its page's request, which a replay can send."""
-        file, shown = self._packer.pack(request)
+        file, encoder = self._packer.pack(request)
         sent = self._packer.pack(page).stored
         stored = sent._replace(
             identity=file.identity,
@@ -301,7 +324,7 @@ class Journal:
             host=file.host,
             page=sent.identity,
         )
-        cause = _cause(diagnosis, shown, failure_id, outcome)
+        cause = _cause(diagnosis, encoder, failure_id, outcome)
         since = page.meta.get(SINCE_KEY) if self.replaying else None
         self.add(Failed(failure_id, time.time(), str(outcome), cause, stored, since))
 
@@ -335,20 +358,16 @@ class Journal:
         await in_thread(self._writer.close)
 
 
-def _is_aside(request: Request) -> bool:
-    return is_detour(request) or LOGIN_KEY in request.meta
+def _is_aside(meta: dict[str, Any]) -> bool:
+    """It leads to a login form or a notice, and the wanted page has been recorded as lost."""
+    return LOGIN_KEY in meta or "detour" in meta.get(state.STATE, ())
 
 
-def _cause(
-    diagnosis: Diagnosis | None,
-    shown: Callable[..., str | None],
-    failure_id: str,
-    outcome: str,
-) -> Cause:
+def _cause(diagnosis: Diagnosis | None, encoder: Encoder, failure_id: str, outcome: str) -> Cause:
     if diagnosis is None:
         return Cause()
     # An unsent request is given the diagnosis of another, whose ID is not its own.
     own_id = None if outcome == Outcome.UNSENT else diagnosis.request_id
-    request_id = shown(own_id, is_id=True) or failure_id
-    code, detail = shown(diagnosis.code), shown(diagnosis.detail)
+    request_id = encoder.shown(own_id, is_id=True) or failure_id
+    code, detail = encoder.shown(diagnosis.code), encoder.shown(diagnosis.detail)
     return Cause(request_id, diagnosis.status, str(diagnosis.kind), code, detail)

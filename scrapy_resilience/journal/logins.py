@@ -44,13 +44,14 @@ class _Step(NamedTuple):
 class Trail:
     def __init__(self) -> None:
         self.ways: list[Way] = []
-        self.pages = 0
+        self.pages, self.watching = 0, True
         self._paths: dict[tuple[str, object], tuple[_Step, ...]] = {}
 
     def path_to(self, request: Request) -> tuple[_Step, ...] | None:
         """The steps that led to an answered request, or None if it is not watched."""
         self.pages += 1
         if self.pages > MAX_PAGES:
+            self.watching = False
             self._paths.clear()
             return None
         urls = [request.url, *reversed(request.meta.get("redirect_urls", ()))]

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
-import contextlib
+import json
+import marshal
+import re
 from collections.abc import Callable
 from typing import NamedTuple
-from weakref import ref
 
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
-from scrapy_resilience.journal.encoder import Encoder, EncodingContext
+from scrapy_resilience.journal.encoder import MAX_SHOWN, Encoder, EncodingContext, extra_attributes
 from scrapy_resilience.journal.identity import Identities, as_number
 from scrapy_resilience.journal.records import Stored
-from scrapy_resilience.journal.siblings import SiblingEncoder
+from scrapy_resilience.journal.sources import written_origin
 from scrapy_resilience.journal.values import Unreplayable
 from scrapy_resilience.masking import printable
+from scrapy_resilience.masking.known import hidden
+from scrapy_resilience.masking.spans import blank
+
+#: A number that stands alone. A single digit may be a flag, and a long number may be a key.
+_NUMBER = re.compile(r"(?<![\w%])[0-9]{2,9}(?!\w)")
 
 
 class Packed(NamedTuple):
     stored: Stored
     #: Makes a server's or an exception's text about the request fit to be kept.
-    shown: Callable[..., str | None]
+    encoder: Encoder
 
 
 class Packer:
@@ -32,65 +38,72 @@ class Packer:
         is_repeatable: Callable[[Request], bool],
     ) -> None:
         self._context, self._identities, self._is_repeatable = context, identities, is_repeatable
-        # Weak: a response in the request's meta would count toward RESPONSE_MAX_ACTIVE_SIZE.
-        self._last: tuple[ref[Request], Packed] | None = None
-        self._queued: tuple[SiblingEncoder, Packed] | None = None
+        #: A queued request's outline, its URL as it stands in its JSON, and all of it packed.
+        self._queued: tuple[object, str, Packed] | None = None
+
+    def encoder(self, request: Request) -> Encoder:
+        try:
+            return Encoder(request, self._context)
+        except Exception as error:  # An object in ``meta`` may raise anything when it is read.
+            bare = Encoder(request.replace(meta=None, cb_kwargs=None), self._context)
+            bare.obstacle = f"its meta or cb_kwargs raised {type(error).__name__}"
+            return bare
 
     def pack(self, request: Request) -> Packed:
-        """A request's last attempt and its loss come one after the other, and are packed once."""
-        if not self._last or self._last[0]() is not request:
-            self._last = (ref(request), self._pack(request, Encoder)[1])
-        return self._last[1]
-
-    def pack_queued(self, request: Request) -> Packed:
-        """The same, but faster for one of many that are alike."""
-        queued, self._queued = self._queued, None
-        if queued:
-            encoder, (first, shown) = queued
-            with contextlib.suppress(Exception):  # The slow way will say what is wrong with it.
-                if text := encoder.encode_sibling(request, logged_in=self._identities.saw_login):
-                    self._queued = queued
-                    stored = Stored(
-                        as_number(self._identities.of(request)),
-                        first.method,
-                        encoder.shown_url(),
-                        first.host,
-                        first.callback,
-                        self._is_repeatable(request),
-                        None,
-                        text,
-                    )
-                    return Packed(stored, shown)
-        fresh, packed = self._pack(request, SiblingEncoder)
-        if isinstance(fresh, SiblingEncoder) and packed.stored.request:
-            self._queued = (fresh, packed)
-        return packed
-
-    def _pack(self, request: Request, kind: type[Encoder]) -> tuple[Encoder, Packed]:
-        reason: str | None
+        encoder, text, reason = self.encoder(request), None, None
         try:
-            encoder = kind(request, self._context)
-        except Exception as error:  # An object in ``meta`` may raise anything when it is read.
-            encoder = Encoder(request.replace(meta=None, cb_kwargs=None), self._context)
-            text, reason = None, f"its meta or cb_kwargs raised {type(error).__name__}"
-        else:
-            text, reason = self._serialize(encoder)
+            text = encoder.encode(logged_in=self._identities.saw_login)
+        except Unreplayable as error:
+            reason = encoder.shown(error)
+        except Exception as error:
+            reason = encoder.shown(f"storing it raised {type(error).__name__}")
+        url, host = encoder.shown_url(), urlparse_cached(request).hostname or ""
         stored = Stored(
             identity=as_number(self._identities.of(request)),
             method=printable(request.method),
-            url=encoder.shown_url(),
-            host=encoder.shown(urlparse_cached(request).hostname, is_id=True) or "",
+            url=url,
+            host=host if host in url else encoder.shown(host, is_id=True) or "",
             callback=self._context.method_name(request.callback) if request.callback else "parse",
             repeatable=self._is_repeatable(request),
-            unreplayable=reason and encoder.shown(reason),
+            unreplayable=reason,
             request=text,
         )
-        return encoder, Packed(stored, encoder.shown)
+        return Packed(stored, encoder)
 
-    def _serialize(self, encoder: Encoder) -> tuple[str | None, str | None]:
+    def pack_queued(self, request: Request) -> Packed:
+        """The same, but quick, as a stop must be, for a run of requests that differ in a number."""
+        outline, url = self._outline(request), f'"url": {json.dumps(request.url)}'
+        if self._queued and outline == self._queued[0]:
+            _, first_url, (first, encoder) = self._queued
+            if first.request and not encoder.has_secret(request.url):
+                stored = first._replace(
+                    identity=as_number(self._identities.of(request)),
+                    url=printable(blank(request.url, encoder.unshown_in_url))[:MAX_SHOWN],
+                    repeatable=self._is_repeatable(request),
+                    request=first.request.replace(first_url, url, 1),
+                )
+                return Packed(stored, encoder)
+        packed = self.pack(request)
+        is_plain = outline and packed.encoder.url_is_plain
+        self._queued = (outline, url, packed) if is_plain else None
+        return packed
+
+    def _outline(self, request: Request) -> object:
+        """Equal for requests that masking judges alike. None unless all of it is plain data."""
+        url = _NUMBER.sub(lambda number: "0" * len(number[0]), request.url)
         try:
-            return encoder.encode(logged_in=self._identities.saw_login), None
-        except Unreplayable as error:
-            return None, str(error)
-        except Exception as error:
-            return None, f"storing it raised {type(error).__name__}"
+            data = marshal.dumps(  # Unlike the values, it cannot change later.
+                (
+                    (url, written_origin(request), request.method, request.body, request.encoding),
+                    (request.priority, request.dont_filter, request.flags, request.cookies),
+                    (list(dict.items(request.headers)), request.meta, request.cb_kwargs),
+                    extra_attributes(request),
+                ),
+                2,
+            )
+        except ValueError:
+            return None
+        known = self._context.sources.distinctive(), len(hidden()), self._identities.saw_login
+        # A body's login is known by its URL.
+        where = request.body and request.url
+        return data, type(request), request.callback, request.errback, where, known

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import islice, starmap
 from urllib.parse import unquote_plus
 
 from scrapy import Request, Spider
@@ -26,13 +26,14 @@ from scrapy_resilience.bounded import trim
 from scrapy_resilience.journal.routes import route_name
 from scrapy_resilience.journal.sources import START_REQUESTS
 from scrapy_resilience.masking.fields import as_text
-from scrapy_resilience.masking.inference import outside
+from scrapy_resilience.masking.inference import SHORT_TEXT, outside
 from scrapy_resilience.masking.names import Level, Names
 from scrapy_resilience.masking.shapes import is_like_password, is_opaque, is_sayable, unpacked
 from scrapy_resilience.masking.spans import Span, field_spans, forms
 
 #: A route is known by its first requests and its latest, as many of each, and their bodies' start.
 SAMPLES, MAX_ROUTES, SAMPLED_BODY = 8, 256, 8192
+BATCH = 50
 #: The members that are read of a list or dict, and the texts of one setting or attribute.
 MAX_MEMBERS, MAX_TEXTS = 200, 1000
 #: More than is ever shown of a URL or a body.
@@ -96,6 +97,18 @@ def _whole_values(text: str) -> Iterator[Span]:
             yield Span(*match.span(), WHOLE, raw, "plain", Level.SUSPECT)
 
 
+def _candidates(text: str) -> list[Span]:
+    """What in a text might be a credential. The list may be shared, so do not change it."""
+    return (_find_candidates if len(text) > SHORT_TEXT else _known_candidates)(text)
+
+
+def _find_candidates(text: str) -> list[Span]:
+    return [*_whole_values(text), *_words(text)]
+
+
+_known_candidates = lru_cache(maxsize=512)(_find_candidates)
+
+
 def key_like_spans(text: str) -> list[Span]:
     """In an error's text, which no replay needs."""
     runs = [m for m in _BASE64.finditer(text) if _is_random(m[0]) and not m[0].islower()]
@@ -106,11 +119,7 @@ def key_like_spans(text: str) -> list[Span]:
 
 def _pieces(texts: Iterable[str]) -> set[str]:
     """Each text, and what in it might be a credential."""
-    return {
-        piece
-        for text in texts
-        for piece in (text, *(span.value for span in (*_words(text), *_whole_values(text))))
-    }
+    return {p for text in texts for p in (text, *(span.value for span in _candidates(text)))}
 
 
 def _texts(value: object, depth: int) -> Iterator[str]:
@@ -135,17 +144,15 @@ def _state(spider: Spider) -> Iterator[str]:
         yield from (member[:SAMPLED_BODY] for member in members if isinstance(member, str))
 
 
-def _sent(request: Request) -> str:
-    return f"{request.url} {as_text(request.body[:SAMPLED_BODY])}"
+def _sample(url: str, body: bytes) -> tuple[object, str]:
+    """The route, which includes the names in the query, and the text that was sent to it."""
+    query = url.partition("#")[0].partition("?")[2]
+    route = route_name(url), query and frozenset(_QUERY_NAME.findall(query))
+    return route, f"{url} {as_text(body[:SAMPLED_BODY])}" if body else url
 
 
 def sent_values(request: Request) -> set[str]:
     return set(filter(is_key_like, _pieces([request.url, as_text(request.body[:SAMPLED_BODY])])))
-
-
-def _route(request: Request) -> object:
-    query = urlparse_cached(request).query
-    return route_name(request.url), query and frozenset(_QUERY_NAME.findall(query))
 
 
 def _is_usual(value: str, samples: list[str]) -> bool:
@@ -204,6 +211,7 @@ class Provenance:
         self._started: set[str] = set()
         self._starts_left = START_REQUESTS
         self._routes: dict[object, list[str]] = {}
+        self._unread: list[tuple[str, bytes]] = []
 
     def add_start_request(self, request: Request) -> None:
         if self._starts_left and not shares_start(self._spider):
@@ -211,12 +219,19 @@ class Provenance:
             self._started |= sent_values(request)
 
     def see(self, request: Request) -> None:
-        samples, text = self._routes.setdefault(_route(request), []), _sent(request)
-        if text not in samples:
-            samples.append(text)
-            if len(samples) > SAMPLES:
-                del samples[SAMPLES // 2]
-            trim(self._routes, MAX_ROUTES)
+        """Every answered request comes here, and they are cheaper to read in batches."""
+        self._unread.append((request.url, request.body))
+        if len(self._unread) >= BATCH:
+            self._read()
+
+    def _read(self) -> None:
+        for route, text in starmap(_sample, self._unread):
+            if text not in (samples := self._routes.setdefault(route, [])):
+                samples.append(text)
+                if len(samples) > SAMPLES:
+                    del samples[SAMPLES // 2]
+        self._unread.clear()
+        trim(self._routes, MAX_ROUTES)
 
     def is_written(self, value: str) -> bool:
         return value in self._given.written and _is_random(value)
@@ -232,8 +247,8 @@ class Provenance:
     def keys(self, text: str, request: Request) -> list[Span]:
         """The credentials in a part of the request that a replay can find again by their hash."""
         whole = Span(0, len(text), "", text, "plain", Level.SUSPECT)
-        spans = (whole, *_whole_values(text), *_words(text))
-        return self._values(text, request, (s for s in spans if self._is_key(s, text, request)))
+        found = [s for s in (whole, *_candidates(text)) if self._is_key(s, text, request)]
+        return found and self._values(text, request, found)
 
     def _is_key(self, span: Span, text: str, request: Request) -> bool:
         value, given = span.value, self._given
@@ -242,16 +257,16 @@ class Provenance:
         if not (value in self._started or value in given.passed or value in given.written):
             return False
         # What no route sends, such as a run's ID in ``meta``, is no credential.
-        spelt, routes = (
-            text[span.start : span.end],
-            (self._samples(request), *self._routes.values()),
-        )
-        may_be_key = is_key_like(value) or (span.name == WHOLE and value in given.configured)
-        return may_be_key and any(_is_usual(spelt, samples) for samples in routes)
+        if not (is_key_like(value) or (span.name == WHOLE and value in given.configured)):
+            return False
+        routes = self._samples(request), *self._routes.values()
+        return any(_is_usual(text[span.start : span.end], samples) for samples in routes)
 
     def steady(self, text: str, request: Request) -> list[Span]:
         """The values in the start of its URL or body that have not proved to be data."""
-        samples, head = self._samples(request), text[:SHOWN]
+        if not (spans := _candidates(text[:SHOWN])):
+            return []
+        samples = self._samples(request)
 
         def is_steady(span: Span) -> bool:
             spelt = text[span.start : span.end]
@@ -261,7 +276,7 @@ class Provenance:
             is_word = span.name == WHOLE and (spelt.isalnum() or span.value in self._given.passed)
             return is_word and len(samples) > 2 and all(spelt in sample for sample in samples)
 
-        return self._values(text, request, filter(is_steady, (*_whole_values(head), *_words(head))))
+        return self._values(text, request, filter(is_steady, spans))
 
     def acquired(self) -> set[str]:
         """The environment's secrets, and what the spider has stored since it opened, as a token."""
@@ -280,5 +295,7 @@ class Provenance:
         return Level.UNKNOWN if self._names.is_kept(name) else Level.DATA
 
     def _samples(self, request: Request) -> list[str]:
-        samples, text = self._routes.get(_route(request), []), _sent(request)
+        self._read()
+        route, text = _sample(request.url, request.body)
+        samples = self._routes.get(route, [])
         return samples if text in samples else [*samples, text]

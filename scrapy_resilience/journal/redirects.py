@@ -15,11 +15,6 @@ _OF_REDIRECTS = ("redirect_urls", "redirect_reasons", "redirect_times", "redirec
 _DEAD_ENDS = (Kind.BLOCKED, Kind.AUTH, Kind.PERMANENT)
 
 
-def is_detour(request: Request) -> bool:
-    """It leads to a login form or a notice, and the wanted page has been recorded as lost."""
-    return "detour" in state.of(request)
-
-
 def wanted(request: Request) -> Request:
     """The request before its redirects, whose target may have been a stand-in."""
     url = state.wanted_url(request)

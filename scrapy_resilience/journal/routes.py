@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from scrapy_resilience.crawl.extension import route_of
 
 
+@lru_cache(maxsize=128)  # Each page is asked for twice.
 def route_name(url: str) -> str:
     return _host(url.partition("//")[2].partition("/")[0]) + route_of(url)
 

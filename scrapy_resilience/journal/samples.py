@@ -11,7 +11,6 @@ from scrapy_resilience.journal.provenance import key_like_spans
 from scrapy_resilience.journal.records import SamplePage
 from scrapy_resilience.masking.fields import request_fields
 from scrapy_resilience.masking.spans import blank
-from scrapy_resilience.masking.text import scrub_fields
 
 #: Masking a page takes the event loop's time, so both their size and their number are capped.
 MAX_BYTES, MAX_SAMPLES = 128 * 1024, 30
@@ -34,10 +33,9 @@ class Samples:
             text = response.body[:MAX_BYTES].decode(response.encoding, "replace")
             # With the cookies that the answer sets, which the page may repeat.
             issued = [value.partition(b";")[0] for value in response.headers.getlist("Set-Cookie")]
-            fields = request_fields(request, context.names) + context.sources.distinctive()
-            fields += request_fields(request.replace(headers={"Cookie": issued}), context.names)
+            cookies = request_fields(request.replace(headers={"Cookie": issued}), context.names)
             encoder = Encoder(request, context)
-            text = encoder.without_keys(scrub_fields(text, fields, context.names))
+            text = encoder.shown_page(text, cookies)
             if not isinstance(response, HtmlResponse):  # It may be the answer that issues a token.
                 text = blank(text, key_like_spans(text))
             page, url = text.encode(response.encoding, "replace"), encoder.shown_url()

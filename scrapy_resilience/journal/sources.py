@@ -43,6 +43,7 @@ def _attributes(spider: Spider) -> dict[str, Any]:
     for holder in (*reversed(type(spider).__mro__), spider):
         found.update(getattr(holder, "__dict__", {}))
     skipped = ("__", "start_urls", "custom_settings")
+    found.pop("settings", None)  # They are read for themselves.
     return {name: value for name, value in found.items() if not name.startswith(skipped)}
 
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote
 
-from scrapy_resilience.masking.fields import as_text, cookie_pairs, given_cookie_pairs
+from scrapy_resilience.masking.fields import as_text, cookie_pairs, given_cookie_pairs, header_lines
 from scrapy_resilience.masking.known import is_hidden
 from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, is_plain, looks_secret, snake_case
 from scrapy_resilience.masking.roles import Role, role_of
@@ -92,7 +92,7 @@ def has_login(request: Request, fields: Iterable[tuple[str, str]] = ()) -> bool:
 
     ``fields`` are the names and values in its body, for a caller that has parsed it.
     """
-    headers = [(as_text(k), as_text(v)) for k, values in request.headers.items() for v in values]
+    headers = [(line.name, line.whole.value) for line in header_lines(request, DEFAULT_NAMES)]
     # A spider that sets even a framework's session cookie itself has it from a login.
     given = given_cookie_pairs(request)
     address, _, query = request.url.partition("#")[0].partition("?")

@@ -1,4 +1,8 @@
-"""List the credentials of a request, each under a name that says where it is."""
+"""Walk a request, and list its credentials, each under a name that says where it is.
+
+``header_lines`` and ``judged`` alone name a field and say what it is, for this list and for the
+journal's encoder.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ import base64
 import contextlib
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
@@ -13,8 +18,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from itemadapter import ItemAdapter, is_item
+from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_resilience.masking.inference import LONG, credential_spans, is_credential
+from scrapy_resilience.masking.known import hidden
 from scrapy_resilience.masking.logins import Login, login_by_url, names_a_login
 from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, Names, is_plain, looks_secret
 from scrapy_resilience.masking.roles import Role, role_of
@@ -129,7 +136,7 @@ def text_fields(prefix: str, text: str, names: Names, url: str = "") -> Iterator
 def members(value: object) -> Iterable[tuple[Any, Any]]:
     if isinstance(value, Mapping):
         return value.items()
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | deque):
         return enumerate(value)
     if value is None or isinstance(value, str | bytes | int | float):
         return ()
@@ -144,7 +151,13 @@ def _leaves(name: str, value: object, depth: int = 0) -> Iterator[Field]:
             yield from _leaves(f"{name}#{key}", member, depth + 1)
 
 
-def member_level(path: str, container: object, key: object, value: object, names: Names) -> Level:
+def judged(path: str, container: object, names: Names) -> Iterator[Field]:
+    """Each member, whether it is a credential or data."""
+    for key, value in members(container):
+        yield Field(f"{path}{key}", value, _member_level(path, container, key, value, names))
+
+
+def _member_level(path: str, container: object, key: object, value: object, names: Names) -> Level:
     """The level of ``container[key]``, which may be half of a name and value pair."""
     if not value or value is True:
         return Level.DATA
@@ -199,17 +212,12 @@ def member_fields(
     """Search nested containers and items, breadth first."""
     queue = [(prefix, container, 0)]
     for path, parent, depth in queue:
-        for key, value in members(parent):
+        for field in judged(path, parent, names):
             if (limit := limit - 1) < 0:
                 return
-            name = f"{path}{key}"
-            level = member_level(path, parent, key, value, names)
-            if level == Level.INFERRED:
-                yield Field(name, value, level)
-                if not isinstance(value, str):
-                    yield Field(f"{name}#text", as_text(value), level)
-            if level and level != Level.INFERRED:
-                yield from with_parts(Field(name, value, level))
+            name, value, level = field
+            if level:
+                yield from with_parts(field)
                 if isinstance(value, bytes | int):
                     yield Field(f"{name}#text", as_text(value), level)
                 yield from _leaves(name, value)
@@ -246,17 +254,35 @@ def cookie_pairs(request: Request) -> list[tuple[str, str]]:
     return pairs
 
 
-def _header_fields(request: Request, names: Names) -> Iterator[Field]:
-    for raw_name, values in request.headers.items():
-        name = as_text(raw_name).lower()
-        for index, value in enumerate(map(as_text, values)):
-            field = f"header:{name}" + (f".{index}" if index else "")
-            if name == "cookie":
-                yield Field(field, value, Level.UNKNOWN)
-            elif level := header_level(name, value, names):
-                yield from with_parts(Field(field, value, level))
-            else:
-                yield from text_fields(f"{field}#", value, names)
+class HeaderLine(NamedTuple):
+    #: As the request spells it.
+    name: str
+    whole: Field
+    credentials: list[Field]
+
+
+def header_lines(request: Request, names: Names) -> list[HeaderLine]:
+    count = len(hidden())
+    return [
+        _header_line(name, index, value, names, count)
+        for name, values in dict.items(request.headers)
+        for index, value in enumerate(values)
+    ]
+
+
+# Most lines are in every request. Each newly hidden value may change the answer.
+@lru_cache(maxsize=256)
+def _header_line(raw_name: bytes, index: int, raw: bytes, names: Names, _hidden: int) -> HeaderLine:
+    name, value = as_text(raw_name).lower(), as_text(raw)
+    place = f"header:{name}" + (f".{index}" if index else "")
+    whole = Field(place, value, header_level(name, value, names))
+    if name == "cookie":  # Its cookies are judged one by one.
+        return HeaderLine(as_text(raw_name), whole, [whole._replace(level=Level.UNKNOWN)])
+    found = with_parts(whole) if whole.level else text_fields(f"{place}#", value, names)
+    return HeaderLine(as_text(raw_name), whole, list(found))
+
+
+def _cookie_fields(request: Request, names: Names) -> Iterator[Field]:
     for name, value in cookie_pairs(request):
         level = Level.SURE if names.level(name) else Level.UNKNOWN
         yield Field(f"cookie:{name}", value, level)
@@ -267,12 +293,16 @@ def _header_fields(request: Request, names: Names) -> Iterator[Field]:
 def own_meta(request: Request) -> dict[str, Any]:
     """``meta`` without bookkeeping, and with the proxy's credentials put back in its URL."""
     meta = {key: value for key, value in request.meta.items() if key not in BOOKKEEPING}
-    scheme, _, encoded = as_text(request.headers.get("Proxy-Authorization")).partition(" ")
-    proxy = meta.get("proxy")
-    if scheme == "Basic" and isinstance(proxy, str) and "@" not in proxy:
-        with contextlib.suppress(ValueError):
-            userinfo = quote(base64.b64decode(encoded).decode("latin-1"), safe=":")
-            meta["proxy"] = proxy.replace("://", f"://{userinfo}@", 1)
+    if isinstance(proxy := meta.get("proxy"), str) and "@" not in proxy:
+        scheme, _, encoded = as_text(request.headers.get("Proxy-Authorization")).partition(" ")
+        if scheme == "Basic":
+            with contextlib.suppress(ValueError):
+                userinfo = quote(base64.b64decode(encoded).decode("latin-1"), safe=":")
+                meta["proxy"] = proxy.replace("://", f"://{userinfo}@", 1)
+    if (
+        "download_slot" in meta and meta["download_slot"] == urlparse_cached(request).hostname
+    ):  # Scrapy's own choice
+        del meta["download_slot"]
     if headers := meta.get("proxy_headers"):  # Scrapy takes them in any form that Headers does.
         with contextlib.suppress(TypeError, ValueError):
             lines = type(request.headers)(headers).items()
@@ -292,11 +322,14 @@ def _scope_fields(request: Request) -> Iterator[Field]:
 
 
 def request_fields(request: Request, names: Names = DEFAULT_NAMES) -> list[Field]:
-    return [
-        *text_fields("url:", request.url, names),
-        *_header_fields(request, names),
-        *text_fields("body:", as_text(request.body[:MAX_BODY]), names, request.url),
-        *member_fields("meta:", own_meta(request), names),
-        *member_fields("cb_kwargs:", request.cb_kwargs, names),
-        *_scope_fields(request),
-    ]
+    fields = [*text_fields("url:", request.url, names)]
+    for line in header_lines(request, names):
+        fields += line.credentials
+    if request.cookies or b"Cookie" in request.headers:
+        fields += _cookie_fields(request, names)
+    if request.body:
+        fields += text_fields("body:", as_text(request.body[:MAX_BODY]), names, request.url)
+    fields += member_fields("meta:", own_meta(request), names)
+    if request.cb_kwargs:
+        fields += member_fields("cb_kwargs:", request.cb_kwargs, names)
+    return [*fields, *_scope_fields(request)]

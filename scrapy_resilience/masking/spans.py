@@ -265,6 +265,8 @@ def disjoint(spans: Iterable[Span]) -> list[Span]:
 
 
 def blank(text: str, spans: Iterable[Span], mask: str = MASK) -> str:
+    if not spans:
+        return text
     pieces, position = [], 0
     for span in disjoint(spans):
         pieces.append(text[position : span.start])

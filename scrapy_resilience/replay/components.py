@@ -224,8 +224,7 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             count = 0
             async for request in start:
                 if isinstance(request, Request):
-                    self._journal.context.sources.add_start_request(request)
-                    self._journal.context.provenance.add_start_request(request)
+                    self._journal.context.add_start_request(request)
                     login.add_start_request(request)
                     pending.append(request)
                 count += 1

@@ -140,6 +140,11 @@ def test_what_belongs_to_an_attempt_is_not_stored():
     assert (again.meta, dict(again.headers.items())) == ({"depth": 2}, {b"X-Shop": [b"12"]})
 
 
+def test_a_header_that_is_suppressed_or_repeated_comes_back():
+    accept = [SPIDER.settings["DEFAULT_REQUEST_HEADERS"]["Accept"], "text/csv"]
+    assert comes_back(Request(URL, headers={"User-Agent": None, "Accept": accept}))
+
+
 def test_what_scrapy_chose_is_chosen_again():
     with tempfile.NamedTemporaryFile() as file:
         meta = {"body_file": file.name, "download_slot": "::1", "_download_slot_stamp": "::1"}

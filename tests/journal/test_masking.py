@@ -16,6 +16,7 @@ from scrapy_resilience.journal.encoder import Encoder, EncodingContext
 from scrapy_resilience.journal.identity import Identities
 from scrapy_resilience.masking import (
     credential_of,
+    fields,
     has_login,
     hide,
     inference,
@@ -226,6 +227,7 @@ def nothing_hidden(monkeypatch):
     monkeypatch.setattr(known, "_secrets", {})
     yield
     inference._remembered.cache_clear()
+    fields._header_line.cache_clear()
 
 
 def test_a_hidden_key_is_masked_where_no_request_carries_it(nothing_hidden):

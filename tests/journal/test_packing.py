@@ -57,9 +57,10 @@ def test_requests_from_one_loop(url):
     words = ["tea", "tea", "tea", "red-tea", HEX, RANDOM, PIN]
     values = [1, True, 1.0, 0, "", "tea", "tea", RANDOM, int(PIN), f"{SITE}/?api_key={HEX}"]
     assert_stored_alike(
-        make(SITE + url.format(n=n, word=chance.choice(words)), chance.choice(values))
+        make(SITE + url.format(n=n, word=word), value)
         for make in MAKERS
-        for n in numbers * 2
+        for word, value in [("tea", "tea"), (chance.choice(words), chance.choice(values))]
+        for n in numbers
     )
 
 
@@ -83,10 +84,8 @@ def test_a_shared_value_that_changes_between_two_requests():
 
 
 def test_a_loop_is_searched_in_full_only_once(monkeypatch):
-    quick, built = packer(), []
-    build = packing.SiblingEncoder.__init__
-    monkeypatch.setattr("time.monotonic", lambda: 0)  # The spider is read anew each second.
-    monkeypatch.setattr(packing.SiblingEncoder, "__init__", lambda *a: built.append(build(*a)))
-    for n in range(50):
-        quick.pack_queued(Request(f"{SITE}/{n}?api_key={HEX}", cb_kwargs={"n": n}))
-    assert len(built) == 1
+    quick, packed = packer(), []
+    monkeypatch.setattr(quick, "pack", lambda r, pack=quick.pack: packed.append(r) or pack(r))
+    for n in range(10, 60):
+        quick.pack_queued(Request(f"{SITE}/{n}", headers={"X-Api-Key": HEX}, meta={"depth": 1}))
+    assert len(packed) == 1
