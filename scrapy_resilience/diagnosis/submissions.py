@@ -13,17 +13,13 @@ from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_resilience.diagnosis.documents import MAX_DEPTH
+from scrapy_resilience.masking.spans import element_spans, every_field, part_spans
 
 #: A larger body is not looked into. ASP.NET's view state alone can take half of this.
 MAX_REQUEST_BYTES = 1024 * 1024
 _MAX_FIELDS = 2000
 
-_PART = re.compile(
-    r'^content-disposition: *form-data; *name="([^"\r\n]*)"(; *filename="[^"])?[^\n]*\n'
-    r"(?:[^\r\n]+\r?\n){0,4}\r?\n([^\r\n]*)",
-    re.I | re.M,
-)
-_ELEMENT = re.compile(r"<(?:[\w.-]{1,40}:)?([\w.-]{1,100})(?:\s[^<>]*)?/?>([^<]*)")
+_FILE_PART = re.compile(r'^content-disposition:.*; *filename="[^"]', re.I | re.M)
 _FILE_TYPES = (b"image/", b"audio/", b"video/", b"application/pdf", b"application/zip", b"text/csv")
 
 
@@ -66,15 +62,14 @@ class Submission:
             ]
             return _members("", calls, -1)
         if text.startswith("--"):
-            parts = _PART.findall(text)
-            self.uploads = self.uploads or any(filename for _, filename, _ in parts)
-            return (Parameter(name, value) for name, _, value in parts)
+            self.uploads = self.uploads or bool(_FILE_PART.search(text))
+            return (Parameter(part.name, part.value) for part in part_spans(text, every_field))
         if text.startswith("<"):
-            elements = _ELEMENT.findall(text)
-            names = [name for name, _ in elements]
+            elements = list(element_spans(text, every_field))
+            names = [element.name for element in elements]
             call = names[names.index("Body") + 1 :] if "Body" in names else names
             self.element = call[0] if call else ""
-            return (Parameter(name, value.strip(), 1) for name, value in elements)
+            return (Parameter(element.name, element.value.strip(), 1) for element in elements)
         return _form(text) if "=" in text else iter(())
 
 

@@ -28,8 +28,14 @@ class RouteCounts:
     streak: int = 0
 
     def __add__(self, other: RouteCounts) -> RouteCounts:
-        *sums, _ = map(sum, zip(astuple(self), astuple(other), strict=True))
-        return RouteCounts(*sums, max(self.streak, other.streak))  # type: ignore[call-arg]
+        return RouteCounts(
+            self.pages + other.pages,
+            self.items + other.items,
+            self.with_items + other.with_items,
+            self.with_output + other.with_output,
+            self.alike + other.alike,
+            max(self.streak, other.streak),
+        )
 
 
 @dataclass(slots=True, kw_only=True)

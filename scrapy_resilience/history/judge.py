@@ -14,6 +14,7 @@ from statistics import median, median_high
 from typing import NamedTuple
 
 from scrapy_resilience.history.harvest import REST, Harvest, RouteCounts, wider
+from scrapy_resilience.journal.tally import count_of
 
 #: The usual runs that a run is compared with.
 REMEMBERED = 28
@@ -85,7 +86,7 @@ class Usual:
             short = [name for name in names if self._has_fallen(run, name)]
         found = [Deficit(name, self._describe(run, name)) for name in short]
         if is_low and not short:
-            text = f"It gave {_count(run.items, 'item')}; it usually gives {self.items:,}."
+            text = f"It gave {count_of(run.items, 'item')}; it usually gives {self.items:,}."
             found.append(Deficit(None, text))
         if run.moved and not any(usual.moved for usual in self.runs):
             found.insert(0, Deficit(None, "Every start URL redirects off the site."))
@@ -114,7 +115,7 @@ class Usual:
 
     def _describe(self, run: Harvest, name: str) -> str:
         now, past = run.route(name), [usual.route(name) for usual in self.runs]
-        gave = f"{_count(now.items, 'item')} from {_count(now.pages, 'page')}"
+        gave = f"{count_of(now.items, 'item')} from {count_of(now.pages, 'page')}"
         usual = f"{_level([counts.items for counts in past]):,}"
         if not self._has_fallen(run, name):
             usual += f" from {_level([counts.pages for counts in past]):,}"
@@ -180,10 +181,6 @@ def are_stand_ins(replayed: RouteCounts, usual: RouteCounts) -> bool:
     """Whether a replay got one and the same item from pages whose items usually differ."""
     all_alike = REPLAYED_ALIKE <= replayed.with_items <= replayed.alike + 1
     return all_alike and usual.with_items > 1 and usual.alike < (1 - MARGIN) * usual.with_items
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _level(past: Sequence[int]) -> int:

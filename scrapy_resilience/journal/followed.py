@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 from scrapy import Request
 
@@ -27,35 +28,21 @@ def count_kinds(links: Links) -> list[list[int]]:
     return [list(pair) for pair in Counter(step_of(*link) for link in ordered).items()][:MAX_KINDS]
 
 
-class Followed:
-    """Sorts what a replayed page yields."""
-
-    def __init__(self, page: Request | None, is_done: Callable[[Request], bool]) -> None:
-        self._page, self._is_done = page, is_done
-        #: By kind, how many of the crawl's links have not been recognized.
-        self._missing: dict[int, int] = dict(page.meta.get(FOLLOWED_KEY, ())) if page else {}
-        self._held: list[tuple[int, Request]] = []
-        self.dropped = 0
-
-    def passes(self, link: object) -> bool:
-        page = self._page
-        if not page or not self._missing or not isinstance(link, Request):
-            return True
-        if link.dont_filter and (link.url, link.body) == (page.url, page.body):
-            return True  # The callback asks for its page again.
-        link.meta.pop(FOLLOWED_KEY, None)  # The spider may have copied the page's meta.
-        kind = step_of(link.method, link.url)
-        if kind not in self._missing:
-            return True
-        if self._is_done(link):
-            self._missing[kind] -= 1
-            self.dropped += 1
-        else:
-            self._held.append((kind, link))
-        return False
-
-    def new_links(self) -> list[Request]:
-        """Those that cannot be one of the crawl's under another URL. Ask once, at the end."""
-        new = [link for kind, link in self._held if self._missing[kind] <= 0]
-        self.dropped += len(self._held) - len(new)
-        return new
+def unfollowed(page: Request, output: list[Any], is_done: Callable[[Request], bool]) -> list[Any]:
+    """What a replayed page has yielded, without the links that may be the crawl's."""
+    #: By kind, how many of the crawl's links have not been recognized.
+    missing: dict[int, int] = dict(page.meta[FOLLOWED_KEY])
+    kept, unsure = [], []
+    for link in output:
+        is_link = isinstance(link, Request)
+        # The callback may ask for its page again.
+        if is_link and not (link.dont_filter and (link.url, link.body) == (page.url, page.body)):
+            link.meta.pop(FOLLOWED_KEY, None)  # The spider may have copied the page's meta.
+            if (kind := step_of(link.method, link.url)) in missing:
+                if is_done(link):
+                    missing[kind] -= 1
+                else:
+                    unsure.append((kind, link))
+                continue
+        kept.append(link)
+    return kept + [link for kind, link in unsure if missing[kind] <= 0]

@@ -6,6 +6,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 from urllib.parse import unquote
@@ -22,6 +23,7 @@ from scrapy_resilience.masking.fields import (
     member_fields,
     request_fields,
 )
+from scrapy_resilience.masking.known import hidden
 from scrapy_resilience.masking.names import Level, Names
 
 #: How many start requests a crawl looks at.
@@ -71,8 +73,16 @@ def constants(settings: BaseSettings, spider: Spider) -> dict[str, str]:
 
 def _configured(prefix: str, values: dict[Any, Any], names: Names) -> Iterator[Field]:
     for name, value in values.items():
-        if isinstance(value, str | bytes | dict | list | tuple | BaseSettings):
+        if type(value) is list and len(value) > 2 and set(map(type, value[:VALUES])) == {str}:
+            yield from _listed(prefix, name, tuple(value[:VALUES]), names, len(hidden()))
+        elif isinstance(value, str | bytes | dict | list | tuple | BaseSettings):
             yield from member_fields(prefix, {name: value}, names, limit=VALUES)
+
+
+# A spider is read again and again, and most of that would go on its list of URLs.
+@lru_cache(maxsize=32)
+def _listed(prefix: str, name: str, texts: tuple[str], names: Names, _hidden: int) -> list[Field]:
+    return list(member_fields(prefix, {name: list(texts)}, names, limit=VALUES))
 
 
 def setting_fields(settings: BaseSettings, names: Names) -> list[Field]:

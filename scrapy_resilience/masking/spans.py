@@ -76,7 +76,7 @@ _PART = re.compile(
     r'(?i:; name)="?([^"\r\n;]{1,100})"?[^\r\n]{0,300}(?:\r?\n[^\r\n]+){0,5}\r?\n\r?\n'
 )
 _PART_END = re.compile(r"\r?\n--|\Z")
-_ELEMENT = re.compile(r"<(?:\w{1,30}:)?([\w.-]{1,100})(?:\s[^<>]{0,300})?>(?:<!\[CDATA\[)?([^<]+)")
+_ELEMENT = re.compile(r"<(?:[\w.-]{1,40}:)?([\w.-]{1,100})(?:\s[^<>]*)?/?>(?:<!\[CDATA\[)?([^<]*)")
 _RECOGNISABLE = re.compile(
     r"(?<=Bearer )(?=[\w.~+/-]{0,200}\d)[\w.~+/-]{8,}=*"
     rf"|\b(?:{COMMON_KEY})"
@@ -144,7 +144,11 @@ def _quoted(text: str, level_of: LevelOf) -> Iterator[Span]:
                     yield span
 
 
-def _parts(text: str, level_of: LevelOf) -> Iterator[Span]:
+def every_field(name: str) -> Level:
+    return Level.UNKNOWN
+
+
+def part_spans(text: str, level_of: LevelOf) -> Iterator[Span]:
     start = 0
     while match := _PART.search(text, start):
         start = match.end()
@@ -153,10 +157,10 @@ def _parts(text: str, level_of: LevelOf) -> Iterator[Span]:
             start = end.start()
 
 
-def _elements(text: str, level_of: LevelOf) -> Iterator[Span]:
+def element_spans(text: str, level_of: LevelOf) -> Iterator[Span]:
     for match in _ELEMENT.finditer(text):
-        if (level := level_of(match[1])) and match[2].strip():
-            raw = match[2].removesuffix("]]>")
+        if level := level_of(match[1]):
+            raw = match[2].removesuffix("]]>") if match[2].strip() else ""
             start = match.start(2)
             yield Span(start, start + len(raw), match[1], html.unescape(raw), "xml", level)
 
@@ -164,9 +168,9 @@ def _elements(text: str, level_of: LevelOf) -> Iterator[Span]:
 def field_spans(text: str, level_of: LevelOf) -> Iterator[Span]:
     """The values of multipart, XML, JSON and form fields."""
     if "\n" in text:
-        yield from _parts(text, level_of)
+        yield from part_spans(text, level_of)
     if "<" in text:
-        yield from _elements(text, level_of)
+        yield from element_spans(text, level_of)
     if '"' in text or "'" in text:
         yield from _quoted(text, level_of)
     if "=" in text:

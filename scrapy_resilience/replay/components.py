@@ -26,8 +26,9 @@ from scrapy_resilience.crawl.clock import sleep
 from scrapy_resilience.crawl.extension import Core
 from scrapy_resilience.journal.config import masked_names
 from scrapy_resilience.journal.extension import REPLAY_KEY, SINCE_KEY, Journal
-from scrapy_resilience.journal.followed import Followed
+from scrapy_resilience.journal.followed import FOLLOWED_KEY, unfollowed
 from scrapy_resilience.journal.identity import as_number
+from scrapy_resilience.journal.logins import step_of
 from scrapy_resilience.journal.provenance import shares_start
 from scrapy_resilience.journal.reader import Entry
 from scrapy_resilience.journal.records import BARREN, Resolved, Sending
@@ -36,7 +37,7 @@ from scrapy_resilience.journal.values import Unreplayable
 from scrapy_resilience.losses.gaps import REPLAY_FINISHED
 from scrapy_resilience.replay.credentials import FreshCredentials, explain, unmet
 from scrapy_resilience.replay.decoder import parse
-from scrapy_resilience.replay.files import FILES_KEY, FileItemsMiddleware
+from scrapy_resilience.replay.files import FILES_KEY, for_files
 from scrapy_resilience.replay.login import Relogin
 from scrapy_resilience.replay.plan import Plan
 from scrapy_resilience.sqlite import StorageError
@@ -119,8 +120,6 @@ class ReplayAddon(_Component):
             overrides["DUPEFILTER_CLASS"] = default_settings.DUPEFILTER_CLASS
         settings.setdict(overrides, FINAL)
         settings["SPIDER_MIDDLEWARES"].set(ReplaySpiderMiddleware, 0, FINAL)
-        if self._replay.plan.has_files:
-            settings["SPIDER_MIDDLEWARES"].set(FileItemsMiddleware, 1, FINAL)
         # After the middlewares that add credentials, and before the cache.
         settings["DOWNLOADER_MIDDLEWARES"].set(ReplayGuard, 899, FINAL)
         # Connected before any component exists, so that it runs before the queue is given up.
@@ -161,6 +160,11 @@ class ReplayGuard(_Component):
         self._replay.sent += 1
         if not marker["repeatable"] and not marker["files"]:
             journal.add(Sending(marker["id"]))
+
+
+def _is_sifted(response: Response | None) -> bool:
+    """Whether the crawl has had part of what the page yields, which only all of it can show."""
+    return response is not None and not response.meta.keys().isdisjoint((FILES_KEY, FOLLOWED_KEY))
 
 
 class ReplaySpiderMiddleware(BaseSpiderMiddleware):
@@ -287,33 +291,54 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
     def process_spider_output(  # type: ignore[override]
         self, response: Response, result: Iterable[Any]
     ) -> Iterator[Any]:
-        followed = Followed(response.request if response else None, self._is_done)
-        yield from filter(followed.passes, super().process_spider_output(response, result))
-        yield from self._new_links(followed)
+        held = []
+        try:
+            for entry in super().process_spider_output(response, result):
+                if _is_sifted(response):
+                    held.append(entry)
+                else:
+                    yield entry
+        finally:
+            yield from self._sifted(response, held)
 
     async def process_spider_output_async(  # type: ignore[override]
         self, response: Response, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
-        followed = Followed(response.request if response else None, self._is_done)
-        async for entry in super().process_spider_output_async(response, result):
-            if followed.passes(entry):
+        held = []
+        try:
+            async for entry in super().process_spider_output_async(response, result):
+                if _is_sifted(response):
+                    held.append(entry)
+                else:
+                    yield entry
+        finally:
+            for entry in self._sifted(response, held):
                 yield entry
-        for link in self._new_links(followed):
-            yield link
 
-    def _new_links(self, followed: Followed) -> list[Request]:
-        links = followed.new_links()
-        if followed.dropped:
-            self._count_done(followed.dropped)
-        return links
+    def _sifted(self, response: Response, output: list[Any]) -> list[Any]:
+        if not output or not (page := response.request):
+            return output
+        if FILES_KEY in page.meta:
+            return for_files(page, output)
+        kept = unfollowed(page, output, self._is_done)
+        self._count("already_done", len(output) - len(kept))
+        return kept
 
     def _is_done(self, request: Request) -> bool:
         identity = as_number(self._journal.identities.of(request))
         return self._plan.is_done(identity, request.meta.get(SINCE_KEY, self._plan.since))
 
-    def _count_done(self, count: int) -> None:
-        assert self.crawler.stats
-        self.crawler.stats.inc_value("resilience/replay/already_done", count)
+    def _count(self, name: str, count: int = 1) -> None:
+        if count:
+            Core.of(self.crawler).reporter.count(f"replay/{name}", count)
+
+    def get_processed_item(self, item: Any, response: Response | None) -> Any:
+        if response is not None and (page := response.request) and SINCE_KEY in page.meta:
+            step = step_of(page.method, page.url)
+            if self._plan.is_repeated(item, step, page.meta[SINCE_KEY]):
+                self._count("repeated_items")
+                return None
+        return item
 
     def get_processed_request(self, request: Request, response: Response | None) -> Request:
         if response is not None and SINCE_KEY in response.meta:
@@ -329,7 +354,7 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
         if marker and as_number(self._journal.identities.of(request)) == marker["identity"]:
             return  # A redirect back to itself, to set a cookie.
         if self._is_done(request):
-            self._count_done(1)
+            self._count("already_done")
             self._dropped(request)
             raise IgnoreRequest
 

@@ -5,9 +5,11 @@ Both lists are in a temporary database on disk, so that memory does not grow wit
 
 from __future__ import annotations
 
+import pickle
 import struct
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from hashlib import sha256
 from typing import Any
 
 from scrapy_resilience.journal.logins import Way
@@ -32,7 +34,6 @@ class Plan:
         #: Whether one of its crawls had sent a password, and the ways to their logins.
         self.logs_in = False
         self.ways: set[Way] = set()
-        self.has_files = False
         self.partly_scraped = 0
         self._db = temporary()
         self._db.executescript(
@@ -42,6 +43,7 @@ class Plan:
             CREATE TABLE wanted (identity INTEGER PRIMARY KEY);
             CREATE TABLE files (page INTEGER, id TEXT, url TEXT, PRIMARY KEY (page, id));
             CREATE TABLE done (identity INTEGER, run INTEGER);
+            CREATE TABLE items (digest BLOB PRIMARY KEY, since INTEGER) WITHOUT ROWID;
             BEGIN;  -- Never committed, since nothing else reads it.
             """
         )
@@ -102,7 +104,6 @@ class Plan:
             self.partly_scraped += entry.partly_scraped
             self._db.execute("INSERT OR IGNORE INTO wanted VALUES (?)", (entry.identity,))
         else:
-            self.has_files = True
             self._db.execute(
                 "INSERT INTO files VALUES (?, ?, ?)", (entry.page, entry.id, entry.url)
             )
@@ -158,3 +159,18 @@ class Plan:
         """What an earlier crawl did does not count: this crawl would have done it again."""
         statement = "SELECT 1 FROM done WHERE identity = ? AND run >= ?"
         return self._db.execute(statement, (identity, since)).fetchone() is not None
+
+    def is_repeated(self, item: object, step: int, since: int) -> bool:
+        """Whether such a page of another crawl has given this very item in this replay.
+
+        Where cursors are new each time, only their items show that two crawls lost the same pages.
+        """
+        if self._oldest == self.since:
+            return False
+        try:
+            digest = sha256(pickle.dumps((step, item))).digest()
+        except Exception:  # A class of the user's may raise anything.
+            return False
+        self._db.execute("INSERT OR IGNORE INTO items VALUES (?, ?)", (digest, since))
+        statement = "SELECT since != ? FROM items WHERE digest = ?"
+        return bool(self._db.execute(statement, (since, digest)).fetchone()[0])

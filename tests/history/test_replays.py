@@ -113,6 +113,20 @@ def test_barren_pages_do_not_follow_their_fresh_cursors_again(project, shop, nig
     assert project.passes("all")
 
 
+def test_two_short_nights_with_fresh_cursors_give_each_item_once(project, shop, night):
+    listing = Listing(project, shop)
+    good = night(spider="pages")
+    listing.tag = "h3"
+    night(spider="pages"), night(spider="pages")
+    Path("mended").touch()
+    # Only the first night's cursor leads to this, so that its pages cannot just be left out.
+    old = project.lost("--run", "2")[-1]["url"].removeprefix(shop.url)
+    shop.site.answer = lambda hit: html("<h3>old</h3>") if hit.path == old else listing.answer(hit)
+    assert paths(project.replay("pages")) == [*paths(good), "old"]
+    assert project.lost("--run", "all") == []
+    assert project.passes()
+
+
 def test_a_barren_page_follows_the_links_that_only_the_mended_spider_finds(project, shop, night):
     listing = Listing(project, shop)
     listing.links = {
