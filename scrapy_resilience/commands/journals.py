@@ -1,7 +1,4 @@
-"""The options and error handling that commands over journals share.
-
-Scrapy imports every command on each invocation, so the journal's modules are imported late.
-"""
+"""What the commands over journals share."""
 
 from __future__ import annotations
 
@@ -10,30 +7,31 @@ import contextlib
 import io
 import os
 import sys
-from collections.abc import Callable
+from abc import abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
+from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
-from scrapy.settings import Settings
+from scrapy.settings import BaseSettings, Settings
 from scrapy.utils.conf import feed_process_params_from_cli
 
 from scrapy_resilience.diagnosis import Kind
+from scrapy_resilience.journal.journals import ALL, JOB, LAST
+from scrapy_resilience.journal.reader import Filters
+from scrapy_resilience.journal.schema import JournalError
 from scrapy_resilience.masking import printable
 from scrapy_resilience.origins import parse_host
-
-if TYPE_CHECKING:
-    from scrapy.settings import BaseSettings
-
-    from scrapy_resilience.journal.reader import Filters
+from scrapy_resilience.settings import journal_folder
+from scrapy_resilience.sqlite import StorageError
 
 #: The exit status for a journal or a setting that cannot be used; 1 is a failed ``--check``.
 UNUSABLE = 2
 
 
 def _run(value: str) -> str:
-    if value not in ("last", "job", "all") and not value.isdecimal():
+    if value not in (LAST, JOB, ALL) and not value.isdecimal():
         raise argparse.ArgumentTypeError("use a run's number, last, job or all")
     return value
 
@@ -43,31 +41,6 @@ def _host(value: str) -> str:
     if parse_host(value) is None:
         raise argparse.ArgumentTypeError("use a host, host:port or an origin, without a path")
     return value
-
-
-def add_journal_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--journal",
-        metavar="PATH",
-        type=Path,
-        action="append",
-        default=[],
-        help="a journal file or a folder of them, in place of RESILIENCE_JOURNAL",
-    )
-
-
-def add_journal_options(parser: argparse.ArgumentParser, *, default_run: str) -> None:
-    add_journal_option(parser)
-    parser.add_argument(
-        "--run",
-        type=_run,
-        default=default_run,
-        help=f"a run's number, last, job or all (default: {default_run})",
-    )
-
-
-def add_spider_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--spider", metavar="NAME", help="only this spider")
 
 
 def reject_options(args: list[str], prefix: str = "-") -> None:
@@ -90,8 +63,6 @@ def add_filter_options(parser: argparse.ArgumentParser) -> None:
 
 
 def filters_from(options: argparse.Namespace) -> Filters:
-    from scrapy_resilience.journal.reader import Filters
-
     return Filters(codes=options.code, kinds=options.kind, hosts=options.host)
 
 
@@ -110,9 +81,6 @@ def feeds_from(options: argparse.Namespace, settings: BaseSettings) -> dict[str,
 
 def journal_places(options: argparse.Namespace, settings: BaseSettings) -> list[Path]:
     """The files and folders in which to look for journals."""
-    from scrapy_resilience.journal.schema import JournalError
-    from scrapy_resilience.settings import journal_folder
-
     if missing := [path for path in options.journal if not path.exists()]:
         raise JournalError(f"There is no journal at {missing[0]}.")
     try:
@@ -129,18 +97,36 @@ def names_journals(options: argparse.Namespace) -> bool:
     return bool(options.journal) or any(o.startswith("RESILIENCE_JOURNAL=") for o in options.set)
 
 
-def exit_status(command: Callable[[], int]) -> int:
-    """Run a command, with a message in place of a traceback for what the user can put right."""
-    from scrapy_resilience.sqlite import StorageError
+class JournalCommand(ScrapyCommand):
+    requires_crawler_process = False
+    settings: Settings
+    #: None for a command that takes no ``--run``.
+    default_run: str | None = None
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        return command()
-    except StorageError as error:
-        print(printable(str(error)), file=sys.stderr)
-        return UNUSABLE
-    except BrokenPipeError:  # As under ``| head``.
-        with contextlib.suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        text = "a journal file or a folder of them, in place of RESILIENCE_JOURNAL"
+        parser.add_argument(
+            "--journal", metavar="PATH", type=Path, action="append", default=[], help=text
+        )
+        if self.default_run:
+            text = "a run's number, last, job or all (default: %(default)s)"
+            parser.add_argument("--run", type=_run, default=self.default_run, help=text)
+
+    @abstractmethod
+    def execute(self, args: list[str], opts: argparse.Namespace) -> int:
+        """Return the exit status."""
+
+    def run(self, args: list[str], opts: argparse.Namespace) -> None:
+        """With a message in place of a traceback for what the user can put right."""
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            self.exitcode = self.execute(args, opts)
+        except StorageError as error:
+            print(printable(str(error)), file=sys.stderr)
+            self.exitcode = UNUSABLE
+        except BrokenPipeError:  # As under ``| head``.
+            with contextlib.suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            self.exitcode = 1

@@ -9,17 +9,22 @@ from scrapy.commands import BaseRunSpiderCommand
 from scrapy.exceptions import UsageError
 
 from scrapy_resilience.commands.journals import (
+    JournalCommand,
     add_filter_options,
-    add_journal_options,
-    exit_status,
     feeds_from,
     filters_from,
     journal_places,
     reject_options,
 )
+from scrapy_resilience.journal.journals import select_runs
+from scrapy_resilience.journal.reader import Reader, find_journals
+from scrapy_resilience.journal.schema import JournalError
 
 
-class Command(BaseRunSpiderCommand):
+class Command(JournalCommand, BaseRunSpiderCommand):
+    requires_crawler_process = True
+    default_run = "all"
+
     def syntax(self) -> str:
         return "[options] <spider>"
 
@@ -28,7 +33,6 @@ class Command(BaseRunSpiderCommand):
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
-        add_journal_options(parser, default_run="all")
         add_filter_options(parser)
         for options, text in (
             (["--dry-run"], "list what would be sent, and send nothing"),
@@ -37,22 +41,17 @@ class Command(BaseRunSpiderCommand):
         ):
             parser.add_argument(*options, action="store_true", help=text)
 
-    def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        reject_options(args)
-        if len(args) != 1:
-            raise UsageError("name one spider")
-        self.exitcode = exit_status(lambda: self._replay(args[0], opts))
-
-    def _replay(self, name: str, opts: argparse.Namespace) -> int:
-        from scrapy_resilience.journal.journals import select_runs
-        from scrapy_resilience.journal.reader import Reader, find_journals
-        from scrapy_resilience.journal.schema import JournalError
+    def execute(self, args: list[str], opts: argparse.Namespace) -> int:
+        # Late, because Scrapy imports every command on each invocation.
         from scrapy_resilience.replay.loading import load_spider
         from scrapy_resilience.replay.runner import Runner, alone
 
+        reject_options(args)
+        if len(args) != 1:
+            raise UsageError("name one spider")
         process = self.crawler_process
         assert process is not None
-        crawler = process.create_crawler(load_spider(process, name))
+        crawler = process.create_crawler(load_spider(process, args[0]))
         name = opts.spargs.get("name", crawler.spidercls.name)
         places = journal_places(opts, crawler.settings)
         files = find_journals(places, name)

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import argparse
 
-from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
 
 from scrapy_resilience.commands.journals import (
-    add_journal_options,
-    add_spider_option,
-    exit_status,
+    JournalCommand,
     journal_places,
     names_journals,
     reject_options,
 )
 
 
-class Command(ScrapyCommand):
-    requires_crawler_process = False
+class Command(JournalCommand):
+    default_run = "last"
 
     def syntax(self) -> str:
         return "[options] [spider]"
@@ -28,31 +25,20 @@ class Command(ScrapyCommand):
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
-        add_spider_option(parser)
-        add_journal_options(parser, default_run="last")
+        parser.add_argument("--spider", metavar="NAME", help="only this spider")
+        text = "the file to write, or - for standard output (default: %(default)s)"
         parser.add_argument(
-            "-o",
-            "--output",
-            metavar="FILE",
-            default="scrapy-report.html",
-            help="the file to write, or - for standard output (default: %(default)s)",
+            "-o", "--output", metavar="FILE", default="scrapy-report.html", help=text
         )
 
-    def run(self, args: list[str], opts: argparse.Namespace) -> None:
+    def execute(self, args: list[str], opts: argparse.Namespace) -> int:
+        # Late, because Scrapy imports every command on each invocation.
         from scrapy_resilience.monitoring.report.writing import write_report
 
-        settings = self.settings
-        assert settings is not None
         reject_options(args)
         if len(args) + bool(opts.spider) > 1:
             raise UsageError("name one spider at most")
-        spider = args[0] if args else opts.spider
-        self.exitcode = exit_status(
-            lambda: write_report(
-                journal_places(opts, settings),
-                spider,
-                opts.run,
-                opts.output,
-                name_journals=names_journals(opts),
-            )
+        places, spider = journal_places(opts, self.settings), args[0] if args else opts.spider
+        return write_report(
+            places, spider, opts.run, opts.output, name_journals=names_journals(opts)
         )

@@ -6,24 +6,26 @@ import argparse
 import time
 from pathlib import Path
 
-from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
 
 from scrapy_resilience.commands.journals import (
     UNUSABLE,
-    add_journal_option,
-    exit_status,
+    JournalCommand,
     journal_places,
     names_journals,
     reject_options,
 )
+from scrapy_resilience.history.status import status_of_file, table_lines, worst_first
+from scrapy_resilience.journal.config import journal_file, spider_of
+from scrapy_resilience.journal.display import to_json
+from scrapy_resilience.journal.reader import find_journals
+from scrapy_resilience.journal.schema import JournalError
+from scrapy_resilience.settings import journal_folder
 
 
-class Command(ScrapyCommand):
-    requires_crawler_process = False
-
+class Command(JournalCommand):
     def syntax(self) -> str:
         return "[options] [spider ...]"
 
@@ -32,27 +34,19 @@ class Command(ScrapyCommand):
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
-        add_journal_option(parser)
         parser.add_argument("--json", action="store_true", help="print JSON")
         text = "exit with 1 if a spider lacks data, is overdue or has never run"
         parser.add_argument("--check", action="store_true", help=text)
 
-    def run(self, args: list[str], opts: argparse.Namespace) -> None:
+    def execute(self, args: list[str], opts: argparse.Namespace) -> int:
         reject_options(args)
-        self.exitcode = exit_status(lambda: self._show(args, opts))
-
-    def _show(self, names: list[str], opts: argparse.Namespace) -> int:
-        from scrapy_resilience.history.status import status_of_file, table_lines, worst_first
-        from scrapy_resilience.journal.display import to_json
-        from scrapy_resilience.journal.schema import JournalError
-
         journals = self._journals(opts)
-        if unknown := [name for name in names if name not in journals]:
+        if unknown := [name for name in args if name not in journals]:
             raise UsageError(f"no spider is called {unknown[0]}")
         if not journals:
             raise JournalError("There is no spider here, and no journal.")
         now = time.time()
-        statuses = worst_first(status_of_file(n, journals[n], now) for n in names or journals)
+        statuses = worst_first(status_of_file(n, journals[n], now) for n in args or journals)
         if opts.json:
             print(to_json({"spiders": [status.record() for status in statuses]}))
         else:
@@ -63,13 +57,7 @@ class Command(ScrapyCommand):
 
     def _journals(self, opts: argparse.Namespace) -> dict[str, Path]:
         """Each spider's file. Where the project has no spiders, the journals name them."""
-        from scrapy_resilience.journal.config import journal_file, spider_of
-        from scrapy_resilience.journal.reader import find_journals
-        from scrapy_resilience.settings import journal_folder
-
-        settings = self.settings
-        assert settings is not None
-        places, loader = journal_places(opts, settings), get_spider_loader(settings)
+        places, loader = journal_places(opts, self.settings), get_spider_loader(self.settings)
         if opts.journal or not loader.list():
             return {spider_of(path): path for path in find_journals(places)}
         journals = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from scrapy_resilience.journal.reader import Filters, Reader, RecordedRun, find_journals
+from scrapy_resilience.journal.reader import Entry, Filters, Reader, RecordedRun, find_journals
 from scrapy_resilience.journal.schema import JournalError
 from scrapy_resilience.journal.tally import Tally
 from scrapy_resilience.sqlite import StorageError
@@ -34,6 +34,9 @@ class Journals:
         runs = select_runs(self.readers, self._spider, run)
         selection = [(r, [run for run in runs if run.journal == r.path]) for r in self.readers]
         return Tally(selection, filters, to_the_end=run in (JOB, ALL))
+
+    def history(self, request_id: str) -> list[tuple[Reader, Entry]]:
+        return [(r, entry) for r in self.readers for entry in r.history(request_id.strip())]
 
     def nothing_recorded(self, run: str, when: str = "") -> str:
         which = f"run {run}" if run.isdecimal() else "run"

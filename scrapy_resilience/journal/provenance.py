@@ -200,7 +200,7 @@ class Given:
 class Provenance:
     def __init__(self, settings: BaseSettings, spider: Spider, names: Names) -> None:
         self._spider, self._names = spider, names
-        self._given = Given(settings, spider)
+        self.given = Given(settings, spider)
         #: The secrets in the environment, by their names. ``PWD`` is none.
         self._named = {
             value
@@ -234,13 +234,13 @@ class Provenance:
         trim(self._routes, MAX_ROUTES)
 
     def is_written(self, value: str) -> bool:
-        return value in self._given.written and _is_random(value)
+        return value in self.given.written and _is_random(value)
 
     def _wraps_a_key(self, span: Span) -> bool:
         """Whether it is the Base64 of a text that holds one."""
         inner = unpacked(span.value) if span.name == WHOLE and len(span.value) >= 12 else None
         return inner is not None and any(
-            self.is_written(piece) or (piece in self._given.configured and is_key_like(piece))
+            self.is_written(piece) or (piece in self.given.configured and is_key_like(piece))
             for piece in _pieces([inner, *inner.split(":")])
         )
 
@@ -251,7 +251,7 @@ class Provenance:
         return found and self._values(text, request, found)
 
     def _is_key(self, span: Span, text: str, request: Request) -> bool:
-        value, given = span.value, self._given
+        value, given = span.value, self.given
         if value in self._named or self.is_written(value) or self._wraps_a_key(span):
             return True
         if not (value in self._started or value in given.passed or value in given.written):
@@ -273,7 +273,7 @@ class Provenance:
             if is_key_like(span.value):
                 return _is_usual(spelt, samples)
             # A plain word may be a password too, but one request cannot show that.
-            is_word = span.name == WHOLE and (spelt.isalnum() or span.value in self._given.passed)
+            is_word = span.name == WHOLE and (spelt.isalnum() or span.value in self.given.passed)
             return is_word and len(samples) > 2 and all(spelt in sample for sample in samples)
 
         return self._values(text, request, filter(is_steady, spans))

@@ -58,7 +58,7 @@ def _changed(settings: BaseSettings) -> dict[Any, Any]:
     return {name: settings[name] for name in settings if settings.getpriority(name)}
 
 
-def constants(settings: BaseSettings, spider: Spider) -> dict[str, str]:
+def _constants(settings: BaseSettings, spider: Spider) -> dict[str, str]:
     """The text in the settings, on the spider and in its module, whatever it is called."""
     module = getattr(sys.modules.get(type(spider).__module__), "__dict__", {})
     holders = {"setting": _changed(settings), "spider": _attributes(spider), "module": module}
@@ -105,8 +105,9 @@ class Sources:
         self._attributes = spider_fields(spider, names)
         self._attributes_read = time.monotonic()
         # As at the start, which is when a replay reads them.
+        self.constants = _constants(settings, spider)
         self._constants: dict[str, list[str]] = defaultdict(list)
-        for name, value in constants(settings, spider).items():
+        for name, value in self.constants.items():
             self._constants[value].append(name)
         self._places: dict[str, list[tuple[str, str]]] = {}
         self._distinctive: list[Field] = []

@@ -24,7 +24,6 @@ from twisted.internet import defer
 
 from scrapy_resilience.crawl.clock import sleep
 from scrapy_resilience.crawl.extension import Core
-from scrapy_resilience.journal.config import masked_names
 from scrapy_resilience.journal.extension import REPLAY_KEY, SINCE_KEY, Journal
 from scrapy_resilience.journal.followed import FOLLOWED_KEY, unfollowed
 from scrapy_resilience.journal.identity import as_number
@@ -192,8 +191,7 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             crawler.signals.disconnect(spider.spider_idle, signals.spider_idle)
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        assert self.crawler.spider
-        credentials = FreshCredentials(self.crawler.spider, masked_names(self.crawler.settings))
+        credentials = FreshCredentials(self._journal.context)
         # A spider that has this hook logs in there.
         credentials.needs_login = self._plan.logs_in
         ways = () if hasattr(self.crawler.spider, "resilience_authorize") else self._plan.ways

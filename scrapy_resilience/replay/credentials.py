@@ -7,16 +7,16 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from scrapy import Request, Spider
+from scrapy import Request
 from w3lib.url import add_or_replace_parameter
 
 from scrapy_resilience.crawl.extension import authorize
 from scrapy_resilience.digests import digest
-from scrapy_resilience.journal.provenance import Given, sent_values
+from scrapy_resilience.journal.encoder import EncodingContext
+from scrapy_resilience.journal.provenance import sent_values
 from scrapy_resilience.journal.reader import Entry
 from scrapy_resilience.journal.sources import (
     CONFIGURED,
-    constants,
     setting_fields,
     spider_fields,
     written_origin,
@@ -79,8 +79,8 @@ def explain(need: list[str]) -> str:
 
 
 class FreshCredentials:
-    def __init__(self, spider: Spider, names: Names) -> None:
-        self._spider, self._names = spider, names
+    def __init__(self, context: EncodingContext) -> None:
+        self._spider, self._names = context.spider, context.names
         self._by_origin: dict[tuple[str, str | None], Fields] = defaultdict(dict)
         self._by_identity: dict[int, Fields] = {}
         self._authorized: dict[tuple[str, str | None], Fields] = {}
@@ -89,10 +89,10 @@ class FreshCredentials:
         self.needs_login = False
         self._configured: Fields = {}
         self._header_spellings: dict[str, bytes] = {}
-        self._constants = constants(spider.settings, spider)
+        self._constants = context.sources.constants
         #: What a masked scope may have been, by its hash.
         self._scopes: dict[str | None, Any] = {hashed_name(v): v for v in self._constants.values()}
-        given = Given(spider.settings, spider)
+        given = context.provenance.given
         self._by_hash: dict[str | None, str] = {digest(v): v for v in given.written | given.passed}
         self.read_configuration()
 
