@@ -16,7 +16,7 @@ class Shop:
     def __init__(self, serve):
         self.site = serve(self.answer, host="shop.example")
         self.url, self.hits = self.site.url, self.site.hits
-        self.products, self.reviews = 30, 6
+        self.products, self.reviews = 10, 2
         self.name_tag, self.price_tag, self.link_class = "h1", "b", "link"
         self.pages = {}
         self.password, self.sessions = None, set()

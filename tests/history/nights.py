@@ -3,11 +3,11 @@
 python -m tests.history.nights FIRST_SEED SPIDERS FIRST_BROKEN_NIGHT prints the figures.
 """
 
-import copy
 import math
 import random
 import sys
 from collections import Counter
+from dataclasses import replace
 
 from scrapy_resilience.history.harvest import Harvest, RouteCounts
 from scrapy_resilience.history.judge import REMEMBERED, Usual
@@ -101,18 +101,18 @@ class Model:
         """The same night with each thing that can break, if it would have cost anything."""
         route = self.chance.choice(list(self.routes))
         if run.route(route).items:
-            broken = copy.deepcopy(run)
+            broken = replace(run, routes=dict(run.routes))
             broken.routes[route] = RouteCounts(run.route(route).pages)
             yield BARREN, self.filled(broken)
-            broken = copy.deepcopy(run)
+            broken = replace(run, routes=dict(run.routes))
             del broken.routes[route]
             yield UNREACHED, self.filled(broken)
         if run.filled["parse"][name := self.chance.choice(["title", "price"])]:
-            broken = copy.deepcopy(run)
+            broken = replace(run, filled={"parse": run.filled["parse"].copy()})
             del broken.filled["parse"][name]
             yield EMPTY, broken
         if self.kind == "steady":
-            broken = copy.deepcopy(run)
+            broken = replace(run, routes=dict(run.routes))
             for name, c in broken.routes.items():
                 broken.routes[name] = RouteCounts(c.pages // 2, *[c.items // 2] * 3)
             yield HALF, self.filled(broken)

@@ -1,27 +1,25 @@
 import pytest
 from parsel import Selector
 
-from scrapy_resilience.monitoring.timeline import MAX_DECISIONS
+from scrapy_resilience.monitoring import timeline
 from tests.crawl.servers import spell
-from tests.harness import crawl, scrapy_command
+from tests.harness import Pages, crawl
 
 pytestmark = pytest.mark.virtual_time
 
 
-def decisions():
-    rows = Selector(scrapy_command("report", "-o", "-").out).css(".decisions tbody tr")
-    return [row.css("td::text").getall() for row in rows]
+class Forgetful(Pages):
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        timeline.MAX_DECISIONS = 2
 
 
-def test_the_report_shows_each_decision_with_its_grounds(serve):
-    site = serve(spell(10, 60, 503))
-    assert len(crawl(urls=site.urls(60)).urls) == 60
-    rows = decisions()
-    assert (rows[0][1:3], len(rows[0])) == ([site.url, "pause"], 6)
-    assert "resume" in [row[2] for row in rows]
-
-
-def test_only_so_many_of_a_kind_are_kept(serve):
-    sites = [serve(spell(3, 20, 503), host=f"site{n}.example") for n in range(MAX_DECISIONS + 5)]
-    crawl(urls=[url for site in sites for url in site.urls(15)])
-    assert [row[2] for row in decisions()].count("pause") == MAX_DECISIONS
+def test_the_report_shows_so_many_decisions_of_a_kind_with_their_grounds(project, serve):
+    sites = [serve(spell(3, 20, 503), host=f"site{n}.example") for n in range(3)]
+    urls = [url for site in sites for url in site.urls(15)]
+    assert len(crawl(Forgetful, urls=urls).urls) == 45
+    table = Selector(project.report()).css(".decisions tbody tr")
+    rows = [row.css("td::text").getall() for row in table]
+    assert (rows[0][1] in [site.url for site in sites], len(rows[0])) == (True, 6)
+    actions = [row[2] for row in rows]
+    assert (actions[0], actions.count("pause"), actions.count("resume")) == ("pause", 2, 2)

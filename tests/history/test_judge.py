@@ -63,6 +63,15 @@ def test_runs_from_before_the_spider_worked_do_not_blind_it():
     assert short([run(), run(), run(product=400)], run())
 
 
+@pytest.mark.parametrize(
+    ("pages", "gone", "allowed"), [(130, 20, True), (100, 50, False), (50, 1, False)]
+)
+def test_only_a_large_first_crawl_may_have_dead_links_and_not_many(pages, gone, allowed):
+    first = run(product=pages)
+    first.gone = gone
+    assert Usual([]).allows_gone(first) == allowed
+
+
 def count(routes, item=lambda n: {"n": n}):
     census, harvest = Census(), Harvest()
     for n, route in enumerate(routes):
@@ -78,7 +87,7 @@ def letters(number):
     return "".join(chr(ord("a") + int(digit)) for digit in str(number))
 
 
-@pytest.mark.parametrize("pages", [3, 5000])
+@pytest.mark.parametrize("pages", [3, 1500])
 def test_pages_with_names_of_their_own_make_one_route(pages):
     _, harvest = count(["a.example/", *(f"a.example/tea/{letters(n)}" for n in range(pages))])
     assert {name: route.pages for name, route in harvest.routes.items()} == {

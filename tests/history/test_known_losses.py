@@ -31,26 +31,20 @@ def test_a_dead_link_is_listed_but_fails_only_when_it_is_new(project, shop, nigh
 
 
 def test_new_dead_links_pass_while_their_share_is_usual(project, shop, night):
-    shop.products = 100
-    for first, count, expected in ((0, 3, None), (10, 4, True), (20, 16, False)):
+    shop.products = 40
+    for first, count, expected in ((0, 2, None), (10, 3, True), (20, 12, False)):
         shop.pages = dict.fromkeys(products(first + count, first), Reply(404))
         night()
         assert expected in (None, project.failures("--check").exit_code == 0)
 
 
-@pytest.mark.parametrize(("dead", "expected"), [(20, True), (50, False)])
-def test_a_first_large_crawl_may_have_some_dead_links(project, shop, night, dead, expected):
-    shop.products, shop.pages = 150, dict.fromkeys(products(dead), Reply(404))
-    night()
-    assert (passes(project), known(project)) == (expected, [(dead, 404)] * expected)
-
-
-@pytest.mark.parametrize(("path", "expected"), [("/signin", True), ("/product/500", False)])
-def test_a_link_to_an_http_login_is_a_dead_link(project, shop, night, path, expected):
-    shop.products = 150
-    shop.pages = {path: Reply(401), "/product/1": html(f'<h1>Tea</h1><a href="{path}"></a>')}
+def test_a_first_large_crawl_may_have_some_dead_links_and_a_login_is_one(project, shop, night):
+    shop.products, shop.pages = 110, dict.fromkeys(products(5), Reply(404))
+    links = '<h1>Tea</h1><a href="/signin"></a><a href="/product/500"></a>'
+    shop.pages |= {"/signin": Reply(401), "/product/500": Reply(401), "/product/7": html(links)}
     night(spider="crawler")
-    assert passes(project) == expected
+    assert sorted(known(project)) == [(1, 401), (5, 404)]
+    assert [row["url"] for row in project.lost()] == [f"{shop.url}/product/500"]
 
 
 def test_a_site_that_is_all_gone_is_never_a_known_loss(project, shop, night):

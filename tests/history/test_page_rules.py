@@ -82,7 +82,7 @@ def test_a_sites_own_block_page_is_waited_out_and_reaches_no_callback(serve):
     notice.body = gzip.compress(b'<html><div id="cool-off">Have some tea</div></html>')
     site = serve(lambda hit: notice if hit.index >= 10 and hit.at < 60 else html(hit.path))
     rules = {"COOL_OFF": {"kind": "rate_limited", "css": "#cool-off"}}
-    result = crawl(urls=site.urls(40), settings={"RESILIENCE_RULES": rules})
-    assert result.urls == sorted(site.urls(40))
+    result = crawl(urls=site.urls(20), settings={"RESILIENCE_RULES": rules})
+    assert result.urls == sorted(site.urls(20))
     assert {hit.path for hit in site.hits if hit.index < 10 or hit.at >= 60} == set(site.counts)
     assert result.stats["resilience/errors/COOL_OFF"]

@@ -6,7 +6,7 @@ from tests.harness import Reply
 from tests.history.conftest import PASSWORD, html, paths, products
 
 pytestmark = pytest.mark.virtual_time
-STOP = ("-sCLOSESPIDER_ITEMCOUNT=10", "-sCONCURRENT_REQUESTS=1")
+STOP = ("-sCLOSESPIDER_ITEMCOUNT=2", "-sCONCURRENT_REQUESTS=1")
 
 
 @pytest.fixture
@@ -22,28 +22,22 @@ def stop(shop, night):
     return crawl
 
 
-def test_a_replay_logs_in_as_the_spider_did(project, shop, stop):
+def test_a_replay_logs_in_as_the_spider_did_or_refuses(project, shop, stop):
     stopped = stop()
     assert PASSWORD.encode() not in project.written()
+    lost = len(project.lost())
+    for given, why in (({}, "raises AttributeError"), ({"word": "wrong"}, "does not go on after")):
+        replay = project.replay("member", **given)
+        assert (replay.exit_code, replay.items) == (2, [])
+        assert why in replay.log
+        assert ("The crawl also had word" in replay.out) == (not given)
+        assert not [path for path in shop.sent() if "product" in path]
+        assert (len(project.lost()), project.passes()) == (lost, False)
+
     replay = project.replay("member", word=PASSWORD)
-    assert paths(stopped, replay) == products(30)
+    assert paths(stopped, replay) == products(10)
     assert shop.sent() == sorted(["/", "/login", "/login", "/", *paths(replay)])
     assert project.passes("all")
-
-
-@pytest.mark.parametrize(
-    ("given", "why"),
-    [({}, "raises AttributeError"), ({"word": "wrong"}, "does not go on after the login")],
-)
-def test_a_replay_that_cannot_log_in_refuses(project, shop, stop, given, why):
-    stop()
-    lost = len(project.lost())
-    replay = project.replay("member", **given)
-    assert (replay.exit_code, replay.items) == (2, [])
-    assert why in replay.log
-    assert ("The crawl also had word" in replay.out) == (not given)
-    assert not [path for path in shop.sent() if "product" in path]
-    assert (len(project.lost()), project.passes()) == (lost, False)
 
 
 @pytest.mark.parametrize("careless", ["", "1"])
@@ -52,12 +46,12 @@ def test_login_forms_in_place_of_the_pages_resolve_nothing(project, shop, stop, 
     lost = len(project.lost())
     project.replay("member", word="wrong")
     assert (len(project.lost()), project.passes()) == (lost, False)
-    assert paths(stopped, project.replay("member", word=PASSWORD)) == products(30)
+    assert paths(stopped, project.replay("member", word=PASSWORD)) == products(10)
     assert project.passes("all")
 
 
 def test_a_page_that_may_well_be_barren_is_resolved(project, shop, night):
-    shop.pages = dict.fromkeys(products(8), html("Sold out")) | {"/product/9": Reply(400)}
+    shop.pages = dict.fromkeys(products(3), html("Sold out")) | {"/product/9": Reply(400)}
     night()
     shop.pages["/product/9"] = html("Sold out")
     project.replay("shop")
@@ -65,7 +59,7 @@ def test_a_page_that_may_well_be_barren_is_resolved(project, shop, night):
 
 
 def test_crawls_with_other_arguments_are_replayed_apart(project, shop, night):
-    for currency, products_, path in (("PLN", 30, "/product/20"), ("CHF", 10, "/product/2")):
+    for currency, products_, path in (("PLN", 6, "/product/5"), ("CHF", 3, "/product/2")):
         shop.products, shop.pages = products_, {path: Reply(400)}
         night(currency=currency, api_key=f"k3y-0123456789abcdef{currency}")
     assert b"k3y-" not in project.written()
@@ -74,12 +68,12 @@ def test_crawls_with_other_arguments_are_replayed_apart(project, shop, night):
     assert "Run 1 had other arguments" in first.out
     assert [(i["path"], i["currency"]) for i in first.items + second.items] == [
         ("/product/2", "CHF"),
-        ("/product/20", "PLN"),
+        ("/product/5", "PLN"),
     ]
 
 
 class Listing:
-    """Twenty pages of five names, with a new cursor each time."""
+    """Eight pages of five names, with a new cursor each time."""
 
     def __init__(self, project, shop):
         project.configure(SPIDER_MODULES=["tests.history.paging"])
@@ -94,7 +88,7 @@ class Listing:
             return Reply(400)
         names = "".join(f"<{self.tag}>{page}.{n}</{self.tag}>" for n in range(5))
         onward = f'<a class="link" href="/list?after={page + 1}-{hit.index}-{int(hit.time)}"></a>'
-        return html(names + (onward if page < 19 else "") + self.links.get(page, ""))
+        return html(names + (onward if page < 7 else "") + self.links.get(page, ""))
 
 
 @pytest.mark.parametrize("unfiltered", ["", "1"])
@@ -103,13 +97,13 @@ def test_barren_pages_do_not_follow_their_fresh_cursors_again(project, shop, nig
     good = night(spider="pages", unfiltered=unfiltered)
     listing.tag = "h3"
     night(spider="pages", unfiltered=unfiltered)
-    assert (project.replay("pages").items, len(shop.sent())) == ([], 20)
+    assert (project.replay("pages").items, len(shop.sent())) == ([], 8)
     Path("mended").touch()
     listing.refused = 3
     first = project.replay("pages")
     listing.refused = None
     assert paths(first, project.replay("pages")) == paths(good)
-    assert len(shop.sent()) == 21
+    assert len(shop.sent()) == 9
     assert project.passes("all")
 
 

@@ -12,8 +12,8 @@ KEY, SESSION = "k3y0123456789abcdef", "Zq81mXo27PlwT4vB"
 
 def test_each_cause_keeps_one_masked_page_that_only_a_file_gets(project, shop, night):
     night(api_key=KEY)
-    hidden = f"<main>Redesigned</main><i>{KEY}</i><i>{SESSION}</i>{'<br>' * MAX_BYTES}"
-    shop.pages = dict.fromkeys(products(30), html(hidden, **{"Set-Cookie": f"sid={SESSION}"}))
+    hidden = f"<main>Redesigned</main><i>{KEY}</i><i>{SESSION}</i>{'<br>' * (MAX_BYTES // 4)}"
+    shop.pages = dict.fromkeys(products(10), html(hidden, **{"Set-Cookie": f"sid={SESSION}"}))
     shop.pages["/review/1"] = html("<main></main><!-- Teapot -->", 418)
     night(api_key=KEY)
     assert project.sql("shop", "SELECT cause FROM samples ORDER BY 1") == [
@@ -30,7 +30,7 @@ def test_each_cause_keeps_one_masked_page_that_only_a_file_gets(project, shop, n
     assert project.failures("--sample", project.journal("shop")).exit_code == 2
 
     scrapy_command("failures", "-O", "lost.jsonl")
-    shown = scrapy_command("report", "-o", "-").out + project.failures("--json").out
+    shown = project.report() + project.failures("--json").out
     assert "Redesigned" not in shown + Path("lost.jsonl").read_text()
 
 

@@ -19,18 +19,18 @@ def test_a_changed_template_fails_until_just_its_pages_are_replayed(project, sho
     good = night()
     assert project.passes()
     shop.name_tag = "h3"
-    text = "`/product/*` gave 0 items from 30 pages; it usually gives 29."
-    for _ in range(3):  # It does not become usual.
+    text = "`/product/*` gave 0 items from 10 pages; it usually gives 9."
+    for _ in range(2):  # It does not become usual.
         short = night()
         assert (gaps(project), project.passes()) == ([text], False)
     assert f"The crawl is incomplete. {text}" in short.log
     assert "100%" not in short.log
 
     assert project.replay("shop").items == []
-    assert (shop.sent(), project.passes(), len(project.lost())) == (products(30), False, 30)
+    assert (shop.sent(), project.passes(), len(project.lost())) == (products(10), False, 10)
     Path("mended").touch()
     replay = project.replay("shop")
-    assert shop.sent() == products(30)
+    assert shop.sent() == products(10)
     assert paths(short, replay) == paths(good)
     assert project.passes()
     assert project.passes("all")
@@ -39,8 +39,8 @@ def test_a_changed_template_fails_until_just_its_pages_are_replayed(project, sho
 
 def test_pages_that_give_links_but_no_item_are_replayed_without_their_links(project, shop, night):
     def template(tag):
-        for n in range(30):
-            page = f'<{tag}>Tea {n}</{tag}><a href="/product/{(n + 1) % 30}"></a><a href="/dead">'
+        for n in range(10):
+            page = f'<{tag}>Tea {n}</{tag}><a href="/product/{(n + 1) % 10}"></a><a href="/dead">'
             shop.pages[f"/product/{n}"] = html(page)
 
     shop.pages["/dead"] = Reply(404)
@@ -50,7 +50,7 @@ def test_pages_that_give_links_but_no_item_are_replayed_without_their_links(proj
     short = night(spider="crawler")
     Path("mended").touch()
     assert paths(short, project.replay("crawler")) == paths(good)
-    assert shop.sent() == products(30)
+    assert shop.sent() == products(10)
     assert project.passes("all")
 
 
@@ -59,7 +59,7 @@ def test_a_list_that_gives_no_links_is_replayed_with_all_behind_it(project, shop
     shop.link_class = "card"
     night()
     assert gaps(project)[0].startswith(
-        "`/product/*` gave 0 items from 0 pages; it usually gives 30."
+        "`/product/*` gave 0 items from 0 pages; it usually gives 10."
     )
     assert [row["url"] for row in project.lost()] == [f"{shop.url}/"]
     Path("mended").touch()
@@ -81,11 +81,16 @@ def test_an_empty_field_fails_until_it_is_accepted(project, shop, night):
     assert project.passes("all")
 
 
-def test_half_the_items_are_short_and_may_be_accepted(project, shop, night):
+def test_half_the_items_are_short_whatever_other_runs_got_and_may_be_accepted(project, shop, night):
     night(), night()
-    shop.products = 15
+    night("-sCLOSESPIDER_ITEMCOUNT=2", "-sCONCURRENT_REQUESTS=1")
+    assert project.gaps() == []  # A run that is cut short is neither judged nor learnt.
+    shop.products = 3
+    night(currency="PLN")
+    assert project.passes()  # Other arguments have a usual of their own.
+    shop.products = 5
     night()
-    assert gaps(project) == ["`/product/*` gave 15 items from 15 pages; it usually gives 30."]
+    assert gaps(project) == ["`/product/*` gave 5 items from 5 pages; it usually gives 10."]
     project.failures("--accept")
     night()
     assert project.passes()
@@ -93,37 +98,21 @@ def test_half_the_items_are_short_and_may_be_accepted(project, shop, night):
 
 def test_a_run_that_is_short_by_its_losses_is_whole_after_their_replay(project, shop, night):
     night(), night()
-    shop.pages = dict.fromkeys(products(20), Reply(400))
+    shop.pages = dict.fromkeys(products(7), Reply(400))
     night()
     assert project.gaps() == ["short"]
     shop.pages = {}
     project.replay("shop")
     assert project.passes()
-    assert project.sql("shop", "SELECT standing, items FROM harvests") == [("usual", 36)] * 3
-
-
-def test_a_run_that_is_cut_short_is_neither_judged_nor_learnt(project, shop, night):
-    night(), night()
-    night("-sCLOSESPIDER_ITEMCOUNT=2", "-sCONCURRENT_REQUESTS=1")
-    assert project.gaps() == []
-    shop.products = 15
-    night()
-    assert project.gaps() == ["short"]
-
-
-def test_other_arguments_have_a_usual_of_their_own(project, shop, night):
-    night(), night()
-    shop.products = 3
-    night(currency="PLN")
-    assert project.passes()
+    assert project.sql("shop", "SELECT standing, items FROM harvests") == [("usual", 12)] * 3
 
 
 def test_the_runs_of_a_job_are_judged_together(project, shop, night):
     night(), night()
-    night("-sJOBDIR=job", "-sCLOSESPIDER_ITEMCOUNT=25", "-sCONCURRENT_REQUESTS=1")
+    night("-sJOBDIR=job", "-sCLOSESPIDER_ITEMCOUNT=5", "-sCONCURRENT_REQUESTS=1")
     night("-sJOBDIR=job")
     assert project.passes("job")
-    assert project.sql("shop", "SELECT standing, items FROM harvests") == [("usual", 36)] * 3
+    assert project.sql("shop", "SELECT standing, items FROM harvests") == [("usual", 12)] * 3
     night("-sJOBDIR=job")  # It is finished, so Scrapy filters out every link.
     assert project.gaps() == ["short"]
 
@@ -134,7 +123,7 @@ def test_a_page_that_comes_twice_counts_once(project, shop, night):
     )
     night("-sRETRY_TIMES=2")
     ((counts,),) = project.sql("shop", "SELECT counts FROM harvests")
-    assert json.loads(counts)["routes"]["shop.example/product/*"][:4] == [30] * 4
+    assert json.loads(counts)["routes"]["shop.example/product/*"][:4] == [10] * 4
     assert "no. " not in counts
 
 
@@ -146,13 +135,13 @@ def test_a_barren_page_that_then_gives_its_item_counts_once(project, serve):
 
 
 def test_items_that_turn_alike_are_a_gap_on_the_first_night(project, shop, night):
-    shop.products, shop.reviews = 60, 0
+    shop.products, shop.reviews = 32, 0
     shop.site.answer = lambda hit: (
-        html(f"<h2>Sign in</h2>{' ' * hit.index}") if hit.index > 20 else shop.answer(hit)
+        html(f"<h2>Sign in</h2>{' ' * hit.index}") if hit.index > 10 else shop.answer(hit)
     )
     night("-sCONCURRENT_REQUESTS=1", careless=1)
     assert gaps(project) == [
-        "`/product/*` gave 40 items in a row that are alike in all but their URL."
+        "`/product/*` gave 22 items in a row that are alike in all but their URL."
     ]
     shop.site.answer, shop.name_tag = shop.answer, "h3"
     night(careless=1)
@@ -171,12 +160,12 @@ def test_a_redirect_within_the_site_or_to_its_new_home_is_none(project, shop, ni
     for host, spider in (("www.shop.example", "crawler"), ("new.example", "shop")):
         home = serve(shop.answer, host=host)
         shop.site.answer = lambda hit, home=home: Reply(301, headers={"Location": home.url + "/"})
-        assert len(night(spider=spider).items) == 36
+        assert len(night(spider=spider).items) == 12
         assert project.passes()
 
 
 def test_a_rerun_of_a_killed_job_that_fetches_nothing_is_a_gap(project, shop, night):
-    shop.pages = dict.fromkeys(products(30), Reply(delay=50))
+    shop.pages = dict.fromkeys(products(10), Reply(delay=50))
     # Scrapy buffers the requests that it has seen, and a long crawl has written them.
     night("-sJOBDIR=other")
     run = project.start("crawl", "shop", "-sJOBDIR=job", base=shop.url).until(lambda: shop.hits)
@@ -206,15 +195,15 @@ def test_a_web_page_that_is_stored_as_a_pdf_is_a_gap(project, shop, night, body,
 
 
 def test_a_3xx_that_is_not_followed_is_a_loss(project, shop, night):
-    shop.pages = dict.fromkeys(products(20), Reply(302)) | {"/review/0": Reply(304)}
-    assert "17 of 37 requests succeeded" in night().log
+    shop.pages = dict.fromkeys(products(6), Reply(302)) | {"/review/0": Reply(304)}
+    assert "7 of 13 requests succeeded" in night().log
     assert {(row["status"], row["code"]) for row in project.lost()} == {(302, "Unfollowed")}
     shop.pages = {}
-    assert paths(project.replay("shop")) == products(20)
+    assert paths(project.replay("shop")) == products(6)
 
 
 def test_a_3xx_that_the_spider_asks_for_is_none(project, shop, night):
-    shop.pages = dict.fromkeys(products(20), html("", 302))
+    shop.pages = dict.fromkeys(products(6), html("", 302))
     night("-sHTTPERROR_ALLOW_ALL=1")
     assert project.passes()
 

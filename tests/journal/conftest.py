@@ -9,7 +9,7 @@ import pytest
 from scrapy.cmdline import ScrapyArgumentParser
 from scrapy.settings import Settings
 
-from scrapy_resilience.commands import failures
+from scrapy_resilience.commands import failures, report
 from tests.harness import start_command
 from tests.harness.runner import ADDON, LIGHT, REACTORS, Result
 
@@ -27,6 +27,7 @@ class Project:
     def configure(self, **settings):
         reactor = REACTORS[os.environ.get("TEST_REACTOR", "asyncio")]
         base = {"SPIDER_MODULES": ["tests.journal.spiders"], "RETRY_TIMES": 0, **LIGHT}
+        self.modules = (base | settings)["SPIDER_MODULES"]
         lines = [f"{name} = {v!r}" for name, v in {**ADDON, **reactor, **base, **settings}.items()]
         Path("project_settings.py").write_text("\n".join(lines))
 
@@ -54,9 +55,17 @@ class Project:
         return self.start("replay", *options, **arguments).wait()
 
     def failures(self, *options):
-        """Run the command in this process, which is much cheaper. It cannot export."""
-        command, parser = failures.Command(), ScrapyArgumentParser()
-        command.settings = Settings({"RESILIENCE_JOURNAL": self.folder})
+        return self.run(failures, *options)
+
+    def report(self, *options):
+        assert self.run(report, "-o", "report.html", *options).exit_code == 0
+        return Path("report.html").read_text()
+
+    def run(self, module, *options):
+        """Run a command in this process, which is much cheaper. It cannot crawl or export."""
+        command, parser = module.Command(), ScrapyArgumentParser()
+        settings = {"RESILIENCE_JOURNAL": self.folder, "SPIDER_MODULES": self.modules}
+        command.settings = Settings(settings)
         command.add_options(parser)
         opts, args = parser.parse_known_args(list(map(str, options)))
         with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as log:

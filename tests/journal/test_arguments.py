@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from scrapy_resilience.journal.arguments import arguments_digest
+from scrapy_resilience.masking.names import Names
 from tests.harness import Pages, crawl
 
 pytestmark = pytest.mark.virtual_time
@@ -21,13 +23,24 @@ SHOPS = "0b9c6a52-7d1e-4f38-9a47-c2e5d81f3b60", "e47d1f09-3b6a-4c85-b2d0-7a9f5c1
 
 
 @pytest.mark.parametrize(
-    ("first", "other"),
+    ("first", "other", "same"),
     [
-        ({"shop": SHOPS[0]}, {"shop": SHOPS[1]}),
-        ({"days": [date(2026, 1, 1)]}, {"days": [date(2026, 1, 2)]}),
+        ({"shop": SHOPS[0]}, {"shop": SHOPS[1]}, False),
+        ({"days": [date(2026, 1, 1)]}, {"days": [date(2026, 1, 2)]}, False),
+        (
+            {"a": "1", "token": "x7Kq9ZpL2mVw8RtY4n"},
+            {"token": "Qw3Er5Ty7Ui9Op1AsD", "a": "1"},
+            True,
+        ),
     ],
 )
-def test_a_scripts_arguments_are_compared(project, first, other):
+def test_arguments_are_the_same_whatever_their_order_and_keys(first, other, same):
+    assert (arguments_digest(first, Names()) == arguments_digest(other, Names())) == same
+
+
+def test_a_scripts_arguments_are_compared(project):
+    first, other = ({"shop": shop} for shop in SHOPS)
+
     def run(number, arguments):
         varying = {"_job": number, "api_key": f"q7Zr2Xw9Lp4Vb8Nc{number}", "client": object()}
         crawl(Unsteady, {"RESILIENCE_JOURNAL": project.folder}, **varying, **arguments)

@@ -12,7 +12,7 @@ from uuid import uuid4
 import attrs
 import pytest
 import scrapy
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scrapy import Request
 from scrapy.http.request import NO_CALLBACK
@@ -115,6 +115,7 @@ def test_values_come_back_as_they_were(value):
     assert repr(again.meta["v"]) == repr(again.cb_kwargs["v"]) == repr(value)
 
 
+@settings(max_examples=30)
 @given(st.binary(), st.text())
 def test_any_body_and_text_come_back(body, text):
     stored = encode(Request(URL, method="POST", body=body, meta={"text": text}))

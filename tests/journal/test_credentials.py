@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 from scrapy_resilience.masking import shown_name
-from tests.harness import Reply, scrapy_command
+from tests.harness import Reply
 
 OLD, NEW = "0ldXk3y91", "n3wYk3y72"
 
@@ -61,18 +61,14 @@ def login_site(flaky, reply):
     return flaky(broken, lambda hit: reply if hit.path == "/login" else None)
 
 
-def test_a_token_comes_from_logging_in_again(project, flaky):
+def test_a_token_comes_from_logging_in_again_and_nothing_is_sent_without_it(project, flaky):
     site = login_site(flaky, Reply(body="issued-token-1"))
     project.crawl("login", base=site.url)
-    site.mend()
+    site.hits.clear()
     site.broken["/login"] = Reply(body="issued-token-2")
     project.replay("login", base=site.url)
     assert [hit.headers["Authorization"] for hit in site.hits[1:]] == ["Bearer issued-token-2"] * 3
 
-
-def test_a_request_is_not_sent_without_its_credential(project, flaky):
-    site = login_site(flaky, Reply(body="issued-token-1"))
-    project.crawl("login", base=site.url)
     project.sql("login", "UPDATE runs SET logins = NULL")
     site.mend()
     replay = project.replay("login", base=site.url)
@@ -169,7 +165,7 @@ def test_inferred_credentials_are_in_no_output_and_a_replay_finds_them(project, 
     crawl = project.crawl("secretive", *cache, base=site.url, key=OLD)
     first = {hit.path: hit.body for hit in site.hits}
     project.failures("-o", "lost.csv")
-    scrapy_command("report", "-o", "report.html")
+    project.report()
     assert "no such thing" in Path("lost.csv").read_text()
     assert "no such thing" in Path("report.html").read_text()
     assert list(Path(".scrapy/httpcache").glob("*.sqlite3"))

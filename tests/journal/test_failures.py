@@ -127,7 +127,7 @@ def test_there_is_no_replay_hint_if_a_replay_would_send_nothing(project, flaky):
         "1 could not be stored: see scrapy replay --dry-run.",
         "1 may have been carried out: see --include-unknown.",
     ]
-    assert 'class="replay"' not in scrapy_command("report", "-o", "-").out
+    assert 'class="replay"' not in project.report()
     project.crawl("links", base=site.url, paths="/lambda")
     hints = [line for line in project.failures("--run", "all").out.splitlines() if "again" in line]
     assert hints == ["To send them again: scrapy replay links -o FILE"]
@@ -199,14 +199,14 @@ def quota(site, pages):
 
 def test_all_runs_pass_once_replays_have_fetched_what_a_spent_quota_left(project, serve, network):
     site, items = serve(), []
-    arguments = {"base": site.url, "paths": ",".join(f"/{n}" for n in range(25))}
+    arguments = {"base": site.url, "paths": ",".join(f"/{n}" for n in range(12))}
     for command in (project.crawl, project.replay, project.replay):
         assert not project.passes("all")
-        quota(site, 10)
+        quota(site, 5)
         result = command("links", **arguments)
         items += result.items
         if command == project.replay:
-            assert result.exit_code == (len(items) < 25)
+            assert result.exit_code == (len(items) < 12)
         network.sleep(86400)
     assert sorted(item["path"] for item in items) == sorted(arguments["paths"].split(","))
     assert project.passes("all")
@@ -238,7 +238,7 @@ def test_what_the_core_could_not_record_is_said_everywhere(project, flaky):
     assert said in project.replay("noting", base=site.url).out
     assert said in project.replay("noting", base=site.url).out
     assert said in project.failures("--run", "all").out
-    assert said in scrapy_command("report", "--run", "all", "-o", "-").out
+    assert said in project.report("--run", "all")
     assert not project.passes("all")
     project.crawl("noting", base=site.url)
     assert project.passes("all")
@@ -249,6 +249,6 @@ def test_the_report_shows_conclusions_and_keys(project, serve):
     stats |= {"keys/10/sent": 1200, "keys/10/state": "benched"}
     stats |= {"keys/2/sent": 7, "keys/2/state": "in use"}
     project.crawl("noting", base=serve().url, _stats=json.dumps(stats))
-    page = Selector(scrapy_command("report", "-o", "-").out)
+    page = Selector(project.report())
     assert page.css(".conclusions td::text").getall() == ["<i>a.example", *list(stats.values())[:1]]
     assert page.css(".keys td::text").getall() == ["2", "7", "in use", "10", "1,200", "benched"]

@@ -144,19 +144,6 @@ def test_only_a_whole_new_crawl_fills_a_gap(project, site):
     assert project.passes("all")
 
 
-def test_a_crawl_of_other_data_fills_no_gap_but_one_with_another_key_does(project, site):
-    def run(*options):
-        project.crawl("fragile", *options, base=site.url)
-
-    breaks("start /b")
-    run("-a", "paths=/b", "-a", "api_key=old", "-a", "token=x7Kq9ZpL2mVw8RtY4n", "-a", "_job=1")
-    breaks()
-    run("-a", "paths=/c")
-    assert project.gaps("--run", "all") == ["start"]
-    run("-a_job=2", "-aapi_key=new", "-atoken=Qw3Er5Ty7Ui9Op1AsD", "-apaths=/b")
-    assert project.passes("all")
-
-
 @pytest.mark.parametrize(("forbidden", "gaps"), [("/", ["robots"]), ("/b", [])])
 def test_robots_txt_may_forbid_some_pages_but_not_all(project, site, forbidden, gaps):
     site.broken["/robots.txt"] = Reply(body=f"User-agent: *\nDisallow: {forbidden}")

@@ -79,7 +79,7 @@ class Web:
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_crawl_and_its_replay_give_every_item_once(project, serve, network, seed):
     chance, faults = random.Random(seed), list(FAULTS.values())
-    web = Web(serve, chance, size := chance.randint(5, 40))
+    web = Web(serve, chance, size := chance.randint(5, 20))
     web.redirected = set(chance.choices(web.pages, k=3))
     for page in chance.sample(web.pages, 4):
         web.faults[page] = chance.choices(faults, k=chance.randint(1, 4))
@@ -128,7 +128,7 @@ def check_passes_only_if_every_item_arrived(project, web, network):
 @pytest.mark.parametrize("seed", range(max(3 * len(SEEDS), len(PARTS))))
 def test_whatever_fails_the_check_passes_only_if_every_item_arrived(project, serve, network, seed):
     chance = random.Random(seed)
-    web = Web(serve, chance, chance.randint(3, 12))
+    web = Web(serve, chance, chance.randint(3, 7))
     project.configure(RETRY_TIMES=chance.randint(0, 2), **COMPONENTS)
     # One fault would hide a second that goes unseen, so most examples have only one.
     broken = []

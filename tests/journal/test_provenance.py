@@ -13,7 +13,7 @@ from scrapy import Request, Spider
 from scrapy.exceptions import CloseSpider
 
 from scrapy_resilience.journal.encoder import Encoder
-from tests.harness import Reply, scrapy_command
+from tests.harness import Reply
 from tests.journal import planted
 from tests.journal.test_codec import CONTEXT
 
@@ -102,7 +102,7 @@ def shop(project, serve, monkeypatch):
 
 
 def shown(project):
-    return project.failures("--json").out + scrapy_command("report", "-o", "-").out
+    return project.failures("--json").out + project.report()
 
 
 def sent(site):

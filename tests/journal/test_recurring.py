@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 import scrapy
 from filelock import FileLock
+from scrapy.settings import Settings
 
+from scrapy_resilience.recurring import _survives_kill
 from tests.harness import Reply, start_command
 
 pytestmark = pytest.mark.virtual_time
@@ -96,13 +98,15 @@ QUEUES = [
 since_2_20 = pytest.mark.skipif(scrapy.version_info < (2, 20), reason="new in Scrapy 2.20")
 
 
-@pytest.mark.parametrize(
-    "options",
-    [[], *(pytest.param(some, marks=since_2_20) for some in (QUEUES, SYNCED + QUEUES[:1]))],
-)
-def test_a_killed_job_whose_queue_is_not_durable_starts_afresh(night, options):
-    assert [night(10, *options), night(5, *options, stop=9), night(100, *options)] == [1, 1, 0]
+def test_a_killed_job_whose_queue_is_not_durable_starts_afresh(night):
+    assert [night(10), night(5, stop=9), night(100)] == [1, 1, 0]
     assert outputs()[-1] == EVERY_PATH
+
+
+@since_2_20
+@pytest.mark.parametrize("options", [QUEUES, SYNCED + QUEUES[:1]])
+def test_a_queue_is_durable_only_if_all_of_it_is_synced(options):
+    assert not _survives_kill(Settings(dict(option[2:].split("=") for option in options)))
 
 
 @since_2_20

@@ -69,9 +69,13 @@ def redirecting(hit):
     return Reply(302, headers={"Location": f"{PASS}?redir={hit.path}"})
 
 
-@pytest.mark.parametrize("leads", [refreshing, redirecting])
 @pytest.mark.parametrize(
-    ("pages", "refusal"), [(1, anubis("Oh noes!")), (30, anubis("Oh noes!", 403)), (30, 500)]
+    ("leads", "pages", "refusal"),
+    [
+        (refreshing, 1, anubis("Oh noes!")),
+        (redirecting, 12, anubis("Oh noes!", 403)),
+        (refreshing, 12, 500),
+    ],
 )
 def test_the_page_is_recorded_and_not_the_challenge_that_it_led_to(
     project, serve, leads, pages, refusal

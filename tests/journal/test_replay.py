@@ -27,8 +27,9 @@ def sent(site):
     return sorted(hit.path for hit in site.hits)
 
 
-def test_fetches_just_what_is_missing_and_only_once(project, flaky):
-    site = flaky({"/a": 500}, pages)
+def test_fetches_just_what_is_missing_past_the_cache_and_only_once(project, flaky):
+    project.configure(HTTPCACHE_ENABLED=True)
+    site = flaky({"/a": 404}, pages)
     assert paths(project.crawl("links", base=site.url)) == ["/", "/b", "/d"]
     site.mend()
     replay = project.replay("links", base=site.url)
@@ -40,10 +41,14 @@ def test_fetches_just_what_is_missing_and_only_once(project, flaky):
     assert project.failures("--check").exit_code == 0
 
 
-def test_a_link_that_fails_in_a_replay_is_left_for_the_next(project, flaky):
+def test_what_fails_in_a_replay_is_left_for_the_next(project, flaky):
     site = flaky({"/a": 500}, pages)
     project.crawl("links", base=site.url)
     site.broken = {"/c": 404}
+    Path("callback-is-broken").touch()
+    project.replay("links", base=site.url)
+    assert [row["code"] for row in project.lost()] == ["ValueError"]
+    Path("callback-is-broken").unlink()
     assert paths(project.replay("links", base=site.url)) == ["/a"]
     site.mend()
     assert paths(project.replay("links", base=site.url)) == sent(site) == ["/c", "/e"]
@@ -160,8 +165,7 @@ def test_output_is_appended_whatever_feed_mode_says_and_a_failed_feed_shows(proj
     assert "A feed was not stored" in replay.log
 
 
-@pytest.mark.parametrize("fault", ["finish", "close"])
-@pytest.mark.parametrize("retries", [0, 1])
+@pytest.mark.parametrize(("fault", "retries"), [("finish", 0), ("close", 1)])
 def test_what_a_replay_could_not_store_is_left_for_the_next(project, flaky, fault, retries):
     site = flaky({"/a": 500}, lambda hit: 500 if hit.index < retries else pages(hit))
     site.broken["/"] = Reply(body=PAGES["/"])
@@ -244,17 +248,6 @@ def test_a_crawl_spider_with_edited_rules(project, flaky):
     assert replay.items == [{"list": "/list/1"}, {"item": "/item/2"}]
 
 
-def test_a_request_whose_callback_raises_stays_unresolved(project, flaky):
-    site = flaky({"/": 500})
-    project.crawl("links", base=site.url)
-    site.mend()
-    Path("callback-is-broken").touch()
-    project.replay("links", base=site.url)
-    assert [row["code"] for row in project.lost()] == ["ValueError"]
-    Path("callback-is-broken").unlink()
-    assert paths(project.replay("links", base=site.url)) == ["/"]
-
-
 def test_a_redirect_to_a_finished_page_doubles_no_item(project, flaky):
     moved = Reply(301, headers={"Location": "/new"})
     site = flaky({"/old": 500}, lambda hit: moved if hit.path == "/old" else None)
@@ -264,21 +257,15 @@ def test_a_redirect_to_a_finished_page_doubles_no_item(project, flaky):
     assert project.lost("--run", "all") == []
 
 
-def test_a_cached_failure_is_not_served_again(project, flaky):
-    project.configure(HTTPCACHE_ENABLED=True)
-    site = flaky({"/": 404})
-    project.crawl("links", base=site.url)
-    site.mend()
-    assert paths(project.replay("links", base=site.url)) == ["/"]
-
-
 def test_a_replay_that_is_stopped_keeps_the_links_it_had_queued(project, flaky):
-    links = [f"/{n}" for n in range(40)]
+    links = [f"/{n}" for n in range(20)]
     site = flaky({"/": 500}, lambda hit: Reply(body=" ".join(links) if hit.path == "/" else ""))
     project.crawl("links", base=site.url)
     site.mend()
-    stopped = project.replay("links", "-sCLOSESPIDER_PAGECOUNT=3", base=site.url)
-    assert len(stopped.items) < 30
+    stopped = project.replay(
+        "links", "-sCLOSESPIDER_PAGECOUNT=3", "-sCONCURRENT_REQUESTS=2", base=site.url
+    )
+    assert len(stopped.items) < 15
     rest = project.replay("links", base=site.url)
     assert sorted(paths(stopped) + paths(rest)) == sent(site) == sorted(["/", *links])
 

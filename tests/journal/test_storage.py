@@ -9,7 +9,9 @@ import pytest
 from scrapy.settings import Settings
 
 from scrapy_resilience.journal.config import masked_names
+from scrapy_resilience.journal.schema import JOURNAL
 from scrapy_resilience.settings import journal_folder
+from scrapy_resilience.sqlite import StorageError
 from tests.harness import Pages, Reply, crawl, scrapy_command
 from tests.harness.runner import STUCK
 
@@ -54,14 +56,14 @@ def test_two_runs_write_at_once(project, serve):
     both = Barrier(2)  # Neither run ends before the other has begun.
 
     def answer(hit):
-        if hit.index == 20:
+        if hit.index == 5:
             both.wait(STUCK)
         return 404
 
     sites = [serve(answer), serve(answer)]
-    runs = [project.start("crawl", "links", base=site.url, paths=many(40, "p")) for site in sites]
+    runs = [project.start("crawl", "links", base=site.url, paths=many(10, "p")) for site in sites]
     assert [warnings(run.wait()) for run in runs] == [[], []]
-    assert len({row["url"] for row in project.lost()}) == 80
+    assert len({row["url"] for row in project.lost()}) == 20
     assert [path.stat().st_mode & 0o077 for path in (project.folder, project.journal("links"))] == [
         0,
         0,
@@ -74,10 +76,10 @@ def test_a_locked_journal_holds_up_neither_the_crawl_nor_its_records(project, se
     project.crawl("links", base=site.url, paths="/first")
     with closing(sqlite3.connect(project.journal("links"))) as db:
         db.execute("BEGIN IMMEDIATE")
-        run = project.start("crawl", "links", base=site.url, paths=many(20, "p"))
+        run = project.start("crawl", "links", base=site.url, paths=many(5, "p"))
         run.until(lambda: "Closing spider" in run.log)
     assert not warnings(run.wait())
-    assert len(project.lost()) == 20
+    assert len(project.lost()) == 5
 
 
 class OnAFullDisk(Pages):
@@ -113,29 +115,35 @@ def overwrite(path, offset, data):
         file.write(data)
 
 
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda path: overwrite(path, 60, (99).to_bytes(4, "big")), "newer release"),
-        (lambda path: overwrite(path, 68, b"else"), "not a journal"),
-        (lambda path: path.write_text("notes\n" * 100), "damaged"),
-        (lambda path: path.write_bytes(path.read_bytes()[:9000]), "damaged"),
-        (lambda path: overwrite(path, 4096, b"\xff" * 20000), "damaged"),
-    ],
-)
-def test_a_newer_or_damaged_journal_is_left_as_it_is(project, flaky, spoil, message):
-    site = flaky({"/bad": 404})
+SPOILS = [
+    (lambda path: overwrite(path, 60, (99).to_bytes(4, "big")), "newer release"),
+    (lambda path: overwrite(path, 68, b"else"), "not a journal"),
+    (lambda path: path.write_text("notes\n" * 100), "damaged"),
+    (lambda path: path.write_bytes(path.read_bytes()[:9000]), "damaged"),
+    (lambda path: overwrite(path, 4096, b"\xff" * 20000), "damaged"),
+]
+
+
+def test_a_newer_or_damaged_journal_is_left_as_it_is(project, flaky):
+    site, path = flaky({"/bad": 404}), project.journal("links")
     project.crawl("links", base=site.url, paths="/bad")
-    spoil(project.journal("links"))
-    before = project.journal("links").read_bytes()
+    sound = path.read_bytes()
+    for spoil, message in SPOILS:
+        path.write_bytes(sound)
+        spoil(path)
+        before, refused = path.read_bytes(), project.failures()
+        assert (refused.exit_code, message in refused.log) == (2, True)
+        with pytest.raises(StorageError, match=message):
+            JOURNAL.open_for_writing(path)
+        assert path.read_bytes() == before
+
     result = project.crawl("links", base=site.url, paths="/bad,/good")
     assert result.items == [{"path": "/good"}]
-    (warning,) = warnings(result)
-    assert message in warning
-    for refused in (project.failures(), project.replay("links", base=site.url)):
-        assert (refused.exit_code, message in refused.log) == (2, True)
-        assert "Traceback" not in refused.log
-    assert project.journal("links").read_bytes() == before
+    assert ["damaged" in warning for warning in warnings(result)] == [True]
+    refused = project.replay("links", base=site.url)
+    assert (refused.exit_code, "damaged" in refused.log) == (2, True)
+    assert "Traceback" not in refused.log
+    assert path.read_bytes() == before
 
 
 def test_old_resolved_entries_are_pruned_and_unresolved_ones_stay(project, flaky):

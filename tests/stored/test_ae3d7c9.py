@@ -9,8 +9,7 @@ import pytest
 
 from scrapy_resilience.history.status import status_of_file
 from scrapy_resilience.journal.schema import JOURNAL
-from tests.harness import crawl, scrapy_command
-from tests.journal.conftest import Project
+from tests.harness import crawl
 from tests.stored.shop import BANNING, PLANS, SHOP, Job, Many, Nightly
 
 pytestmark = pytest.mark.virtual_time
@@ -18,21 +17,6 @@ pytestmark = pytest.mark.virtual_time
 STORED = Path(__file__).parent / "ae3d7c9"
 #: A few minutes after they were written.
 NOW = 1_798_898_400
-
-
-@pytest.fixture
-def project(network):
-    network.now = NOW
-    shutil.copytree(STORED, ".", dirs_exist_ok=True)
-    shutil.copytree("journal", Project.folder)
-    project = Project()
-    project.configure(SPIDER_MODULES=["tests.stored.shop"])
-    return project
-
-
-@pytest.fixture
-def sites(serve):
-    return {url: serve(host=url[8:], scheme="https") for url in (SHOP, PLANS, BANNING)}
 
 
 def tables(path):
@@ -71,7 +55,7 @@ def test_the_journals_are_read_as_they_are(project):
         (f"{SHOP}/order", "unknown"),
     }
     assert project.gaps("--spider", "nightly") == ["paused"]
-    assert BANNING in scrapy_command("report", "many", "-o", "-").out
+    assert BANNING in project.report("many")
     statuses = [status_of_file(name, project.journal(name), NOW) for name in ("many", "shop")]
     assert [(s.state, s.items, s.lost) for s in statuses] == [("ok", 200, 0), ("lost", 2, 3)]
     for stored in (STORED / "journal").iterdir():

@@ -1,13 +1,11 @@
 """A journal, a cache and a stopped job that commit fac4147 wrote open whole."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.harness import crawl, scrapy_command
-from tests.journal.conftest import Project
+from tests.harness import crawl
 from tests.stored.shop import API, KEY, PLANS, SHOP, Job, Shop
 
 pytestmark = pytest.mark.virtual_time
@@ -16,21 +14,7 @@ STORED = Path(__file__).parent / "fac4147"
 WAIT_ENDS = json.loads((STORED / "job/resilience.json").read_text())["waits"]["second-account"]
 #: The server had asked for 1,200 s, and the job had been stopped after 5.
 STOPPED = WAIT_ENDS - 1195
-
-
-@pytest.fixture
-def project(network):
-    network.now = STOPPED + 60
-    shutil.copytree(STORED, ".", dirs_exist_ok=True)
-    shutil.copytree("journal", Project.folder)
-    project = Project()
-    project.configure(SPIDER_MODULES=["tests.stored.shop"])
-    return project
-
-
-@pytest.fixture
-def sites(serve):
-    return {url: serve(host=url[8:], scheme="https") for url in (SHOP, API, PLANS)}
+NOW = STOPPED + 60
 
 
 def test_the_journal_is_read_as_it_is(project):
@@ -42,7 +26,7 @@ def test_the_journal_is_read_as_it_is(project):
     }
     assert "got through on a retry" in project.failures("--spider", "shop", "flaky-1").out
     assert "scrapy replay shop -o FILE" in project.failures("--spider", "shop").out
-    page = scrapy_command("report", "shop", "-o", "-").out
+    page = project.report("shop")
     assert "<svg" in page
     assert "down-3" in page
     assert project.journal("shop").read_bytes() == (STORED / "journal/shop.sqlite3").read_bytes()
@@ -88,7 +72,9 @@ def test_the_job_is_resumed(project, sites):
     assert "waiting in JOBDIR" in project.failures("--spider", "job").out
     assert project.gaps("--spider", "job") == ["paused"]
     result = crawl(Job, {"JOBDIR": "job", "RESILIENCE_JOURNAL": str(project.folder)}, resumed=True)
-    received = {url: sorted(hit.path for hit in site.hits) for url, site in sites.items()}
+    received = {
+        url: sorted(hit.path for hit in site.hits) for url, site in sites.items() if site.hits
+    }
     assert received == {
         SHOP: ["/flaky"],
         API: ["/search/1", "/search/2", "/search/3"],

@@ -1,5 +1,0 @@
-from scrapy_resilience.commands import status
-
-
-class Command(status.Command):
-    pass
