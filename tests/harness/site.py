@@ -1,7 +1,9 @@
 """Sites that answer by a function and log what they received: on loopback, or virtual."""
 
 import contextlib
-import secrets
+import itertools
+import os
+import random
 import socket
 import threading
 import time
@@ -11,11 +13,22 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from worlds.messages import HANG, Hit, Reply
 
 
+def own_ports():
+    """Below the ports that the system hands out, and apart from those of pytest's other workers."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(10_000 + worker, 32_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+    # Shuffled, for another run of the tests on the same machine.
+    return itertools.cycle(random.SystemRandom().sample(ports, len(ports)))
+
+
+PORTS = own_ports()
+
+
 def free_port():
-    """Below the ports that the system hands out, one of which another test could get meanwhile."""
+    """No other test gets it meanwhile, so it can also stand for a server that is down."""
     while True:
         with socket.socket() as sock, contextlib.suppress(OSError):
-            sock.bind(("127.0.0.1", 10_000 + secrets.randbelow(22_000)))
+            sock.bind(("127.0.0.1", next(PORTS)))
             return sock.getsockname()[1]
 
 
