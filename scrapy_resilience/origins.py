@@ -55,11 +55,13 @@ def domain_of(origin: str) -> str | None:
     pattern = parse_host(origin) if "://" in origin else None
     if pattern is None:
         return None
-    parts = _suffixes()(pattern[1])
-    if parts.suffix:
+    labels = pattern[1].removeprefix("www.").split(".")
+    if len(labels) < 2 or labels[-1].isdigit():
+        return None
+    # Loading the list is a good part of what a short job pays, and most hosts do not need it.
+    if len(labels) > 2 and (parts := _suffixes()(pattern[1])).suffix:
         return f"{parts.domain}.{parts.suffix}" if parts.domain else None
-    labels = pattern[1].split(".")
-    return ".".join(labels[-2:]) if len(labels) > 1 and not labels[-1].isdigit() else None
+    return ".".join(labels[-2:])
 
 
 class ByHost(Generic[T]):

@@ -22,8 +22,7 @@ class Outcome(str, Enum):
     #: It was answered, but its callback or a pipeline raised, or the spider gave up retrying it.
     UNSCRAPED = "unscraped"
 
-    def __str__(self) -> str:
-        return self.value
+    __str__ = str.__str__
 
 
 #: Every answer or download exception: ``request``, ``scope``, ``diagnosis``, ``latency``.

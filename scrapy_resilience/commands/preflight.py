@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -105,7 +104,7 @@ class Command(ScrapyCommand):
             pool = PoolConfig.from_settings(settings)
         except ValueError as error:
             raise UsageError(printable(str(error))) from None
-        config = replace(config, targets=targets or config.targets)
+        config = config._replace(targets=targets or config.targets)
         if not (config.targets or spidercls):
             raise UsageError("name a URL or a --spider, or set RESILIENCE_PREFLIGHT")
         if not all("=" in argument for argument in opts.a):

@@ -18,79 +18,44 @@ from scrapy_resilience.diagnosis.values import one_line
 from scrapy_resilience.patterns import regex
 
 _PERMANENT = Diagnosis(kind=Kind.PERMANENT)
+_BROKEN = Diagnosis(kind=Kind.TRANSIENT)
 _UNREACHED = Diagnosis(kind=Kind.TRANSIENT, repeatable=True, never_sent=True)
+_TIMED_OUT = Diagnosis(kind=Kind.TRANSIENT, timed_out=True)
+_CANCELLED = Diagnosis(kind=Kind.PERMANENT, cancelled=True)
 
 # The first match wins: Twisted's timeouts are ConnectErrors, and Python's are OSErrors.
-_MEANINGS: tuple[tuple[tuple[type[BaseException], ...], Diagnosis], ...] = (
-    (
-        (
-            *scrapy_api.CANCELLED_ERRORS,
-            defer.CancelledError,
-            asyncio.CancelledError,
-            error.ConnectingCancelledError,
-        ),
-        Diagnosis(kind=Kind.PERMANENT, cancelled=True),
-    ),
-    (
-        (
-            *scrapy_api.TIMEOUT_ERRORS,
-            error.TimeoutError,
-            error.TCPTimedOutError,
-            defer.TimeoutError,
-            asyncio.TimeoutError,
-            TimeoutError,
-        ),
-        Diagnosis(kind=Kind.TRANSIENT, timed_out=True),
-    ),
-    (
-        (
-            *scrapy_api.UNRESOLVED_ERRORS,
-            *scrapy_api.REFUSED_ERRORS,
-            error.DNSLookupError,
-            error.ConnectError,
-            socket.gaierror,
-            ConnectionRefusedError,
-            ssl.SSLCertVerificationError,
-        ),
-        _UNREACHED,
-    ),
+_MEANINGS: tuple[tuple[Diagnosis, tuple[type[BaseException], ...]], ...] = (
+    (_CANCELLED, scrapy_api.CANCELLED_ERRORS),
+    (_CANCELLED, (defer.CancelledError, asyncio.CancelledError, error.ConnectingCancelledError)),
+    (_TIMED_OUT, (*scrapy_api.TIMEOUT_ERRORS, asyncio.TimeoutError, TimeoutError)),
+    (_TIMED_OUT, (error.TimeoutError, error.TCPTimedOutError, defer.TimeoutError)),
+    (_UNREACHED, (*scrapy_api.UNRESOLVED_ERRORS, error.DNSLookupError, socket.gaierror)),
+    (_UNREACHED, (*scrapy_api.REFUSED_ERRORS, error.ConnectError, ConnectionRefusedError)),
+    (_UNREACHED, (ssl.SSLCertVerificationError,)),
     # What a file: URL raises.
-    ((FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError), _PERMANENT),
-    (
-        (
-            *scrapy_api.BROKEN_ERRORS,
-            error.ConnectionClosed,
-            client.ResponseFailed,
-            client.RequestTransmissionFailed,
-            client.PartialDownloadError,
-            http.PotentialDataLoss,
-            *scrapy_api.DAMAGED_ERRORS,
-            SSL.Error,
-            OSError,
-        ),
-        Diagnosis(kind=Kind.TRANSIENT),
-    ),
+    (_PERMANENT, (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)),
+    (_BROKEN, (*scrapy_api.BROKEN_ERRORS, error.ConnectionClosed, SSL.Error, OSError)),
+    (_BROKEN, (client.ResponseFailed, client.RequestTransmissionFailed)),
+    (_BROKEN, (*scrapy_api.DAMAGED_ERRORS, client.PartialDownloadError, http.PotentialDataLoss)),
 )
-
 
 # Only the navigation counts: a later step, such as waiting for a selector, fails by the page.
 _NAVIGATION = regex(r"Page\.goto: (?:net::(ERR_\w+)|(NS_ERROR_\w+)|(Timeout) )")
 _NAVIGATION_CODES = (
     ("CONNECTION_REFUSED|NAME_NOT_RESOLVED|UNKNOWN_HOST|UNREACHABLE|DISCONNECTED", _UNREACHED),
     ("(PROXY|TUNNEL)_CONNECTION_FAILED", _UNREACHED),
-    ("Timeout|TIMEOUT|TIMED_OUT", Diagnosis(kind=Kind.TRANSIENT, timed_out=True)),
-    ("_CONNECTION_|EMPTY_RESPONSE|NETWORK_CHANGED|_NET_RESET", Diagnosis(kind=Kind.TRANSIENT)),
+    ("Timeout|TIMEOUT|TIMED_OUT", _TIMED_OUT),
+    ("_CONNECTION_|EMPTY_RESPONSE|NETWORK_CHANGED|_NET_RESET", _BROKEN),
 )
-
 
 # curl_cffi's errors, as scrapy-impersonate raises them, are OSErrors with one of libcurl's codes.
-_CURL_CODES = (
+_CURL_CODES = {
     # The proxy or the host was not found or reached, or the handshake of SOCKS or TLS failed.
-    ({5, 6, 7, 35, 60, 97}, _UNREACHED),
-    ({28}, Diagnosis(kind=Kind.TRANSIENT, timed_out=True)),
+    **dict.fromkeys((5, 6, 7, 35, 60, 97), _UNREACHED),
+    28: _TIMED_OUT,
     # A bad browser, URL, option or local file, or an answer over the size limit.
-    ({0, 1, 3, 43, 48, 58, 63, 77}, _PERMANENT),
-)
+    **dict.fromkeys((0, 1, 3, 43, 48, 58, 63, 77), _PERMANENT),
+}
 #: Some codes stand for failures both before and after the request has left.
 _CURL_UNSENT = regex(
     r"CONNECT tunnel failed|Proxy CONNECT aborted|(Resolving|Connection) timed out after"
@@ -101,13 +66,6 @@ def curl_code(error: BaseException) -> int | None:
     return getattr(error, "code", None) if type(error).__module__.startswith("curl_cffi.") else None
 
 
-def _curl_meaning(exception: BaseException, code: int) -> Diagnosis:
-    meanings = (meaning for codes, meaning in _CURL_CODES if code in codes)
-    meaning = next(meanings, Diagnosis(kind=Kind.TRANSIENT))
-    unsent = _CURL_UNSENT.search(str(exception))
-    return replace(_UNREACHED, timed_out=meaning.timed_out) if unsent else meaning
-
-
 def causes(error: BaseException) -> list[BaseException]:
     """The error, and those that led to it."""
     chain = [error]
@@ -116,34 +74,24 @@ def causes(error: BaseException) -> list[BaseException]:
     return chain
 
 
-def _diagnose_navigation(exception: BaseException, detail: str) -> Diagnosis | None:
-    found = type(exception).__module__.startswith("playwright.") and _NAVIGATION.match(detail)
-    if not found:
-        return None
-    code = found[1] or found[2] or found[3]
-    meanings = (meaning for codes, meaning in _NAVIGATION_CODES if re.search(codes, code))
-    return replace(next(meanings, _PERMANENT), code=code[:MAX_CODE_LENGTH], detail=detail)
-
-
-def _is_stalled_handshake(exception: BaseException) -> bool:
-    """aiohttp's handler reports a TLS handshake that ran out of time as a refused connection."""
-    origin = exception.__cause__ and exception.__cause__.__cause__
-    return isinstance(origin, ConnectionAbortedError) and "is taking longer" in str(origin)
-
-
 def diagnose_exception(exception: BaseException) -> Diagnosis:
     """Say what a failed download means. An exception of an unknown type is permanent."""
-    meaning = next(
-        (meaning for types, meaning in _MEANINGS if isinstance(exception, types)), _PERMANENT
-    )
-    if (code := curl_code(exception)) is not None:
-        meaning = _curl_meaning(exception, code)
-    if _is_stalled_handshake(exception):
-        meaning = replace(meaning, timed_out=True)
     try:
-        detail = one_line(str(exception), MAX_DETAIL_LENGTH)
+        text = str(exception)
     except Exception:  # A broken __str__ must not hide the failure itself.
-        detail = None
-    if detail and (navigation := _diagnose_navigation(exception, detail)):
-        return navigation
-    return replace(meaning, code=type(exception).__name__[:MAX_CODE_LENGTH], detail=detail)
+        text = ""
+    name, detail = type(exception).__name__, one_line(text, MAX_DETAIL_LENGTH)
+    meanings = (meaning for meaning, types in _MEANINGS if isinstance(exception, types))
+    if type(exception).__module__.startswith("playwright.") and (found := _NAVIGATION.match(text)):
+        name = found[1] or found[2] or found[3]
+        meanings = (meaning for codes, meaning in _NAVIGATION_CODES if re.search(codes, name))
+    meaning = next(meanings, _PERMANENT)
+    if (code := curl_code(exception)) is not None:
+        meaning = _CURL_CODES.get(code, _BROKEN)
+        if _CURL_UNSENT.search(text):
+            meaning = replace(_UNREACHED, timed_out=meaning.timed_out)
+    # aiohttp's handler reports a TLS handshake that ran out of time as a refused connection.
+    origin = exception.__cause__ and exception.__cause__.__cause__
+    if isinstance(origin, ConnectionAbortedError) and "is taking longer" in str(origin):
+        meaning = replace(meaning, timed_out=True)
+    return Diagnosis.of({**meaning, "code": name[:MAX_CODE_LENGTH], "detail": detail})

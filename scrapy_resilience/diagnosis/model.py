@@ -22,8 +22,7 @@ class Kind(str, Enum):
     AUTH = "auth"
     BLOCKED = "blocked"
 
-    def __str__(self) -> str:
-        return self.value
+    __str__ = str.__str__
 
 
 class _Record(dict[str, Any]):

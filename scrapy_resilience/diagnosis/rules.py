@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from scrapy import Selector
 from scrapy.http import HtmlResponse, Response, TextResponse, XmlResponse
 
-from scrapy_resilience.diagnosis.model import (
-    Diagnosis,
-    Kind,
-    is_unprocessed,
-    states_a_reset,
-)
+from scrapy_resilience.diagnosis.model import Diagnosis, Kind, is_unprocessed, states_a_reset
 from scrapy_resilience.diagnosis.values import MAX_SECONDS, duration, host_of, in_domain
 from scrapy_resilience.patterns import regex
 
@@ -25,31 +20,23 @@ _OPTIONS = ("kind", "wait", "host", "route", "text", "css", "missing")
 _HOST_NAME = regex(r"[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\]")
 
 
-@dataclass(frozen=True, slots=True)
-class _Mark:
-    """What a page has, or lacks."""
-
-    text: str
-    css: str
-    missing: bool
-
-    def matches(self, response: Response | None) -> bool:
-        readable = (HtmlResponse, XmlResponse) if self.css else (TextResponse,)
-        if not isinstance(response, readable) or (self.missing and not _is_whole_page(response)):
-            return False
-        found = bool(response.css(self.css)) if self.css else self.text in response.text
-        return found != self.missing
-
-
-@dataclass(frozen=True, slots=True)
-class _Rule:
+class _Rule(NamedTuple):
     kind: Kind
     wait: float | None
     #: Empty for every host.
     host: str
     #: A path in which ``*`` stands for anything. Empty for every path.
     route: str
-    mark: _Mark | None
+    #: What a page has, or lacks.
+    text: str = ""
+    css: str = ""
+    missing: bool = False
+
+    def matches(self, page: Response | None) -> bool:
+        readable = (HtmlResponse, XmlResponse) if self.css else (TextResponse,)
+        if not isinstance(page, readable) or (self.missing and not _is_whole_page(page)):
+            return False
+        return bool(page.css(self.css) if self.css else self.text in page.text) != self.missing
 
     def covers(self, url: str) -> bool:
         if self.host and not in_domain(host_of(url), self.host):
@@ -62,7 +49,8 @@ class _Rule:
 
     def apply(self, diagnosis: Diagnosis) -> Diagnosis:
         wait, assumed = diagnosis.retry_after, diagnosis.wait_assumed
-        if self.wait is not None and not _names_a_wait(diagnosis):
+        is_named = (wait is not None and not assumed) or states_a_reset(diagnosis.windows)
+        if self.wait is not None and not is_named:
             wait, assumed = self.wait, True
         elif assumed and self.kind is not diagnosis.kind:
             wait, assumed = None, False
@@ -86,7 +74,7 @@ class Rules:
             raise ValueError(f"the rules must be a dict, not {type(mapping).__name__}")
         self._rules: dict[str, list[_Rule]] = {}
         #: The rules for pages, by the name that becomes the code of what they match.
-        self._pages: list[tuple[str, _Rule, _Mark]] = []
+        self._pages: list[tuple[str, _Rule]] = []
         for key, value in (mapping or {}).items():
             try:
                 self._add(key, value)
@@ -98,8 +86,8 @@ class Rules:
 
     def apply(self, diagnosis: Diagnosis, url: str, response: Response | None = None) -> Diagnosis:
         """Apply the rule for the page, else for the code, the problem type or the status."""
-        for name, rule, mark in self._pages:
-            if rule.covers(url) and mark.matches(response):
+        for name, rule in self._pages:
+            if rule.covers(url) and rule.matches(response):
                 return replace(rule.apply(diagnosis), code=name)
         problem_type = diagnosis.problem.get("type") if diagnosis.problem else None
         for key in (diagnosis.code, problem_type, diagnosis.status):
@@ -117,10 +105,10 @@ class Rules:
         name = key.strip() if isinstance(key, str) else str(int(key))
         rules = self._rules.setdefault(name, [])
         for rule in map(_parse_rule, entries):
-            if rule.mark and name.isdecimal():
+            if (rule.text or rule.css) and name.isdecimal():
                 raise ValueError("a rule with text or css needs a name as its key, not a number")
-            if rule.mark:
-                self._pages.append((name, rule, rule.mark))
+            if rule.text or rule.css:
+                self._pages.append((name, rule))
             elif any((other.host, other.route) == (rule.host, rule.route) for other in rules):
                 raise ValueError(f"it is given twice for {rule.host or 'all hosts'}")
             else:
@@ -135,12 +123,6 @@ def _is_whole_page(response: Response) -> bool:
     return response.status == 200 and not bodiless and not response.url.endswith("/robots.txt")
 
 
-def _names_a_wait(diagnosis: Diagnosis) -> bool:
-    if diagnosis.retry_after is not None and not diagnosis.wait_assumed:
-        return True
-    return states_a_reset(diagnosis.windows)
-
-
 def _parse_rule(entry: object) -> _Rule:
     options = {"kind": entry} if isinstance(entry, str) else entry
     if not isinstance(options, Mapping):
@@ -148,53 +130,37 @@ def _parse_rule(entry: object) -> _Rule:
     for name in options:
         if name not in _OPTIONS:
             raise ValueError(f"unknown option {name!r}; use {', '.join(_OPTIONS)}")
-    try:
-        kind = Kind(str(options.get("kind")).strip().lower())
-    except ValueError:
-        raise ValueError(
-            f"kind must be one of {', '.join(Kind)}, not {options.get('kind')!r}"
-        ) from None
-    host, route = _parse_host(options.get("host")), options.get("route", "")
-    if not isinstance(route, str) or route[:1] not in ("", "/"):
-        raise ValueError(f"route must be a path such as '/product/*', not {route!r}")
-    mark = _parse_mark(options)
-    if mark and mark.missing and not (host or route):
-        raise ValueError("a rule for what is missing needs a host or a route")
-    return _Rule(kind, _parse_wait(options.get("wait")), host, route, mark)
-
-
-def _parse_mark(options: Mapping[str, Any]) -> _Mark | None:
-    given = [name for name in ("text", "css") if name in options]
-    if not given and "missing" not in options:
-        return None
-    if len(given) != 1:
-        raise ValueError("give either text or css")
-    if not isinstance(value := options[given[0]], str) or not value.strip():
-        raise ValueError(f"{given[0]} must be a string that is not blank, not {value!r}")
-    if not isinstance(missing := options.get("missing", False), bool):
-        raise ValueError(f"missing must be True or False, not {missing!r}")
-    if "css" in options:
-        try:
-            Selector(text="").css(value)
-        except Exception as error:  # Those of cssselect and of lxml have no base in common.
-            raise ValueError(f"{value!r} is not a CSS selector: {error}") from None
-    return _Mark(options.get("text", ""), options.get("css", ""), missing)
-
-
-def _parse_wait(wait: object) -> float | None:
-    seconds = duration(wait)
-    if wait is not None and seconds is None:
+    kind, wait, host, route = map(options.get, ("kind", "wait", "host", "route"))
+    if (name := str(kind).strip().lower()) not in list(Kind):
+        raise ValueError(f"kind must be one of {', '.join(Kind)}, not {kind!r}")
+    if wait is not None and duration(wait) is None:
         raise ValueError(f"wait must be from 0 to {MAX_SECONDS:.0f} seconds, not {wait!r}")
-    return seconds
-
-
-def _parse_host(host: object) -> str:
-    if host is None:
-        return ""
-    if not isinstance(host, str) or not _HOST_NAME.fullmatch(host.lower()):
+    if host is not None and not (isinstance(host, str) and _HOST_NAME.fullmatch(host.lower())):
         raise ValueError(
             f"host must be a name such as 'api.example.com', with no scheme, port or wildcard, "
             f"not {host!r}"
         )
+    if "route" in options and not (isinstance(route, str) and route[:1] in ("", "/")):
+        raise ValueError(f"route must be a path such as '/product/*', not {route!r}")
+    mark = {name: options[name] for name in ("text", "css", "missing") if name in options}
+    if mark:
+        _check_mark(mark, is_narrowed=bool(host or route))
     # Scrapy keeps the hosts of URLs in their ASCII form.
-    return host.lower().encode("idna").decode()
+    host = (host or "").lower().encode("idna").decode()
+    return _Rule(Kind(name), duration(wait), host, route or "", **mark)
+
+
+def _check_mark(mark: Mapping[str, Any], *, is_narrowed: bool) -> None:
+    if ("text" in mark) == ("css" in mark):
+        raise ValueError("give either text or css")
+    name = "css" if "css" in mark else "text"
+    if not isinstance(value := mark[name], str) or not value.strip():
+        raise ValueError(f"{name} must be a string that is not blank, not {value!r}")
+    if not isinstance(missing := mark.get("missing", False), bool):
+        raise ValueError(f"missing must be True or False, not {missing!r}")
+    if missing and not is_narrowed:
+        raise ValueError("a rule for what is missing needs a host or a route")
+    try:
+        Selector(text="").css(mark.get("css", "*"))
+    except Exception as error:  # Those of cssselect and of lxml have no base in common.
+        raise ValueError(f"{value!r} is not a CSS selector: {error}") from None

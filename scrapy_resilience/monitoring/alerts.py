@@ -6,6 +6,7 @@ A message holds our own words, numbers, the spider's name, and what ``outbound.p
 from __future__ import annotations
 
 import logging
+import math
 from typing import TYPE_CHECKING
 
 from scrapy.exceptions import NotConfigured
@@ -51,12 +52,13 @@ class Alerts:
         self._digest = Digest()
         self._allowed = AllowList(crawler.settings)
         self._causes: dict[str | None, str] = {}
-        self._alarm = clock.Alarm(self._send)
+        self._tasks = clock.Tasks()
         #: Scopes whose breaker has been reported open, and those whose quota is spent.
         self._open: set[str | None] = set()
         self._spent: set[str] = set()
-        self._sending: tuple[Delivery, dict[str | None, tuple[Incident, str]]] | None = None
-        self._warned = self._closing = False
+        self._warned = self._telling = self._sending = False
+        #: For a delivery, once the crawl is closing.
+        self._deadline = math.inf
         crawler.signals.connect(self._failed, signals.attempt_failed)
         crawler.signals.connect(self._breaker_changed, signals.breaker_changed)
         crawler.signals.connect(self._given_up, signals.scope_given_up)
@@ -68,8 +70,9 @@ class Alerts:
 
     def _add(self, scope: str | None, event: Incident, remark: str = "") -> None:
         self._digest.add(scope, event, remark)
-        if not self._closing:
-            self._alarm.set(self._digest.due_at(clock.now()))
+        if not self._telling and self._deadline == math.inf:
+            self._telling = True
+            self._tasks.start(self._tell_while_pending())
 
     def _failed(self, scope: str | None, diagnosis: Diagnosis) -> None:
         what = self._allowed.code(diagnosis) or diagnosis.kind.value
@@ -113,55 +116,48 @@ class Alerts:
     def _resumed(self, scope: str) -> None:
         self._spent.discard(scope)
 
-    def _send(self) -> None:
-        """Start the next delivery, or look in on the one that is under way."""
-        now = clock.now()
-        if not self._sending and self._digest.pending:
-            events = self._digest.take(now)
-            self._sending = self._deliver(lines(events, self._allowed.scope)), events
-        if self._sending and self._sending[0].is_alive():
-            self._alarm.set(now + 0.25)
-            return
-        self._settle()
-        if self._digest.pending:
-            self._alarm.set(self._digest.due_at(now))
+    async def _tell_while_pending(self) -> None:
+        while self._digest.pending:
+            await clock.sleep(self._digest.due_at(clock.now()) - clock.now())
+            if self._deadline < math.inf:
+                return
+            self._sending = True
+            self._count(await self._tell([]))
+            self._sending = False
+        self._telling = False
 
-    def _deliver(self, message: list[str]) -> Delivery:
-        spider = self._crawler.spider
+    async def _tell(self, ending: list[str]) -> str | None:
+        """Post what is pending. If that fails it stays so, and this says why."""
+        events, spider = self._digest.take(clock.now()), self._crawler.spider
         heading = f"Spider {quoted(spider.name if spider else '')}"
-        return Delivery(self._url, "\n".join([heading, *message]))
+        message = [heading, *lines(events, self._allowed.scope), *ending]
+        delivery = Delivery(self._url, "\n".join(message))
+        while delivery.is_alive() and clock.now() < self._deadline:
+            await clock.sleep(0.02)
+        if problem := delivery.problem:
+            self._digest.put_back(events)
+        return problem
 
-    def _settle(self) -> None:
-        if self._sending:
-            (delivery, events), self._sending = self._sending, None
-            if not self._arrived(delivery):
-                self._digest.put_back(events)
-
-    def _arrived(self, delivery: Delivery) -> bool:
-        problem = delivery.problem
+    def _count(self, problem: str | None) -> None:
         self._core.reporter.count("alerts/failed" if problem else "alerts/sent")
         if problem and not self._warned:
             self._warned = True
             logger.warning("An alert did not reach RESILIENCE_WEBHOOK_URL: %s", problem)
-        return not problem
 
     async def _closed(self, reason: str) -> None:
-        self._closing = True
-        self._alarm.cancel()
         timeout = SHUTDOWN_TIMEOUT if reason == "shutdown" else LAST_TIMEOUT
-        deadline = clock.now() + timeout
-        if self._sending:
-            await _finished(self._sending[0], deadline - timeout / 2)
-        self._settle()
-        untold = lines(self._digest.take(clock.now()), self._allowed.scope)
-        if not (message := untold + self._ending(reason)):
-            return
-        delivery = await _finished(self._deliver(message), deadline)
-        busy = (delivery.problem or "").startswith(("HTTP 429", "HTTP 5"))
-        if busy and clock.now() + 2 * RETRY_PAUSE < deadline:
-            await clock.sleep(RETRY_PAUSE)
-            delivery = await _finished(self._deliver(message), deadline)
-        self._arrived(delivery)
+        self._deadline = clock.now() + timeout / 2  # for a message that is under way
+        while self._sending and clock.now() < self._deadline + 0.1:
+            await clock.sleep(0.02)
+        self._tasks.cancel()
+        self._deadline += timeout / 2
+        if (ending := self._ending(reason)) or self._digest.pending:
+            problem = await self._tell(ending)
+            busy = (problem or "").startswith(("HTTP 429", "HTTP 5"))
+            if busy and clock.now() + 2 * RETRY_PAUSE < self._deadline:
+                await clock.sleep(RETRY_PAUSE)
+                problem = await self._tell(ending)
+            self._count(problem)
 
     def _ending(self, reason: str) -> list[str]:
         stats = self._crawler.stats
@@ -184,9 +180,3 @@ class Alerts:
         if command := self._core.reporter.see_failures:
             ending.append(f"To see them: {quoted(command, longest=1000)}")
         return ending
-
-
-async def _finished(delivery: Delivery, deadline: float) -> Delivery:
-    while delivery.is_alive() and clock.now() < deadline:
-        await clock.sleep(0.02)
-    return delivery

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from enum import Enum
 from xml.sax.saxutils import escape
 
@@ -31,12 +30,14 @@ def quoted(text: str, longest: int = 120) -> str:
     return f"`{escape(text)}`"
 
 
-@dataclass(slots=True)
+#: The latest event of each scope, with a remark. None is the whole spider.
+Events = dict[str | None, tuple[Incident, str]]
+
+
 class Digest:
-    #: The latest untold event of each scope, with a remark. None is the whole spider.
-    pending: dict[str | None, tuple[Incident, str]] = field(default_factory=dict)
-    gap: float = 0.0
-    sent_at: float = -math.inf
+    def __init__(self) -> None:
+        self.pending: Events = {}
+        self.gap, self.sent_at = 0.0, -math.inf
 
     def add(self, scope: str | None, event: Incident, remark: str = "") -> None:
         before = self.pending.get(scope)
@@ -47,26 +48,24 @@ class Digest:
     def due_at(self, now: float) -> float:
         return max(now + GATHER, self.sent_at + self.gap)
 
-    def take(self, now: float) -> dict[str | None, tuple[Incident, str]]:
+    def take(self, now: float) -> Events:
         calm = now > self.sent_at + max(2 * self.gap, LONGEST_GAP)
         self.gap = SHORTEST_GAP if calm else min(2 * self.gap, LONGEST_GAP)
         taken, self.pending, self.sent_at = self.pending, {}, now
         return taken
 
-    def put_back(self, events: dict[str | None, tuple[Incident, str]]) -> None:
+    def put_back(self, events: Events) -> None:
         """They were not delivered. What has happened since still comes after them."""
         later, self.pending = self.pending, events
         for scope, (event, remark) in later.items():
             self.add(scope, event, remark)
 
 
-def lines(events: dict[str | None, tuple[Incident, str]], name: Callable[[str], str]) -> list[str]:
+def lines(events: Events, name: Callable[[str], str]) -> list[str]:
     """``name`` gives what may be told of a scope."""
-    groups: dict[Incident, list[str | None]] = {event: [] for event in Incident}
-    for scope, (event, _) in events.items():
-        groups[event].insert(0 if scope is None else len(groups[event]), scope)
     found = []
-    for event, scopes in groups.items():
+    for event in Incident:
+        scopes = sorted((s for s in events if events[s][0] is event), key=lambda s: s is not None)
         named = [
             ("the whole crawl" if scope is None else quoted(name(scope)))
             + (f" ({remark})" if (remark := events[scope][1]) else "")

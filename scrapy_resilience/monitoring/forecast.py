@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from scrapy_resilience.crawl.extension import Budget, Snapshot
 
@@ -15,16 +16,14 @@ BREAKER_STATES = ("closed", "half_open", "open", GIVEN_UP)
 LONG_WAIT = 2 * 3600.0
 
 
-@dataclass(frozen=True, slots=True)
-class Pace:
+class Pace(NamedTuple):
     """How fast Scrapy's own settings let one scope go."""
 
     concurrency: float = 8
     delay: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
-class Shortfall:
+class Shortfall(NamedTuple):
     """The queue needs more than a quota gives before a distant reset."""
 
     needed: int
@@ -34,8 +33,7 @@ class Shortfall:
     stops: bool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Forecast:
+class Forecast(NamedTuple):
     breaker: str
     #: When an open breaker next tries the scope.
     probe_at: float | None

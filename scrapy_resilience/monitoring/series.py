@@ -5,7 +5,6 @@ from __future__ import annotations
 import heapq
 import json
 import math
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MAX_POINTS = 600
@@ -97,12 +96,11 @@ def most_telling(scopes: dict[str, ScopePoint]) -> dict[str, ScopePoint]:
     return dict(heapq.nlargest(MAX_SCOPES, filter(interest, scopes.items()), key=interest))
 
 
-@dataclass(slots=True)
 class Series:
-    points: list[Point] = field(default_factory=list)
-    #: Samples to a point, and how many the last point has so far.
-    stride: int = 1
-    filled: int = 1
+    def __init__(self) -> None:
+        self.points: list[Point] = []
+        #: Samples to a point, and how many the last point has so far.
+        self.stride = self.filled = 1
 
     def add(self, sample: Point, *, last: bool = False) -> int | None:
         """The index from which the stored points are out of date, if it is time to store them."""

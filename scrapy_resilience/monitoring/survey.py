@@ -9,9 +9,8 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from scrapy import signals as scrapy_signals
 from scrapy.settings import BaseSettings
@@ -33,8 +32,7 @@ REST = 0.1
 MAX_SCOPES, MAX_SCANNED = 50, 500
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ScopeStatus:
+class ScopeStatus(NamedTuple):
     name: str
     waiting: int
     #: For how long its requests have been held, if that is more than pacing.
@@ -44,8 +42,7 @@ class ScopeStatus:
     forecast: Forecast
 
 
-@dataclass(frozen=True, slots=True)
-class Overview:
+class Overview(NamedTuple):
     time: float
     #: Those of the limited or failing scopes that were looked at, the busiest first.
     scopes: list[ScopeStatus]

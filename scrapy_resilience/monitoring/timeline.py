@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from scrapy import signals as scrapy_signals
@@ -38,20 +39,21 @@ class Timeline:
         if not wanted or is_interactive(crawler) or journal_folder(crawler.settings) is None:
             raise NotConfigured
         self._crawler, self._survey = crawler, Survey.of(crawler)
-        self._journal: Journal | None = None
         self._series = Series()
         self._decisions: Counter[str] = Counter()
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
+        self._recording = False
 
     def _opened(self) -> None:
-        self._journal = self._crawler.get_extension(Journal)
-        if self._journal:
+        if journal := self._crawler.get_extension(Journal):
+            self._journal, self._recording = journal, True
+            # Masking is dear, and the same few names come with every survey.
+            self._shown = lru_cache(maxsize=256)(partial(journal.shown, is_id=True))
             self._survey.listeners.append(self._record)
             self._crawler.signals.connect(self._decided, signals.decision_made)
 
     def _decided(self, scope: str | None, decision: Decision) -> None:
-        assert self._journal is not None
         self._decisions[decision.action] += 1
         if self._decisions[decision.action] <= MAX_DECISIONS:
             name, measured = map(self._journal.shown, (scope, decision.measured))
@@ -59,18 +61,16 @@ class Timeline:
             self._journal.add(Decided(time.time(), name, decision.action, *grounds))
 
     def _closed(self) -> None:
-        if self._journal:
+        if self._recording:
             self._record(self._survey.look(), last=True)
 
     def _record(self, overview: Overview, *, last: bool = False) -> None:
-        assert self._journal is not None
         assert self._crawler.stats is not None
         stat = self._crawler.stats.get_value
         counts = {kind: stat(name, 0) for kind, name in RESPONSE_STATS.items()}
         refused = sum(counts[kind] for kind in REFUSALS)
         telling = most_telling({status.name: _point(status) for status in overview.scopes})
-        shown = self._journal.shown
-        scopes = {(shown(name, is_id=True) or "")[:200]: point for name, point in telling.items()}
+        scopes = {(self._shown(name) or "")[:200]: point for name, point in telling.items()}
         sample = Point(
             time=round(time.time(), 3),
             ok=counts[Kind.OK],

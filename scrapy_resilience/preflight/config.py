@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from scrapy import Request
@@ -22,15 +22,13 @@ from scrapy_resilience.settings import SettingError
 MAX_TARGETS = 1000
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Thresholds:
+class Thresholds(NamedTuple):
     critical_below: float = table.PREFLIGHT_CRITICAL_BELOW.default
     degraded_below: float = table.PREFLIGHT_DEGRADED_BELOW.default
     slow_ms: float = table.PREFLIGHT_SLOW_MS.default
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PreflightConfig:
+class PreflightConfig(NamedTuple):
     targets: tuple[str, ...]
     probes: int
     timeout: float
@@ -41,9 +39,9 @@ class PreflightConfig:
     concurrency: int
     delay: float
     #: The settings' credentials, which may stand anywhere in a target's URL.
-    secrets: tuple[Field, ...] = field(default=(), repr=False)
+    secrets: tuple[Field, ...] = ()
     #: By target, the spider's own request, if the targets are its start URLs.
-    requests: Mapping[str, Request] = field(default_factory=dict, repr=False)
+    requests: Mapping[str, Request] = {}
 
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> PreflightConfig:

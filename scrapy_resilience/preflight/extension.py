@@ -47,7 +47,6 @@ class Preflight:
         self._proxies = keeper.config.proxies if keeper else ()
         per_address = keeper is not None and keeper.config.per_address
         self._prober = Prober(crawler, config.timeout, per_address=per_address)
-        self._prober.listener = self._probed
         self._tasks = clock.Tasks()
         self._run: Run | None = None
         self._request: Request | None = None
@@ -80,6 +79,7 @@ class Preflight:
         while not scrapy_api.is_closing(self._crawler):
             began = clock.now()
             run = self._run = Run(self._config, self._proxies, self._config.deadline)
+            run.on_success = self._probed
             await run.send(self._prober)
             if scrapy_api.is_closing(self._crawler):
                 return
@@ -98,11 +98,9 @@ class Preflight:
             rounds += 1
             await clock.sleep(pause)
 
-    def _probed(self, probe: Probe, request: Request) -> None:
-        if probe.outcome is ProbeOutcome.OK and probe.diagnosis and probe.latency is not None:
-            self._request = request
-            proxy = probe.proxy.name if probe.proxy else ""
-            self._core.count_probe(request, probe.diagnosis, probe.latency, proxy)
+    def _probed(self, request: Request, diagnosis: Diagnosis, latency: float, proxy: str) -> None:
+        self._request = request
+        self._core.count_probe(request, diagnosis, latency, proxy)
 
     def _announce(self, probes: list[Probe], verdict: Assessment, elapsed: float) -> None:
         figures = report.document(probes, self._proxies, self._config, elapsed)

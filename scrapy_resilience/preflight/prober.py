@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -14,7 +13,7 @@ from scrapy.http.request import NO_CALLBACK
 
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.extension import MAX_PAGE_SIZE, Core, Sender, state
-from scrapy_resilience.diagnosis import Kind, diagnose, diagnose_exception
+from scrapy_resilience.diagnosis import Diagnosis, Kind, diagnose, diagnose_exception
 from scrapy_resilience.origins import origin_of
 from scrapy_resilience.preflight.probes import Probe
 from scrapy_resilience.preflight.walls import behind_wall
@@ -26,6 +25,8 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 MAX_REDIRECTS = 5
+#: A probe's diagnosis, finding, latency and last request.
+Reading = tuple[Diagnosis, Finding | None, float | None, Request]
 
 
 def max_connections() -> int:
@@ -44,8 +45,6 @@ class Prober:
         self._core, self._limits = Core.of(crawler), LIMITS.read(crawler.settings)
         self._sender = Sender(crawler, max_connections())
         self.connections = self._sender.connections
-        #: Told of each probe that has ended, with its last request.
-        self.listener: Callable[[Probe, Request], None] = lambda probe, request: None
 
     def is_closing(self) -> bool:
         return scrapy_api.is_closing(self._crawler)
@@ -56,25 +55,25 @@ class Prober:
         entries = self._limits.all(origin_of(url.scheme, url.netloc) or "")
         return min((window.limit for entry in entries for window in entry), default=math.inf)
 
-    async def ask(self, probe: Probe, like: Request | None, is_over: Callable[[], bool]) -> None:
-        """Send the probe, follow its redirects, and note on it what came of that."""
+    async def ask(self, probe: Probe, like: Request | None) -> Reading:
+        """Send the probe, and follow its redirects."""
         skipped = dict.fromkeys(("dont_cache", "dont_retry", "dont_obey_robotstxt"), True)
         like = like or Request(probe.target)
         meta = like.meta | skipped | {state.STATE: {"probe": True}}
         request = like.replace(callback=NO_CALLBACK, errback=None, meta=meta, dont_filter=True)
         trip = Trip(self._core, self._sender, probe.proxy, self._timeout)
         try:
-            result = await self._follow(request, trip)
+            response = await self._follow(request, trip)
         except Exception as error:
-            probe.finding = trip.finding()
-            from_download = probe.finding if trip.failed_with(error) else None
-            probe.diagnosis = (
-                from_download.diagnosis if from_download else diagnose_exception(error)
-            )
-        else:
-            self._answered(probe, trip.request or request, result, trip.spent)
-        if not is_over():
-            self.listener(probe, trip.request or request)
+            finding = trip.finding()
+            own = finding.diagnosis if finding and trip.failed_with(error) else None
+            return own or diagnose_exception(error), finding, None, request
+        request = trip.request or request
+        diagnosis = behind_wall(probe.target, response, self._core.diagnose(request, response))
+        finding = judge_response(response, diagnosis, has_worked=False) if probe.proxy else None
+        from_proxy = finding and finding.blame in (Involvement.DEAD, Involvement.SUSPECT)
+        latency = None if from_proxy and diagnosis.kind is not Kind.BLOCKED else trip.spent
+        return diagnosis, finding, latency, request
 
     async def _follow(self, request: Request, trip: Trip) -> Response:
         # A middleware may also replace a request unsent, as Scrapy does for a URL's credentials.
@@ -88,16 +87,6 @@ class Prober:
                 break
             request = result
         raise TooManyRedirects
-
-    def _answered(self, probe: Probe, request: Request, response: Response, spent: float) -> None:
-        diagnosis = behind_wall(probe.target, response, self._core.diagnose(request, response))
-        if probe.proxy:
-            probe.finding = judge_response(response, diagnosis, has_worked=False)
-        from_proxy = (
-            probe.blame in (Involvement.DEAD, Involvement.SUSPECT) and probe.finding is not None
-        )
-        probe.latency = None if from_proxy and diagnosis.kind is not Kind.BLOCKED else spent
-        probe.diagnosis = diagnosis
 
 
 class TooManyRedirects(Exception):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from scrapy import Request
+
 from scrapy_resilience.crawl import clock
+from scrapy_resilience.diagnosis import Diagnosis
 from scrapy_resilience.preflight.config import PreflightConfig
 from scrapy_resilience.preflight.prober import Prober
 from scrapy_resilience.preflight.probes import Probe, ProbeOutcome, plan, spaced
@@ -47,6 +50,8 @@ class Run:
         self._tasks = clock.Tasks()
         self._allowances: dict[str, Allowance] = {}
         self._over = False
+        #: Told the last request, the diagnosis, the latency and the proxy's name.
+        self.on_success: Callable[[Request, Diagnosis, float, str], object] = lambda *told: None
 
     async def send(self, prober: Prober) -> None:
         """Return when all probes have ended, the time is up, or the crawl closes."""
@@ -91,17 +96,19 @@ class Run:
         return self._allowances[key]
 
     async def _send(self, probe: Probe, allowance: Allowance, prober: Prober) -> None:
-        answer = Probe(probe.target, probe.proxy, sent=True)
-        await prober.ask(answer, self._requests.get(probe.target), lambda: self._over)
-        if self._over or answer.diagnosis is None:
+        diagnosis, finding, latency, request = await prober.ask(
+            probe, self._requests.get(probe.target)
+        )
+        if self._over:
             return
-        probe.finding, probe.latency = answer.finding, answer.latency
-        probe.diagnosis = answer.diagnosis
+        probe.finding, probe.latency, probe.diagnosis = finding, latency, diagnosis
         allowance.flying -= 1
-        if answer.latency is not None:
+        if latency is not None:
             allowance.answered = True
             allowance.left -= 1
             allowance.refused |= probe.outcome is ProbeOutcome.LIMITED
-            for window in answer.diagnosis.windows if probe.outcome is ProbeOutcome.OK else ():
+        if latency is not None and probe.outcome is ProbeOutcome.OK:
+            self.on_success(request, diagnosis, latency, probe.proxy.name if probe.proxy else "")
+            for window in diagnosis.windows:
                 if window.counts_requests and window.remaining is not None:
                     allowance.left = min(allowance.left, window.remaining)

@@ -133,11 +133,11 @@ class Standalone:
         secrets += setting_fields(BaseSettings(dict(rehearsal.arguments)), names)
         # The spider may have changed the settings as it was built.
         config = PreflightConfig.from_settings(crawler.settings)
-        self._config = replace(self._config, secrets=tuple(secrets))
+        self._config = self._config._replace(secrets=tuple(secrets))
         requests = await rehearsal.start_requests(clock.now() + (self._ends - clock.now()) / 4)
         secrets += (field for request in requests for field in request_fields(request, names))
         by_url = {request.url: request for request in requests}
-        config = replace(config, targets=tuple(by_url), requests=by_url, secrets=tuple(secrets))
+        config = config._replace(targets=tuple(by_url), requests=by_url, secrets=tuple(secrets))
         with self._reporting:
             self._config, self._run = config, Run(config, self._proxies, self._ends - clock.now())
 

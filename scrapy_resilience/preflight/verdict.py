@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from scrapy_resilience.crawl.extension import stated_wait
 from scrapy_resilience.diagnosis import Kind, RateLimit
@@ -29,8 +29,7 @@ class Status(str, Enum):
 ADVICE = {Status.HEALTHY: (1, 10, 2), Status.DEGRADED: (2, 30, 3), Status.CRITICAL: (5, 60, 5)}
 
 
-@dataclass(frozen=True, slots=True)
-class Measures:
+class Measures(NamedTuple):
     counts: Counter[ProbeOutcome]
     #: In milliseconds, in ascending order.
     latencies: list[float]
@@ -74,8 +73,7 @@ def percentile(ascending: Sequence[float], percent: int) -> float:
     return ascending[math.ceil(len(ascending) * percent / 100) - 1]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Assessment:
+class Assessment(NamedTuple):
     status: Status
     reasons: list[str]
     measures: Measures

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from importlib.resources import files
+from typing import Any
 
 from scrapy_resilience.history.status import HEADINGS, RECENT, SpiderStatus
 from scrapy_resilience.journal.display import STATES, cause_of, gap_lines
@@ -46,17 +47,17 @@ def render(findings: Findings, *, name_journals: bool, warnings: Sequence[str] =
     main = tag(
         "main",
         _header(findings, spiders),
-        *_spiders(findings.spiders),
+        _spiders(findings.spiders),
         *(tag("p", warning, class_="warning") for warning in warnings),
         *(tag("p", line, class_="warning gap") for line in gap_lines(findings.tally)),
         tag("dl", *_tiles(findings), class_="tiles"),
         tag("section", tag("h2", "Timeline"), *_timeline(findings)),
-        *_conclusions(findings.tally.runs),
-        *_decisions(findings.decisions),
-        *_keys(findings.tally.runs),
+        _conclusions(findings.tally.runs),
+        _decisions(findings.decisions),
+        _keys(findings.tally.runs),
         tag("section", tag("h2", "Failures by cause"), *_causes(findings, name_journals)),
         *_requests(findings),
-        *_runs(findings.tally.runs),
+        _runs(findings.tally.runs),
     )
     body = tag("body", main, tag("script", Markup(script)))
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
@@ -119,20 +120,25 @@ def _timeline(findings: Findings) -> Iterator[Markup]:
         yield _note(f"The journal has no timeline for {count_of(missing, 'run')}.")
 
 
-def _table(headings: Iterable[str], rows: Iterable[Markup], style: str) -> Markup:
+def _table(headings: Iterable[str], rows: Iterable[Iterable[object]], style: str) -> Markup:
+    """A cell that is ``Markup`` is a whole ``td``."""
+    cells = ([each if isinstance(each, Markup) else tag("td", each) for each in r] for r in rows)
     head = tag("thead", tag("tr", *(tag("th", heading) for heading in headings)))
-    return tag("table", head, tag("tbody", *rows), class_=style)
+    return tag("table", head, tag("tbody", *(tag("tr", *row) for row in cells)), class_=style)
 
 
-def _spiders(statuses: list[SpiderStatus]) -> Iterator[Markup]:
-    def row(status: SpiderStatus) -> Markup:
+def _section(title: str, headings: list[str], rows: list[Any], style: str) -> Markup:
+    """Nothing, if there are no rows."""
+    return tag("section", tag("h2", title), _table(headings, rows, style)) if rows else Markup()
+
+
+def _spiders(statuses: list[SpiderStatus]) -> Markup:
+    rows = []
+    for status in statuses:
         name, state, *rest = status.cells
-        cells = [tag("td", name), tag("td", state, class_="" if status.passes else "bad")]
-        return tag("tr", *cells, *(tag("td", cell) for cell in rest), tag("td", _bars(status)))
-
-    if statuses:
-        table = _table([*HEADINGS, "Items in recent runs"], map(row, statuses), "spiders")
-        yield tag("section", tag("h2", "Spiders"), table)
+        state = tag("td", state, class_="" if status.passes else "bad")
+        rows.append((name, state, *rest, tag("td", _bars(status))))
+    return _section("Spiders", [*HEADINGS, "Items in recent runs"], rows, "spiders")
 
 
 def _bars(status: SpiderStatus) -> Markup:
@@ -146,15 +152,11 @@ def _bars(status: SpiderStatus) -> Markup:
     return tag("svg", *bars, viewBox=f"0 0 {6 * RECENT} 20", role="img", aria_label="Recent runs")
 
 
-def _decisions(decisions: list[Decided]) -> Iterator[Markup]:
-    def row(decided: Decided) -> Markup:
-        cells = (_moment(decided.time), decided.scope or "The whole crawl", *decided[2:])
-        return tag("tr", *(tag("td", cell) for cell in cells))
-
-    if decisions:
-        rows = map(row, sorted(decisions, key=lambda each: each.time)[-MAX_DECISIONS:])
-        headings = ["Time", "Scope", "Action", "Rule", "Measured", "Threshold"]
-        yield tag("section", tag("h2", "Decisions"), _table(headings, rows, "decisions"))
+def _decisions(decisions: list[Decided]) -> Markup:
+    last = sorted(decisions, key=lambda each: each.time)[-MAX_DECISIONS:]
+    rows = [(_moment(each.time), each.scope or "The whole crawl", *each[2:]) for each in last]
+    headings = ["Time", "Scope", "Action", "Rule", "Measured", "Threshold"]
+    return _section("Decisions", headings, rows, "decisions")
 
 
 def _causes(findings: Findings, name_journals: bool) -> Iterator[Markup]:
@@ -163,22 +165,17 @@ def _causes(findings: Findings, name_journals: bool) -> Iterator[Markup]:
         yield _note("No request failed.")
         return
     rows = (
-        tag(
-            "tr",
+        (
             tag("td", f"{cause.lost:,}", class_="loss" if cause.lost else "zero"),
             tag("td", f"{cause.other:,}", class_="" if cause.other else "zero"),
             tag("td", tag("button", name, class_="cause", title="List these requests")),
-            tag("td", str(cause.example.detail or "")[:MAX_DETAIL]),
+            str(cause.example.detail or "")[:MAX_DETAIL],
         )
         for name, cause in ranked[:MAX_CAUSES]
     )
     yield _table(["Lost", "Not lost", "Cause", "The server said, for example"], rows, "causes")
     if rarer := len(ranked[MAX_CAUSES:]):
         yield _note(f"{count_of(rarer, 'rarer cause')} not shown. Search for them below.")
-    yield from _replay(findings, name_journals)
-
-
-def _replay(findings: Findings, name_journals: bool) -> Iterator[Markup]:
     for count, command in findings.tally.replay_commands(name_journals=name_journals):
         label = f"Send {count_of(count, 'lost request')} again"
         code = tag("code", f"{command} -o replayed.jsonl")
@@ -186,7 +183,7 @@ def _replay(findings: Findings, name_journals: bool) -> Iterator[Markup]:
     yield from map(_note, findings.tally.replay_notes())
 
 
-def _conclusions(runs: list[RecordedRun]) -> Iterator[Markup]:
+def _conclusions(runs: list[RecordedRun]) -> Markup:
     """A later run's word on a scope replaces an earlier one's."""
     latest = {
         name.removeprefix("conclusions/"): text
@@ -194,13 +191,11 @@ def _conclusions(runs: list[RecordedRun]) -> Iterator[Markup]:
         for name, text in run.findings.items()
         if name.startswith("conclusions/")
     }
-    if latest:
-        rows = (tag("tr", tag("td", scope), tag("td", text)) for scope, text in latest.items())
-        table = _table(["Scope", "Conclusion"], rows, "conclusions")
-        yield tag("section", tag("h2", "What the crawl learnt"), table)
+    rows = list(latest.items())
+    return _section("What the crawl learnt", ["Scope", "Conclusion"], rows, "conclusions")
 
 
-def _keys(runs: list[RecordedRun]) -> Iterator[Markup]:
+def _keys(runs: list[RecordedRun]) -> Markup:
     sent: Counter[int] = Counter()
     states: dict[int, object] = {}
     for name, value in (pair for run in runs for pair in run.findings.items()):
@@ -209,12 +204,8 @@ def _keys(runs: list[RecordedRun]) -> Iterator[Markup]:
             sent[number] += value if is_count and isinstance(value, int) else 0
             if not is_count:
                 states[number] = value
-    if sent:
-        rows = (
-            tag("tr", tag("td", n), tag("td", f"{sent[n]:,}"), tag("td", states.get(n, "")))
-            for n in sorted(sent)
-        )
-        yield tag("section", tag("h2", "Keys"), _table(["Key", "Sent", "State"], rows, "keys"))
+    rows = [(n, f"{sent[n]:,}", states.get(n, "")) for n in sorted(sent)]
+    return _section("Keys", ["Key", "Sent", "State"], rows, "keys")
 
 
 def _requests(findings: Findings) -> Iterator[Markup]:
@@ -260,13 +251,12 @@ def _row(entry: Entry, attempts: list[RecordedAttempt]) -> dict[str, object]:
     }
 
 
-def _runs(runs: list[RecordedRun]) -> Iterator[Markup]:
-    def row(run: RecordedRun) -> Markup:
+def _runs(runs: list[RecordedRun]) -> Markup:
+    rows = []
+    for run in runs[-MAX_RUNS:] if len(runs) > 1 else ():
         items = f"{run.counts['items']:,}" if "items" in run.counts else ""
-        cells = (f"{run.spider} {run.id}", _moment(run.started), run.ending, items, run.journal)
-        return tag("tr", *(tag("td", cell) for cell in cells))
-
-    if len(runs) > 1:
-        headings = ["Run", "Started", "End", "Items", "Journal"]
-        title = "Runs" if len(runs) <= MAX_RUNS else f"The last {MAX_RUNS} runs"
-        yield tag("section", tag("h2", title), _table(headings, map(row, runs[-MAX_RUNS:]), "runs"))
+        rows.append(
+            (f"{run.spider} {run.id}", _moment(run.started), run.ending, items, run.journal)
+        )
+    title = "Runs" if len(runs) <= MAX_RUNS else f"The last {MAX_RUNS} runs"
+    return _section(title, ["Run", "Started", "End", "Items", "Journal"], rows, "runs")
