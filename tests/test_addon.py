@@ -37,6 +37,7 @@ def test_the_addon_equals_the_documented_manual_setup():
     assert {k: v for k, v in settings.copy_to_dict().items() if v != plain[k]} == manual
 
 
+@pytest.mark.virtual_time
 def test_the_manual_setup_works(serve):
     site = serve(limited(Fixed(10, 1)))
     assert len(crawl(urls=site.urls(25), settings={"ADDONS": {}, **manual_setup()}).urls) == 25
@@ -73,6 +74,7 @@ def test_turning_our_retries_off_leaves_scrapys_on():
     ],
     ids=str,
 )
+@pytest.mark.virtual_time
 def test_each_component_can_be_turned_off_alone(serve, off):
     failures = {"/page/3": 429, "/page/5": 500}
     site = serve(lambda hit: failures.get(hit.path) if hit.attempt == 1 else None)

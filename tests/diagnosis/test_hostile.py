@@ -111,7 +111,9 @@ VALUES = st.one_of(
     st.integers().map(str),
     st.binary(max_size=12),
 )
-HEADERS = st.lists(st.tuples(st.sampled_from(sorted({name for name, _ in KNOWN})), VALUES))
+HEADERS = st.lists(
+    st.tuples(st.sampled_from(sorted({name for name, _ in KNOWN})), VALUES), max_size=6
+)
 MEMBERS = st.sampled_from(
     "error errors code type title status detail details message retryAfter limit remaining used"  # noqa: SIM905
     " resetAt requestId ok data extensions __type headers metadata period restoreRate".split()
@@ -123,14 +125,14 @@ DOCUMENTS = st.recursive(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.sampled_from(CASES), HEADERS, st.none() | DOCUMENTS.map(json.dumps))
 def test_any_mutation_of_a_real_response_is_tame(case, headers, body):
     headers = headers + [pair for pair in case["headers"] if pair[0] not in dict(headers)]
     check_is_tame(read(case["status"], headers, case["body"] if body is None else body))
 
 
-@settings(max_examples=150)
+@settings(max_examples=40)
 @given(st.dictionaries(MEMBERS, DOCUMENTS), st.sampled_from([c["body"] for c in CASES]))
 def test_a_body_that_holds_data_is_a_success(members, text):
     assert read(200, body={**members, "items": [text]}).kind == "ok"

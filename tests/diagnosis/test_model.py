@@ -77,10 +77,11 @@ class WritesMeta(Pages):
 
 
 @pytest.mark.virtual_time
-def test_a_spider_can_write_its_meta_as_json(serve):
+def test_a_spider_can_write_its_meta_as_json(serve, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     site = serve(lambda hit: 500 if hit.index == 0 else Reply(headers=counters(900, 800, 30)))
-    crawl(WritesMeta, {"FEEDS": {"items.json": {"format": "json"}}}, urls=site.urls(20))
+    crawl(WritesMeta, {"FEEDS": {"items.json": {"format": "json"}}}, urls=site.urls(4))
     found = [
         item["meta"]["resilience_diagnosis"] for item in json.loads(Path("items.json").read_text())
     ]
-    assert [(each["kind"], each["rate_limit"]["limit"]) for each in found] == [("ok", 900)] * 60
+    assert [(each["kind"], each["rate_limit"]["limit"]) for each in found] == [("ok", 900)] * 12

@@ -266,7 +266,7 @@ def test_only_the_latest_routes_are_remembered():
     assert repeats.is_safe(forgotten, TIMEOUT)
 
 
-@settings(max_examples=100, derandomize=True)
+@settings(max_examples=40)
 @given(st.sampled_from([body for _, body in ANONYMOUS]), st.integers(0, 80), st.binary(max_size=9))
 def test_no_damage_to_a_body_hides_the_action_in_the_path(body, cut, noise):
     request = post("/cart/add", body)

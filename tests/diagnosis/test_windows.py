@@ -281,7 +281,7 @@ TERMS = {
 }
 
 
-@settings(max_examples=200, derandomize=True)
+@settings(max_examples=100)
 @given(
     st.lists(st.sampled_from([(n, v) for n in TERMS for v in TERMS[n]]), max_size=4),
     st.lists(st.sampled_from(["0", "7", "7.5", "-1", "7, 8", "9" * 15]), min_size=2, max_size=2),

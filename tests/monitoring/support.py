@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from scrapy_resilience.monitoring import alerts, digest
+from tests.crawl.servers import QUICK
 from tests.harness import Reply
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -14,6 +16,21 @@ def program(*names):
     if not found and os.environ.get("CI") == "true":
         pytest.fail(f"{names[0]} is not installed")
     return found or pytest.skip(f"{names[0]} is not installed")
+
+
+class Unhurried:
+    """An extension that sets the alerts' times within a crawl, so that load decides nothing."""
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        alerts.LAST_TIMEOUT = alerts.SHUTDOWN_TIMEOUT = crawler.settings.getfloat("LAST", 100)
+        alerts.RETRY_PAUSE, digest.GATHER = 0.01, crawler.settings.getfloat("GATHER", 0.01)
+        digest.SHORTEST_GAP = 0.01
+        return cls()
+
+
+def alerting(url, **settings):
+    return {**QUICK, "EXTENSIONS": {Unhurried: 0}, "RESILIENCE_WEBHOOK_URL": url, **settings}
 
 
 def daily_quota(left):

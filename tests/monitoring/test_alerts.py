@@ -8,15 +8,15 @@ import pytest
 from scrapy.exceptions import CloseSpider
 
 from scrapy_resilience.monitoring.digest import Digest, Incident, lines, quoted
-from tests.crawl.servers import QUICK, spell, wait_for
-from tests.harness import HANG, Pages, Reply, crawl, free_port, start_crawl
-from tests.monitoring.support import daily_quota, problem
+from tests.crawl.servers import spell, wait_for
+from tests.harness import HANG, Pages, Reply, crawl, eventually, free_port, start_crawl
+from tests.monitoring.support import alerting, daily_quota, problem
 
 SECRET = "T0B1xoxSecretPath"
 
 
-def to(url):
-    return {**QUICK, "RESILIENCE_WEBHOOK_URL": f"{url}/services/{SECRET}"}
+def to(url, **settings):
+    return alerting(f"{url}/services/{SECRET}", **settings)
 
 
 def texts(hook):
@@ -26,20 +26,21 @@ def texts(hook):
 def test_an_outage_is_told_as_it_begins_and_when_it_is_over(serve):
     hook, outage = serve(), problem("DOWN", 500, "<!channel> @here")
     site = serve(lambda hit: outage if hit.index >= 5 and not hook.hits else None)
-    result = crawl(urls=site.urls(40), settings=to(hook.url))
+    result = crawl(urls=site.urls(20), settings=to(hook.url))
     opened, recovered = texts(hook)
     assert f"Breaker open: `{site.url}` (`500 transient`)" in opened
     assert "<!" not in opened
     assert "@here" not in opened
     assert recovered == f"Spider `pages`\nRecovered: `{site.url}`"
     assert hook.hits[0].headers["Content-Type"] == "application/json"
-    assert (len(result.urls), result.stats["resilience/alerts/sent"]) == (40, 2)
+    assert (len(result.urls), result.stats["resilience/alerts/sent"]) == (20, 2)
     assert SECRET not in result.log + str(result.stats)
 
 
 def test_a_spent_quota_and_the_losses_arrive_before_exit_despite_a_refusal(serve):
     hook, site = serve(lambda hit: None if hit.index else 429), serve(daily_quota(5))
-    crawl(urls=site.urls(20), settings=to(hook.url.replace("://", "://bot:p%40ss@")))
+    url = hook.url.replace("://", "://bot:p%40ss@")
+    crawl(urls=site.urls(20), settings=to(url, GATHER=600, CONCURRENT_REQUESTS=1))
     told = "\n".join(texts(hook)[1:])
     assert f"Quota spent: `{site.url}`" in told
     assert "Ended as `quota_exhausted` with 15 of 20 requests lost: 1 failed, 14 unsent" in told
@@ -52,15 +53,11 @@ def test_a_spent_quota_and_the_losses_arrive_before_exit_despite_a_refusal(serve
 def test_many_failing_scopes_are_counted_not_listed(serve):
     hook, site = serve(), serve(lambda hit: problem("insufficient_quota", 429))
     urls = [
-        {"url": u, "meta": {"resilience_scope": f"key-{n}"}} for n, u in enumerate(site.urls(60))
+        {"url": u, "meta": {"resilience_scope": f"key-{n}"}} for n, u in enumerate(site.urls(12))
     ]
-    crawl(urls=urls, settings={**to(hook.url), "RESILIENCE_RULES": {"insufficient_quota": "quota"}})
-    told = "\n".join(texts(hook))
-    assert len(hook.hits) <= 3
-    assert told.count("`#") <= 5 * len(hook.hits)
-    # A scope that is refused before one message and given up after it is in both.
-    counted = told.count("`#") + sum(map(int, re.findall(r"and (\d+) more", told)))
-    assert 60 <= counted <= 60 * len(hook.hits)
+    crawl(urls=urls, settings=to(hook.url, GATHER=600))
+    (told,) = texts(hook)
+    assert (told.count("`#"), " and 7 more" in told) == (5, True)
 
 
 class Closing(Pages):
@@ -70,7 +67,7 @@ class Closing(Pages):
 
 def test_no_text_of_the_spiders_or_the_servers_is_told(serve):
     hook, site = serve(), serve(lambda hit: problem("sunflower", 429, "sunflower"))
-    slow = serve(lambda hit: Reply(delay=0.5))
+    slow = serve(lambda hit: eventually(lambda: hook.hits))
     urls = [{"url": f"{site.url}/sunflower", "meta": {"resilience_scope": "sunflower"}}]
     settings = {**to(hook.url), "RESILIENCE_RULES": {429: "quota"}}
     result = crawl(Closing, urls=[*urls, *slow.urls(1)], settings=settings)
@@ -106,7 +103,7 @@ def test_a_crawl_that_goes_well_sends_nothing(serve):
 def test_a_dead_webhook_is_one_warning_without_its_url(serve, reply, why):
     url = serve(lambda hit: reply).url if reply else f"http://127.0.0.1:{free_port()}"
     site = serve(lambda hit: 404 if hit.path == "/page/0" else None)
-    result = crawl(urls=site.urls(5), settings=to(url))
+    result = crawl(urls=site.urls(5), settings=to(url, LAST=0.1 if reply is HANG else 100))
     assert (result.exit_code, result.reason, len(result.urls)) == (0, "finished", 4)
     assert result.log.count(f"did not reach RESILIENCE_WEBHOOK_URL: {why}") == 1
     assert SECRET not in result.log

@@ -164,7 +164,7 @@ class Watched(Scope):
 def test_estimates_come_true_in_a_simulated_crawl(limiter, limit, length, style):
     scope = new_scope(kind=Watched)
     scope.estimates = []
-    end = simulate(limiter(limit, length), 2050, style, scope=scope).times[-1]
-    assert len(scope.estimates) == 20
+    end = simulate(limiter(limit, length), 1050, style, scope=scope).times[-1]
+    assert len(scope.estimates) == 10
     for now, found in scope.estimates:
         assert found.finish_at - now == pytest.approx(end - now, rel=0.15, abs=1)

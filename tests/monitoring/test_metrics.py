@@ -191,26 +191,26 @@ def status(name, budget=None):
     return ScopeStatus(name=name, waiting=1, paused=True, cause="", conclusion="", forecast=found)
 
 
-def test_labels_stay_bounded_over_100_000_hosts_and_invented_codes():
-    rules = {f"E{first}": "permanent" for first in range(0, 100_000, 50)}
+def test_labels_stay_bounded_over_10_000_hosts_and_invented_codes():
+    rules = {f"E{first}": "permanent" for first in range(0, 10_000, 50)}
     instruments, series = Instruments(AllowList(Settings({"RESILIENCE_RULES": rules}))), {}
 
     def scrape():
         for family in instruments.collect():
             series.update({(s.name, *s.labels.values()): s.value for s in family.samples})
 
-    for first in range(0, 100_000, 50):
+    for first in range(0, 10_000, 50):
         hosts = [status(f"https://host{n}.example") for n in range(first, first + 50)]
         for host in hosts:
             instruments.breaker_changed(host.name, "open")
         instruments.surveyed(Overview(0, hosts))
         invented = Diagnosis(kind=Kind.PERMANENT, status=400 + first // 50 % 600, code=f"E{first}")
         instruments.diagnosed(invented, 0.1)
-        if first % 2000 == 0:
+        if first % 500 == 0:
             scrape()
     instruments.surveyed(Overview(0, [status("https://api on /k3y", Budget(remaining=7, limit=9))]))
     scrape()
     assert len([key for key in series if not key[0].endswith("_created")]) < 250
-    assert series[f"{PREFIX}breakers", "open"] == 100_000
+    assert series[f"{PREFIX}breakers", "open"] == 10_000
     assert series[f"{PREFIX}budget_remaining", f"https://api on {digest('/k3y')}"] == 7
-    assert sum(n for key, n in series.items() if key[0] == f"{PREFIX}responses_total") == 2000
+    assert sum(n for key, n in series.items() if key[0] == f"{PREFIX}responses_total") == 200

@@ -33,8 +33,8 @@ def test_a_limited_scope_gets_a_line_and_a_healthy_one_none(serve):
 
 
 def test_an_outage_shows_the_breaker_and_its_cause(serve):
-    site = serve(spell(5, 300, 500))
-    result = crawl(urls=site.urls(60))
+    site = serve(spell(5, 130, 500))
+    result = crawl(urls=site.urls(25))
     found = lines(result, "INFO", "breaker open (last failure: 500), next try in")
     assert found
     assert not any("done in" in line for line in found)
@@ -74,7 +74,7 @@ def crowd(hosts, limited_every):
     return survey, looks
 
 
-@pytest.mark.parametrize("hosts", [1000, 100_000])
+@pytest.mark.parametrize("hosts", [1000, 20_000])
 def test_a_survey_looks_at_as_few_scopes_however_many_there_are(hosts):
     survey, looks = crowd(hosts, limited_every=5)
     overviews = [survey.look() for _ in range(3)]

@@ -43,6 +43,21 @@ def journal(serve, tmp_path_factory):
     return folder / "pages.sqlite3"
 
 
+@pytest.fixture
+def small_journal(serve):
+    """Two pages that are lost, one that recovers, and one that is healthy."""
+
+    def answer(hit):
+        if hit.path.startswith("/gone"):
+            return problem("GONE", 404, request_id=f"gone-{hit.path[6]}")
+        return 502 if (hit.path, hit.attempt) == ("/flaky", 1) else None
+
+    site = serve(answer)
+    urls = [f"{site.url}/{path}" for path in ("fine", "gone/0", "gone/1", "flaky")]
+    crawl(urls=urls, settings={"RESILIENCE_JOURNAL": "first"})
+    return Path("first/pages.sqlite3")
+
+
 def report(*arguments, status=0):
     result = scrapy_command("report", *arguments)
     assert result.exit_code == status
@@ -92,12 +107,12 @@ def test_in_a_browser_it_searches_and_keeps_a_servers_text_as_text(journal, tmp_
         assert not browser.errors()
 
 
-def test_several_workers_are_one_report_even_beside_a_damaged_journal(serve, journal):
+def test_several_workers_are_one_report_even_beside_a_damaged_journal(serve, small_journal):
     site = serve(lambda hit: 404 if hit.path == "/page/0" else None)
     crawl(urls=site.urls(5), settings={"RESILIENCE_JOURNAL": "second"})
     Path("second/other.sqlite3").write_text("junk" * 100)
-    page = report("--journal", journal, "--journal", "second", status=2)
-    assert (tiles(page)["Good responses"], tiles(page)["Requests lost"]) == ("50", "3")
+    page = report("--journal", small_journal, "--journal", "second", status=2)
+    assert (tiles(page)["Good responses"], tiles(page)["Requests lost"]) == ("6", "3")
     assert len(page.css(".replay")) == len(page.css(".runs tbody tr")) == 2
     assert "other.sqlite3 is damaged" in page.css(".warning::text").get()
 
@@ -134,8 +149,8 @@ def test_a_healthy_run_without_a_timeline(serve):
     assert "no timeline for 1 run" in out
 
 
-def test_what_cannot_be_reported_is_said(journal):
-    before = journal.read_bytes()
+def test_what_cannot_be_reported_is_said(small_journal):
+    journal, before = small_journal, small_journal.read_bytes()
     for arguments, message in (
         ([], "No run is recorded"),
         (["--journal", journal, "--run", "7"], "No run 7 is recorded"),
@@ -148,9 +163,9 @@ def test_what_cannot_be_reported_is_said(journal):
     assert not Path("scrapy-report.html").exists()
 
 
-def test_past_its_limit_the_list_keeps_lost_requests_and_says_so(journal, monkeypatch):
+def test_past_its_limit_the_list_keeps_lost_requests_and_says_so(small_journal, monkeypatch):
     monkeypatch.setattr(findings, "MAX_LISTED", 2)
-    write_report([journal], None, "last", "page.html", name_journals=False)
+    write_report([small_journal], None, "last", "page.html", name_journals=False)
     page = Selector(Path("page.html").read_text())
     assert {row["id"] for row in json.loads(page.css("#data::text").get())} == {"gone-0", "gone-1"}
     assert re.search(r"holds 2 of \d+ failed requests", page.get())

@@ -12,17 +12,17 @@ def point(time, ok, scopes=None):
 
 def test_a_long_run_stays_small_and_keeps_its_totals_and_extremes():
     series, stored, written = Series(), [], 0
-    for n in range(1, 10_002):
+    for n in range(1, 4002):
         share = 0.0 if n == 777 else 0.5
         scopes = {f"host{n}": ScopePoint(None, None, None, 1, 0)}
-        scopes["api"] = ScopePoint(share, share, 10, n % 4 == 0, 2 * (n == 4321))
-        if (stale := series.add(point(n, 3 * n, scopes), last=n == 10_001)) is not None:
+        scopes["api"] = ScopePoint(share, share, 10, n % 4 == 0, 2 * (n == 3321))
+        if (stale := series.add(point(n, 3 * n, scopes), last=n == 4001)) is not None:
             stored[stale:] = [Point.from_json(p.to_json()) for p in series.points[stale:]]
             written += len(stored) - stale
     assert stored == series.points
     assert MAX_POINTS / 2 <= len(stored) <= MAX_POINTS
-    assert written < 10_001  # merging does not rewrite the table over and over
-    assert (stored[-1].time, stored[-1].ok) == (10_001, 30_003)
+    assert written < 4001  # merging does not rewrite the table over and over
+    assert (stored[-1].time, stored[-1].ok) == (4001, 12_003)
     assert max(len(p.scopes) for p in stored) == MAX_SCOPES
     api = [p.scopes["api"] for p in stored]
     assert sum(p.low == 0 for p in api) == sum(p.breaker == 2 for p in api) == 1

@@ -4,9 +4,9 @@ import pytest
 
 from scrapy_resilience.monitoring.digest import Incident, lines, quoted
 from scrapy_resilience.monitoring.webhook import Delivery
-from tests.crawl.servers import QUICK
 from tests.harness import Reply, crawl
 from tests.monitoring.chats import Connector, Discord, Slack, Strict, Workflow
+from tests.monitoring.support import alerting
 
 SERVICES = [Slack, Discord, Workflow, Connector]
 HOSTILE = (
@@ -83,9 +83,9 @@ def test_a_message_is_sent_only_if_the_answer_allows_it(serve, service, reply, p
 
 
 def test_a_crawls_last_message_is_repeated_after_a_refusal_inside_a_200(serve):
-    chat, site = Connector(), serve(lambda hit: 404)
+    chat, site = Connector(), serve(lambda hit: 400)
     hook = serve(lambda hit: chat(hit) if hit.index else chat.failure(429))
-    settings = {**QUICK, "RESILIENCE_WEBHOOK_URL": hook.url + chat.path}
+    settings = alerting(hook.url + chat.path, GATHER=600)
     result = crawl(urls=site.urls(1), settings=settings)
     assert "Ended as finished with 1 of 1 requests lost" in chat.shown[0]
     assert result.stats["resilience/alerts/sent"] == len(chat.shown) == 1

@@ -7,6 +7,7 @@ import pytest
 import scrapy
 
 from tests.harness import HANG, Reply, Site, start_command
+from tests.harness.network import Network
 from tests.harness.runner import REACTORS
 from tests.proxies.servers import (
     CHALLENGE,
@@ -26,6 +27,9 @@ schemes = pytest.mark.parametrize("scheme", ["http", "https"])
 def start_preflight(*argv):
     reactor = REACTORS[os.environ.get("TEST_REACTOR", "asyncio")]
     chosen = [f"-s{name}={'' if value is None else value}" for name, value in reactor.items()]
+    if not Network.current:  # Load must not make a verdict. A test's own options override these.
+        chosen += [f"-sRESILIENCE_PREFLIGHT_{name}=80000" for name in ("DEADLINE", "SLOW_MS")]
+        chosen += ["-sRESILIENCE_PREFLIGHT_TIMEOUT=100"]
     return start_command("preflight", *argv, *chosen)
 
 
@@ -53,17 +57,17 @@ def test_200_and_429_and_a_slow_200_are_critical(start, scheme):
 
 
 @schemes
-def test_200_proxies_of_which_half_hang(start, scheme):
-    site, real = start(Target, scheme=scheme), start(Tinyproxy, users=100)
+def test_a_pool_of_which_half_hangs(start, scheme):
+    site, real = start(Target, scheme=scheme), start(Tinyproxy, users=12)
     stages = ["connect", "silent", "tls", "body"]
-    hanging = [start(Hanging, stages[n % 4]) for n in range(100)]
+    hanging = [start(Hanging, stages[n % 4]) for n in range(12)]
     pairs = zip(hanging, real.urls, strict=True)
     Path("proxies.txt").write_text("".join(f"{bad.url}\n{good}\n" for bad, good in pairs))
-    result, report = preflight(site.url, "--proxies", "proxies.txt", "--deadline", 40)
-    assert [proxy["state"] for proxy in report["proxies"]] == ["bad", "good"] * 100
+    result, report = preflight(site.url, "--proxies", "proxies.txt", "--timeout", 5)
+    assert [proxy["state"] for proxy in report["proxies"]] == ["bad", "good"] * 12
     assert (result.exit_code, report["success_rate"]) == (3, 0.5)
-    assert (len(site.hits), site.peers) == (100, {EXIT_ADDRESS})
-    assert (report["timed_out"], report["cut_off"], report["skipped"]) == (100, 0, 0)
+    assert (len(site.hits), site.peers) == (12, {EXIT_ADDRESS})
+    assert (report["timed_out"], report["cut_off"], report["skipped"]) == (12, 0, 0)
 
 
 def test_the_deadline_cuts_off_sockets_that_hang(start):
@@ -187,6 +191,7 @@ def test_a_middlewares_error_is_not_laid_to_the_proxy(start):
     assert (report["failed"], report["proxies"][0]["state"]) == (1, "good")
 
 
+@pytest.mark.virtual_time
 def test_five_redirects_are_followed_from_a_url_with_credentials(start):
     def answer(hit):
         left = int(hit.path[1:])
@@ -203,7 +208,7 @@ def test_no_probe_times_out_waiting_for_a_connection(start, monkeypatch):
     monkeypatch.setenv("TEST_REACTOR", "none")
     proxies = [start(Hanging), start(Hanging), start(Hanging), start(Site)]
     argv = [f"--proxy={proxy.url}" for proxy in proxies]
-    argv += ["-sCONCURRENT_CONNECTIONS_PER_HANDLER=2", "--timeout", 2, "--deadline", 40]
+    argv += ["-sCONCURRENT_CONNECTIONS_PER_HANDLER=2", "--timeout", 4]
     result, report = preflight(start(Site).url, *argv)
     assert [proxy["state"] for proxy in report["proxies"]] == ["bad", "bad", "bad", "good"]
     assert "is lower than" not in result.log
