@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from scrapy_resilience.cache.entries import CacheEntry
-from scrapy_resilience.sqlite import Schema, checkpoint, is_busy
+from scrapy_resilience.sqlite import Schema, StorageError, checkpoint, is_busy
 
 TABLE = """
 CREATE TABLE responses (
@@ -29,10 +29,6 @@ CHECKPOINT_BYTES = 4 * 2**20
 LONGEST_LOG = 16_000
 PAGE_SIZE = 8192
 CACHE = Schema(noun="cache", application_id=b"ScRc", steps=(TABLE,), page_size=PAGE_SIZE)
-
-
-class CacheError(Exception):
-    """The file cannot be used. The message is for the user."""
 
 
 class Database:
@@ -61,7 +57,7 @@ class Database:
         if time.monotonic() >= self._retry_at and not self._flush():
             self._retry_at = time.monotonic() + RETRY_AFTER
         if full and self._held:
-            raise CacheError("another process keeps it locked")
+            raise StorageError("another process keeps it locked")
         if full:
             self.put(key, entry)
 
@@ -99,4 +95,4 @@ class Database:
         with contextlib.closing(self._db):
             self._db.execute(f"PRAGMA busy_timeout = {int(PATIENTLY * 1000)}")
             if self._held and not self._flush():
-                raise CacheError("another process keeps it locked")
+                raise StorageError("another process keeps it locked")

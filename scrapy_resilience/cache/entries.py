@@ -56,21 +56,20 @@ def _hash(spelling: bytes, salt: bytes) -> str:
     return hashlib.sha256(salt + spelling).hexdigest()[:32]
 
 
-def _echoes(data: bytes, spellings: set[bytes]) -> bool:
+def _echoes(data: bytes, spellings: set[bytes]) -> list[bytes]:
+    """The longest first."""
+    found: list[bytes] = []
     absent: list[bytes] = []
     for spelling in sorted(spellings, key=len):
         # Without its token, a large body need not be searched for "Bearer token".
         if len(data) < 10_000 or not any(part in spelling for part in absent):
-            if spelling in data:
-                return True
-            absent.append(spelling)
-    return False
+            (found if spelling in data else absent).append(spelling)
+    return found[::-1]
 
 
 def _cut(data: bytes, spellings: set[bytes], salt: bytes) -> tuple[bytes, Holes]:
-    if not _echoes(data, spellings):
+    if not (found := _echoes(data, spellings)):
         return data, []
-    found = sorted((spelling for spelling in spellings if spelling in data), key=len, reverse=True)
     pieces = re.split(b"(" + b"|".join(map(re.escape, found)) + b")", data)
     holes, offset = [], 0
     for kept, spelling in zip(pieces[::2], pieces[1::2], strict=False):

@@ -13,7 +13,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.project import data_path
 
-from scrapy_resilience.cache.database import CacheError, Database
+from scrapy_resilience.cache.database import Database
 from scrapy_resilience.cache.entries import to_entry, to_response
 from scrapy_resilience.sqlite import StorageError
 
@@ -52,7 +52,7 @@ class SqliteCacheStorage:
         try:
             if database:
                 database.close()
-        except (CacheError, sqlite3.Error) as error:
+        except (StorageError, sqlite3.Error) as error:
             self._warn("written", error, "Some responses are not cached.")
 
     def retrieve_response(self, spider: Spider, request: Request) -> Response | None:
@@ -84,6 +84,6 @@ class SqliteCacheStorage:
         if verb not in self._warned:
             self._warned.add(verb)
             # Any other error's text may quote the request.
-            safe = isinstance(error, CacheError | sqlite3.Error | OSError)
+            safe = isinstance(error, StorageError | sqlite3.Error | OSError)
             cause = error if safe else type(error).__name__
             logger.warning("The cache %s cannot be %s: %s. %s", self._path, verb, cause, outcome)

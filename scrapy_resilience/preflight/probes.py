@@ -91,11 +91,18 @@ def plan(
     return sorted(probes, key=lambda probe: probe.offset)
 
 
-def spaced(probes: Sequence[Probe], delay: float, room: float) -> list[Probe]:
-    """Those that fit in ``room`` seconds when all of a host's probes keep ``delay`` apart."""
+def spaced(probes: Sequence[Probe], delay: float, room: float, latest: float) -> list[Probe]:
+    """Those that fit in ``room`` seconds when all of a host's probes keep ``delay`` apart.
+
+    A target's first may leave as late as ``latest``.
+    """
     turns: dict[str, Iterator[int]] = defaultdict(itertools.count)
-    moved = (replace(p, offset=delay * next(turns[urlsplit(p.target).netloc])) for p in probes)
-    return sorted((p for p in moved if p.offset <= room), key=lambda probe: probe.offset)
+    fitting = []
+    for probe in probes:
+        offset = delay * next(turns[urlsplit(probe.target).netloc])
+        if offset <= (room if probe.offset else latest):
+            fitting.append(replace(probe, offset=offset))
+    return sorted(fitting, key=lambda probe: probe.offset)
 
 
 def _total(targets: int, proxies: int, each: int) -> int:

@@ -16,7 +16,7 @@ from scrapy.signalmanager import SignalManager
 from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_resilience.crawl import clock
-from scrapy_resilience.crawl.extension import BROWSER_META, HANDLER, is_billed
+from scrapy_resilience.crawl.extension import ALL_BILLED, BROWSER_META, HANDLER, is_billed
 from scrapy_resilience.diagnosis.repeat import is_harmless, is_lasting
 
 if TYPE_CHECKING:
@@ -38,12 +38,21 @@ class NoTargets(ValueError):
         super().__init__(f"The spider {why}. Name a URL to probe, or set RESILIENCE_PREFLIGHT.")
 
 
+def _refuse(request: Request) -> None:
+    raise PermissionError("a preflight does not let it download")
+
+
 class _Detached:
     """The crawler as the spider sees it: no signal reaches the spider, and no engine obeys it."""
 
     def __init__(self, crawler: Crawler, requests: list[Any]) -> None:
         self._crawler, self.signals = crawler, SignalManager(self)
-        self.engine = SimpleNamespace(needs_backout=lambda: False, crawl=requests.append)
+        self.engine = SimpleNamespace(
+            needs_backout=lambda: False,
+            crawl=requests.append,
+            download=_refuse,
+            download_async=_refuse,
+        )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._crawler, name)
@@ -77,6 +86,9 @@ class Rehearsal:
     def build(self, crawler: Crawler) -> Spider | None:
         """The spider, whose attributes the project's middlewares may need."""
         spider = None
+        if crawler.settings.getbool(ALL_BILLED):
+            self._problem = "has each request billed"
+            return None
         with self._guarded():
             detached = cast("Crawler", _Detached(crawler, self._yielded))
             spider = self._spidercls.from_crawler(detached, **self.arguments)
@@ -89,7 +101,7 @@ class Rehearsal:
         """A sample of those that have come by then, and are safe to send."""
         if not self._problem:
             tasks = clock.Tasks()
-            tasks.start(self._read())
+            tasks.start(self._read(until))
             while tasks and clock.now() < until:
                 await clock.sleep(0.01)
             tasks.cancel()
@@ -101,12 +113,12 @@ class Rehearsal:
         unsafe = "starts with no GET that is harmless to repeat"
         raise NoTargets(self._problem or (unsafe if requests else "gives no start request"))
 
-    async def _read(self) -> None:
+    async def _read(self, until: float) -> None:
         with self._guarded():
             async with aclosing(cast("Any", self._start())) as start:
                 async for each in start:
                     self._yielded.append(each)
-                    if len(self._yielded) >= MAX_YIELDED:
+                    if len(self._yielded) >= MAX_YIELDED or clock.now() > until:
                         break
 
 

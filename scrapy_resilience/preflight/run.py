@@ -46,7 +46,7 @@ class Run:
         self.probes = plan(config.targets, proxies, config.probes, delay=config.delay, room=room)
         self._requests = config.requests
         if config.requests and config.delay and not proxies:  # the user did not pick these
-            self.probes = spaced(self.probes, config.delay, room)
+            self.probes = spaced(self.probes, config.delay, room, self._last_start - clock.now())
         self._tasks = clock.Tasks()
         self._allowances: dict[str, Allowance] = {}
         self._over = False

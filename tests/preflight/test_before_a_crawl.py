@@ -29,6 +29,13 @@ def test_critical_closes_before_the_first_request(start):
     assert (result.failed, stat(result, "lost/unsent")) == (site.urls(5), 5)
 
 
+def test_a_login_wall_is_critical(start):
+    site = start(Site, lambda hit: Reply(body='<html><form><input type="password"></form></html>'))
+    result = crawl(settings=probing(site), urls=site.urls(5))
+    assert (result.reason, site.counts) == ("preflight_failed", {"/health": 3})
+    assert "login wall (3)" in result.log
+
+
 def test_critical_leaves_the_job_for_the_next_run(start):
     site = start(Site, lambda hit: 500 if hit.index < 3 else None)
     settings = probing(site, JOBDIR="job")

@@ -114,6 +114,11 @@ def test_of_an_endless_start_only_a_harmless_sample_is_sent(site):
     assert sent == {("GET", "yes", "shop", "store=7")}
 
 
+def test_a_long_delay_still_leaves_each_start_url_a_probe(site):
+    preflight("--spider=busy", "-asection=toys", "-aapi_key=", "-sDOWNLOAD_DELAY=1.5")
+    assert list(site.counts.values()) == [1] * 5
+
+
 def test_a_start_that_waits_is_probed_as_far_as_it_got(site):
     result, _ = preflight("--spider=doing", "-a", "code=open('kept').read()")
     assert (result.exit_code, site.counts) == (0, {"/": 3})
@@ -132,6 +137,8 @@ def test_a_named_target_runs_no_code_of_the_spiders(site):
         (["doing", "-acode=socket.socket(socket.AF_UNIX).connect('queue')"], "connect to a server"),
         (["doing", "-acode=sqlite3.connect('queue')"], "open a database"),
         (["doing", "-acode=subprocess.run(['touch', 'ran'])"], "run a program"),
+        (["doing", "-acode=self.crawler.engine.download_async(Request(URL))"], "let it download"),
+        (["shop", "-sZYTE_API_TRANSPARENT_MODE=1"], "has each request billed"),
         (["poster"], "no GET that is harmless"),
         (["busy"], "required positional arguments: 'section'"),
         (["busy", "-a", PASSWORD], "use -a NAME=VALUE"),
