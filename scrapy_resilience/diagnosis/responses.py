@@ -78,10 +78,9 @@ def _by_signs(response: Response, headers: ResponseHeaders, body: bytes) -> Diag
 
 def _by_data(response: Response, headers: ResponseHeaders, body: bytes) -> Diagnosis:
     """Every healthy answer of an API passes here, so each look begins with a cheap test."""
-    may_be_cut = response.flags or "content_length" not in headers.layout.named
-    if (may_be_cut or response.status == 202) and (
-        lack := unfinished.lack_of(response, body, headers)
-    ):
+    is_whole = "content_length" in headers.layout.named and not response.flags
+    may_lack = response.status == 202 or not is_whole
+    if may_lack and (lack := unfinished.lack_of(response, body, headers)):
         failure = Failure(response, headers, body).diagnose(vendors.TRANSIENT)
         return replace(failure, code=lack, detail=unfinished.DETAILS[lack])
     vendor = vendor_at(response.url)

@@ -112,14 +112,12 @@ class Standalone:
                 check(proxy)
             if rehearsal:
                 await self._rehearse(crawler, rehearsal)
+            self._prober = Prober(crawler, self._config.timeout, per_address=per_address)
+            await self._run.send(self._prober)
         except ValueError as error:
             message = printable(scrub_fields(str(error), self._config.secrets))
             print(message, file=sys.stderr, flush=True)
             self._settle(MISUSED)
-            return
-        self._prober = Prober(crawler, self._config.timeout, per_address=per_address)
-        try:
-            await self._run.send(self._prober)
         finally:
             self._run.stop()
             if not scrapy_api.engine_of(crawler).running:

@@ -324,3 +324,12 @@ def test_spent_credits_are_told_by_the_message(status, message, kind):
 )
 def test_gateways_that_refuse_with_other_statuses(status, body, kind):
     assert read(status, body=body).kind == kind
+
+
+def test_a_repeated_body_is_read_with_its_own_headers_host_and_problem():
+    body = {"title": "No", "status": 403, "code": "REQUEST_DENIED", "extra": {"a": 1}}
+    first = read(403, {"X-Request-Id": "1"}, body, url="https://maps.googleapis.com/")
+    first.problem["extra"].clear()
+    second = read(403, {"X-Request-Id": "2", "Retry-After": 5}, body)
+    assert (first.kind, first.request_id) == ("auth", "1")
+    assert (second.kind, second.request_id, second.problem) == ("rate_limited", "2", body)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import Reply
-from tests.preflight.test_command import preflight
+from tests.preflight.test_command import preflight, start_preflight
 from tests.proxies.servers import PASSWORD
 
 pytestmark = pytest.mark.virtual_time
@@ -122,6 +122,12 @@ def test_a_long_delay_still_leaves_each_start_url_a_probe(site):
 def test_a_start_that_waits_is_probed_as_far_as_it_got(site):
     result, _ = preflight("--spider=doing", "-a", "code=open('kept').read()")
     assert (result.exit_code, site.counts) == (0, {"/": 3})
+
+
+def test_ctrl_c_while_start_waits_gives_no_verdict(site):
+    run = start_preflight("--spider=doing", "-acode=0", "--deadline=600")
+    result = run.after(1).interrupt().wait(timeout=5)
+    assert (result.exit_code, result.out, site.hits) == (130, "", [])
 
 
 def test_a_named_target_runs_no_code_of_the_spiders(site):
