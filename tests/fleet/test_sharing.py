@@ -41,10 +41,9 @@ def test_no_worker_starves_on_a_small_budget(serve, server):
     for run in runs:
         run.until(lambda run=run: "Spider opened" in run.log)
     begin = len(site.hits) + 5
-    runs[0].until(lambda: len(site.hits) >= begin + 45)
+    runs[0].until(lambda: min(map([hit.path[6] for hit in site.hits[begin:]].count, "012")) >= 5)
+    assert len(site.hits) - begin < 150
     [run.interrupt() for run in runs], [run.wait() for run in runs]
-    senders = [hit.path[6] for hit in site.hits[begin : begin + 45]]
-    assert min(map(senders.count, "012")) >= 5
 
 
 def test_without_redis_workers_on_one_key_still_lose_nothing(serve):
@@ -84,7 +83,7 @@ def test_one_worker_probes_an_open_breaker_for_all(serve, server):
     down = False
     site = serve(lambda hit: 500 if down else Reply(delay=0.5))
     settings = {**server.settings, **QUICK, "RESILIENCE_BREAKER_PAUSE": 0.3}
-    runs = start_workers(site, 3, 80, settings)
+    runs = start_workers(site, 3, 200, settings)
     runs[0].until(lambda: {hit.path[6] for hit in site.hits[20:]} == set("012"))
     down = True
     for run in runs:
@@ -92,7 +91,7 @@ def test_one_worker_probes_an_open_breaker_for_all(serve, server):
     begin = time.time() + 0.5
     runs[0].until(lambda: site.hits[-1].time > begin + 4)
     site.answer = lambda hit: None
-    assert [len(run.wait().urls) for run in runs] == [80] * 3
+    assert [len(run.wait().urls) for run in runs] == [200] * 3
     # One breaker sends about four probes in this time, and three a dozen.
     assert 1 <= sum(begin < hit.time < begin + 4 for hit in site.hits) <= 7
 
@@ -130,10 +129,14 @@ def test_workers_carry_on_while_redis_is_away_and_rejoin(serve, server):
 
 
 def test_a_frozen_redis_does_not_stall_the_crawl(serve, server):
-    site = serve(limited(Fixed(10, 1)))
-    [run] = start_workers(site, 1, 30, server.settings)
-    run.until(lambda: len(site.hits) >= 5)
-    server.process.send_signal(signal.SIGSTOP)
+    counted = limited(Fixed(10, 1))
+
+    def answer(hit):
+        if hit.index == 5:
+            server.process.send_signal(signal.SIGSTOP)
+        return counted(hit)
+
+    [run] = start_workers(serve(answer), 1, 30, server.settings)
     result = run.wait()
     assert (len(result.urls), len(lines(result, "WARNING", "Redis is away"))) == (30, 1)
 

@@ -228,3 +228,13 @@ def test_backoff_doubles_with_jitter_up_to_its_cap():
 def test_a_header_that_never_changes_is_not_believed(constant):
     run = Run().send(*[constant] * 50)
     assert run.now - run.start < 1
+
+
+@pytest.mark.parametrize(("counts", "apart"), [((22, 23), False), ((23, 23), True)])
+def test_routes_are_told_apart_by_their_counts_and_not_by_the_order_of_answers(counts, apart):
+    scope = new_scope()
+    permits = [scope.admit(1000.0, route, "", Purpose.PAGE, 0.5, 0) for route in ("/a", "/b")]
+    for permit, remaining in zip(permits, counts, strict=True):
+        window = RateLimit(24, remaining, 60)
+        scope.record(permit, 1000.1, answer_of(replace(OK, windows=(window,)), 0.1))
+    assert scope.stated.budgets.split == apart

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from scrapy_resilience.diagnosis.model import Diagnosis, RateLimit
 from scrapy_resilience.policy.exchange import Permit
-from scrapy_resilience.policy.limits import MINUTE
+from scrapy_resilience.policy.limits import MARGIN, MINUTE
 from scrapy_resilience.policy.routes import Key, Route, Routes
 from scrapy_resilience.policy.stated.counter import Counter
 
@@ -135,14 +135,15 @@ class Budgets:
         if route.owner:
             if used > 1.5 * route.answered + 4 and not route.refused:
                 route.owner, route.counters = "", []  # it falls faster than this route explains
-        elif route.answered == 1 and counter and used <= 4 and not counter.refill.gradual:
+        elif counter and route.answered <= used <= 4 and not counter.refill.gradual:
             earlier = counter.reading
             same_window = permit.answered < earlier.sent + max(earlier.reset_in - 1, 0.5)
-            if (
-                same_window
-                and window.remaining >= earlier.remaining
-                and (permit.sent >= earlier.answered or used == 1)
-            ):
+            if permit.sent >= earlier.answered:
+                apart = route.answered == 1 and window.remaining >= earlier.remaining
+            else:  # answers overtake each other, but no more can have come than were counted
+                counted = counter.history.back(max(used, window.limit - earlier.remaining))
+                apart = earlier.route != permit.route and (counted or 0) > permit.sent - MARGIN
+            if same_window and apart:
                 route.owner = permit.route
 
     def refused(self, permit: Permit, diagnosis: Diagnosis) -> bool:
