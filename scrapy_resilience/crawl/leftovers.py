@@ -39,8 +39,10 @@ async def record(controller: Controller, leftovers: list[Leftover], reason: str)
     """
     reporter, vitals = controller.reporter, controller.vitals
     everything = controller.records_all or vitals.given_up or vitals.stopped
-    held = [lot for lot in leftovers if lot.scope and (everything or lot.scope.was_held)]
-    free = [lot for lot in leftovers if not (lot.scope and (everything or lot.scope.was_held))]
+    held: list[Leftover] = []
+    free: list[Leftover] = []
+    for lot in leftovers:
+        (held if everything or (lot.scope and lot.scope.was_held) else free).append(lot)
     hurried = reason == SHUTDOWN and not controller.records_all
     deadline = clock.now() + RECORDING_TIME
     missed = await _record(controller, held, deadline if hurried else math.inf, held=True)

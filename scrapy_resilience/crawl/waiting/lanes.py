@@ -35,7 +35,7 @@ class Lane:
     size: int = 0
     #: Those that have been taken out of ``requests``, to go first: its last few, or skipped ones.
     ahead: list[Request] = field(default_factory=list)
-    #: False for a lane found in ``JOBDIR``, until a request shows whose it is.
+    #: False for the lane of new hosts, and for one in ``JOBDIR`` until a request shows whose it is.
     known: bool = False
     #: What its requests have in common. None if nothing limits them.
     place: Place | None = None

@@ -31,6 +31,10 @@ if TYPE_CHECKING:
 MAX_STEPS = 500
 #: Requests held for each lane before a lazy ``start()`` is told to stop.
 BACKLOG = 32
+#: Beyond so many lanes, the requests for new hosts share one, and are sorted as they come out.
+MAX_LANES = 1000
+#: The key of that one, which no name of a scope can be.
+UNSORTED = "\t"
 #: Meta that may put a request in another lane than that of its origin.
 _SORTING_META = frozenset({"download_slot", state.SCOPE, state.STATE})
 
@@ -117,8 +121,18 @@ class PriorityQueue:
             self._back_off(request, noted["not_before"])
             return
         place = self._place_of(request)
+        if (
+            place
+            and len(self._lanes) >= MAX_LANES
+            and not (noted or self._controller.scopes.find(place.home))
+        ):
+            self._add(request, self._lanes.get(UNSORTED) or self._new_lane(UNSORTED), None)
+        else:
+            self._sort(request, place)
+
+    def _sort(self, request: Request, place: Place | None) -> None:
         scope = self._put(request, place).scope
-        if scope and place and not noted:
+        if scope and place and not request.meta.get(state.STATE):
             self._controller.asked(request, scope, place)
 
     def _back_off(self, request: Request, until: float) -> None:
@@ -154,6 +168,10 @@ class PriorityQueue:
             lane = self._lanes.get(place.home) if self._slots_are_hosts else None
         if lane is None or not lane.known:
             lane, place = self._lane_for(request, place, aside=aside)
+        self._add(request, lane, place)
+        return lane
+
+    def _add(self, request: Request, lane: Lane, place: Place | None) -> None:
         try:
             lane.requests.push(request)
         except ValueError:
@@ -164,13 +182,12 @@ class PriorityQueue:
             self._note_change(lane)
         if place and place != lane.place:
             lane.take_in(place)
-        if look_again := lane.version != scopes.version or lane.frozen:
+        if look_again := lane.version != self._controller.scopes.version or lane.frozen:
             self._thaw(lane)
             self._bind(lane)
         self._resize(lane, 1)
         if not lane.in_line and (look_again or lane.size == 1 or self._may_be_unlike(lane)):
             self._line_up(lane)
-        return lane
 
     @staticmethod
     def _may_be_unlike(lane: Lane) -> bool:
@@ -400,7 +417,7 @@ class PriorityQueue:
             self._back_off(request, noted["not_before"])
             return None
         if not lane.known:
-            self._put(request)
+            self._sort(request, self._place_of(request))
             return None
         if scope is None or place is None:
             return request
