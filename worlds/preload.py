@@ -26,7 +26,7 @@ def _import_components() -> None:
             load_object(path)
     # The first call builds the tree of public suffixes, which is a third of a small crawl's work.
     with contextlib.suppress(Exception):
-        load_object("scrapy_resilience.origins.domain_of")("http://example.com")
+        load_object("scrapy_resilience.origins.domain_of")("http://api.example.com")
 
 
 def _shorten_the_start() -> None:
