@@ -124,7 +124,8 @@ class Attempt:
         if self.leads_to is None:
             return BARREN
         expired = self.leads_to == "login" and b"Cookie" in self.request.headers
-        return Fault(f"redirect to {self.leads_to}", Look.BARREN if expired else Look.DENIAL)
+        fault = Fault.of_redirect(self.leads_to)
+        return replace(fault, look=Look.BARREN) if expired else fault
 
     def meaning(self) -> Diagnosis:
         """The diagnosis of a barren page or a redirect, taken for a failure."""

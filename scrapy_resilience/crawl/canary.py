@@ -17,7 +17,7 @@ from scrapy_resilience.crawl.slots import Slots
 from scrapy_resilience.crawl.visitor import MAX_PAGE_SIZE, Sender, Visitor
 from scrapy_resilience.diagnosis import Kind, diagnose, diagnose_exception
 from scrapy_resilience.diagnosis.redirects import purpose_of
-from scrapy_resilience.policy.exchange import Fault, Look
+from scrapy_resilience.policy.exchange import Fault
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -47,11 +47,11 @@ class Canaries:
 
     async def _send(self, scope: LiveScope, visitor: Visitor | None, on_answer: OnAnswer) -> None:
         await clock.sleep(0)  # the answer that called for it is still being recorded
-        within_limits = scope.policy.stated.own_ready_at(clock.now(), 0) <= clock.now()
+        within_limits = scope.policy.may_send_canary(clock.now())
         request = visitor and within_limits and await visitor.front_page(self._crawler)
-        on_answer(*(await self._ask(scope, request) if request else NOTHING))
+        on_answer(*(await self._ask(request) if request else NOTHING))
 
-    async def _ask(self, scope: LiveScope, request: Request) -> Outcome:
+    async def _ask(self, request: Request) -> Outcome:
         downloader = self._slots.downloader
         while delay := downloader.take_turn(downloader.slot_of(request)):
             await clock.sleep(delay)
@@ -62,13 +62,7 @@ class Canaries:
             return Fault.of(diagnose_exception(error), 0.0), True
         diagnosis = diagnose(response)
         if diagnosis.kind is not Kind.OK:
-            fault = Fault.of(diagnosis, 0.0)
-        elif purpose := purpose_of((response.headers.get("Location") or b"").decode("latin-1")):
-            fault = Fault(f"redirect to {purpose}", Look.DENIAL)
-        else:
-            return None, not diagnosis.cached
-        # A site that the spider has a key or a login for may well deny a visitor.
-        has_account = scope.policy.tree.whole.bans.has_account
-        return fault, not (
-            fault.look is Look.MISSING or (fault.look is Look.DENIAL and has_account)
-        )
+            return Fault.of(diagnosis, 0.0), True
+        if purpose := purpose_of((response.headers.get("Location") or b"").decode("latin-1")):
+            return Fault.of_redirect(purpose), True
+        return None, not diagnosis.cached

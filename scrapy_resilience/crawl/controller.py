@@ -88,7 +88,7 @@ class Controller:
         self.scopes.on_new = self._introduce
         self.keys = KeyPool(settings.KEYS.read(values), self.reporter)
         self._excuses = Excuses(
-            self.examiner, self.keys, Denials(crawler, self._renewed), self.reporter
+            self.examiner, self.keys, Denials(crawler, self.reporter, self._renewed), self.reporter
         )
         #: False without the spider middleware. Then no page counts as barren.
         self.sees_yields = False
@@ -134,15 +134,15 @@ class Controller:
         if self.peers:
             scope.policy.wait_until(self.peers.wait_of(scope.name))
         if scope.name in self.vitals.health.worked:
-            scope.policy.judge.worked = True
+            scope.policy.has_worked()
         self._recall(scope)
 
     def _recall(self, scope: LiveScope) -> None:
         policy, memory = scope.policy, self._memory
         lessons = memory.lessons(scope.name)
-        for circuit in policy.tree.shared:
-            if lesson := memory.lessons(circuit.name).get(""):
-                lessons[circuit.name] = lesson
+        for name in policy.shared_names:
+            if lesson := memory.lessons(name).get(""):
+                lessons[name] = lesson
         for name, lesson in lessons.items():
             if policy.recall(name, lesson) and lesson.confirmed:
                 self.reporter.recalled(scope, name_of(scope.name, name), lesson, memory.path)
@@ -308,10 +308,6 @@ class Controller:
                 self.record(attempt)
             except Exception as error:  # it must not cost the page
                 self.reporter.fault(error)
-        elif not attempt.permit and attempt.scope and not diagnosis.cached:
-            attempt.scope.policy.concurrency.widen(
-                math.inf
-            )  # a middleware has fetched it by itself
         return diagnosis
 
     def record_unread(self, attempt: Attempt) -> None:
@@ -395,16 +391,14 @@ class Controller:
         if attempt.scope and attempt.answer:
             self.examiner.add_fault(attempt, attempt.answer, fault)
             self._note_failure(attempt, attempt.scope, fault.symptom)
-            attempt.answer.excused = True
             self.hold_against(attempt)
 
     def hold_against(self, attempt: Attempt) -> None:
-        """A failure that was excused has turned out to be nobody else's to mend."""
-        scope, permit, answer = attempt.scope, attempt.permit, attempt.answer
-        if scope and permit and answer and answer.fault and answer.excused:
-            answer.excused = False
-            scope.policy.hold_against(permit, answer, clock.now())
-            self.apply(scope)
+        """Show the policy a failure that has turned up late, or that was excused at first."""
+        if attempt.scope and attempt.permit and attempt.answer:
+            attempt.answer.excused = False
+            attempt.scope.policy.hold_against(attempt.permit, attempt.answer, clock.now())
+            self.apply(attempt.scope)
 
     def suspect(self, attempt: Attempt) -> None:
         """A failure is being held, and no page is about to show that its site was open."""
@@ -451,15 +445,15 @@ class Controller:
     def apply(self, scope: LiveScope) -> None:
         """Carry out what the scope has decided."""
         policy = scope.policy
-        if policy.is_shut and not scope.is_idle:
+        shut = policy.is_shut
+        if shut and not scope.is_idle:
             scope.alarm = scope.alarm or clock.Alarm(partial(self.apply, scope))
             at_stake = scope.queued()
             at_stake[None] += scope.pending  # their callbacks may yet show them barren
             scope.alarm.set(policy.review(clock.now(), at_stake))
-        reviewing = bool(policy.effects) or policy.is_shut or scope in self.vitals.troubled
-        while policy.effects:
-            self._carry_out(scope, policy.effects.pop(0))
-        if reviewing:
+        if shut or policy.effects or scope in self.vitals.troubled:
+            while policy.effects:
+                self._carry_out(scope, policy.effects.pop(0))
             self.vitals.review(scope)
         self.changed(scope)
 
@@ -485,7 +479,9 @@ class Controller:
     def _keep_lesson(self, scope: LiveScope, decision: Decision) -> None:
         circuit = decision.circuit
         if decision.action == "limit" and not (scope.whole or "|" in circuit):
-            name, route = (circuit, "") if scope.policy.shares(circuit) else (scope.name, circuit)
+            name, route = (
+                (circuit, "") if circuit in scope.policy.shared_names else (scope.name, circuit)
+            )
             self._memory.note(name, route, scope.policy.lesson_of(circuit))
 
     def _canary_answered(

@@ -19,6 +19,7 @@ from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.live import LiveScope
+from scrapy_resilience.crawl.reporting import Reporter
 from scrapy_resilience.diagnosis import Kind
 from scrapy_resilience.policy.exchange import Answer
 
@@ -31,8 +32,10 @@ VAIN_WAIT = 3.0
 
 
 class Denials:
-    def __init__(self, crawler: Crawler, on_mended: Callable[[LiveScope], None]) -> None:
-        self._signals, self._on_mended = crawler.signals, on_mended
+    def __init__(
+        self, crawler: Crawler, reporter: Reporter, on_mended: Callable[[LiveScope], None]
+    ) -> None:
+        self._signals, self._reporter, self._on_mended = crawler.signals, reporter, on_mended
         #: By host and path, the scope and status of the denials that have gone on.
         self._passed_on: dict[tuple[str, str], tuple[LiveScope, int | None]] = {}
         #: The identities of which a bare 403 has, with their hosts.
@@ -67,7 +70,7 @@ class Denials:
 
     def _scheduled(self, request: Request) -> None:
         url, noted = urlparse_cached(request), state.of(request)
-        ours = noted and "lost" not in noted
+        ours = noted and not self._reporter.is_lost(request)
         denied = None if ours else self._passed_on.pop((url.netloc, url.path), None)
         if denied and (url.netloc, denied[1]) not in self._mended:
             self._mended.add((url.netloc, denied[1]))

@@ -88,7 +88,7 @@ class Directory:
         return self._network, circuit
 
     def sharing_circuit(self, name: str) -> list[LiveScope]:
-        return [scope for scope in self._all.values() if scope.policy.shares(name)]
+        return [scope for scope in self._all.values() if name in scope.policy.shared_names]
 
     def _add(self, name: str, policy: Scope, whole: LiveScope | None = None) -> LiveScope:
         scope = self._all[name] = LiveScope(name, policy, whole=whole.name if whole else None)

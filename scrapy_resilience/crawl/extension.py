@@ -6,7 +6,7 @@ They also use ``clock.py`` and ``scrapy_api.py``, which know nothing of a crawl'
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from scrapy import Request
@@ -133,6 +133,7 @@ class Core:
 
     def join(self, peers: Peers) -> PeerDesk:
         self._controller.peers = peers
+        self._controller.scopes.rules = replace(self.rules, in_fleet=True)
         return PeerDesk(self._controller)
 
     # Requests

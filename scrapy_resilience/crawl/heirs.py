@@ -6,7 +6,7 @@ the loss is taken back if the new one gets the page.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from scrapy import Request
 
@@ -21,7 +21,7 @@ MAX_LOSSES = 256
 class Loss(NamedTuple):
     time: float
     callback: object
-    noted: dict[str, Any]
+    failure_id: str
 
 
 class Heirs:
@@ -30,14 +30,14 @@ class Heirs:
 
     def lost(self, request: Request) -> None:
         if request.errback:
-            noted = {name: state.of(request)[name] for name in ("failure_id", "lost")}
-            self._losses[_page_of(request)] = Loss(clock.now(), request.callback, noted)
+            loss = Loss(clock.now(), request.callback, state.failure_id_of(request))
+            self._losses[_page_of(request)] = loss
             trim(self._losses, MAX_LOSSES)
 
     def scheduled(self, request: Request) -> None:
         loss = self._losses.pop(_page_of(request), None) if self._losses else None
         if loss and loss.callback == request.callback and clock.now() < loss.time + ERRBACK_TIME:
-            state.note(request, **{**loss.noted, **state.of(request)})
+            state.note(request, **{"failure_id": loss.failure_id, **state.of(request)})
 
 
 def _page_of(request: Request) -> tuple[str, str, bytes]:

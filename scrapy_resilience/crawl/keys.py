@@ -126,7 +126,8 @@ class KeyPool:
         """Note a denial. True if the request should try another key."""
         denied = [*state.of(request).get("denied", ()), key.number]
         state.note(request, denied=denied)
-        key.strikes += len(denied) == 1  # a page that keeps being denied is no news
+        # Of a key that has worked, a page that others were denied too says nothing.
+        key.strikes += len(denied) == 1 or not key.passed_at
         usable = self._others(key, now)
         outdone = any(other.passed_at > key.passed_at and not other.strikes for other in usable)
         if key.strikes >= STRIKES and outdone:

@@ -179,10 +179,12 @@ class Outcomes:
         self._regain(wanted)
 
     def _note_detour(self, attempt: Attempt, successor: Request) -> None:
-        """It is followed as in plain Scrapy, but where pages were had before, this one is lost."""
+        """It is followed as in plain Scrapy, but the page that was asked for is lost."""
         scope, permit = attempt.scope, attempt.permit
-        expired = attempt.leads_to != "login" or self._controller.examiner.has_account(attempt)
-        if scope and permit and expired and scope.policy.has_yielded(permit.route):
+        # Healthy sites send visitors to their login form from many a link.
+        had_pages = scope and permit and scope.policy.has_yielded(permit.route)
+        expired = had_pages and self._controller.examiner.has_account(attempt)
+        if attempt.leads_to != "login" or expired:
             self._lose(attempt, attempt.meaning())
             state.note(successor, detour=True)
             self._detoured[attempt.request.url] = attempt

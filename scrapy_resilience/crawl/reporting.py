@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 from scrapy import Request
 
 from scrapy_resilience import signals
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import clock, jobdir, scrapy_api, state, wording
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.live import LiveScope, Waiting
-from scrapy_resilience.crawl.wording import clean, spoken
+from scrapy_resilience.crawl.wording import ShownUrl, spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
-from scrapy_resilience.masking import mask_url, printable
+from scrapy_resilience.masking import printable
 from scrapy_resilience.policy.breaker import State
 from scrapy_resilience.policy.decisions import Conclusion, Decision, Insight
 from scrapy_resilience.policy.exchange import Answer, Permit
@@ -38,6 +39,7 @@ NOTABLE_WAIT = 30.0
 MAX_CODES = 50
 #: Scopes whose conclusions get a stat, and lines of each kind that are logged above DEBUG.
 MAX_CONCLUSIONS = MAX_LINES = 50
+MAX_LOSSES = 10_000
 #: These change all the time, so only the first of a kind is news.
 REFINED = (Insight.RATE, Insight.CAP, Insight.CHANCE)
 FAULT = "scrapy-resilience could not learn from an answer. The crawl goes on; please report this."
@@ -51,6 +53,8 @@ class Reporter:
         self._stats = crawler.stats
         self._codes: set[str] = set()
         self._lost_by_code: Counter[str] = Counter()
+        #: By failure ID, the code and outcome of the latest losses, which may yet be taken back.
+        self._losses: dict[str, tuple[str, Outcome]] = {}
         self._concluded: set[str] = set()
         self._gave_up = False
         self._lines: Counter[str] = Counter()
@@ -153,7 +157,7 @@ class Reporter:
 
     def code(self, diagnosis: Diagnosis, request: Request) -> str:
         """The failure's name in stats and in the summary."""
-        code = clean(diagnosis.code, request)[:60] if diagnosis.code else str(diagnosis.status)
+        code = wording.code_of(diagnosis, request)[:60] or str(diagnosis.status)
         if len(self._codes) < MAX_CODES:
             self._codes.add(code)
         return code if code in self._codes else "other"
@@ -174,7 +178,7 @@ class Reporter:
 
     def told_to_wait(self, request: Request, delay: float) -> None:
         if delay >= NOTABLE_WAIT:
-            url = clean(mask_url(request.url), request)
+            url = ShownUrl(request)
             self.say(logging.INFO, "%s waits %s, as its answer asks", url, spoken(delay))
 
     def delivered(self, request: Request, scope: str | None) -> None:
@@ -198,7 +202,9 @@ class Reporter:
         # One that was never sent is counted as that, whatever closed its scope.
         unanswered = diagnosis is None or outcome is Outcome.UNSENT
         code = self.code(diagnosis, request) if diagnosis and not unanswered else str(outcome)
-        state.note(request, failure_id=failure_id, lost=[code, str(outcome)])
+        state.note(request, failure_id=failure_id)
+        self._losses[failure_id] = code, outcome
+        trim(self._losses, MAX_LOSSES)
         self._tally(code, outcome, 1)
         arguments = {"request": request, "scope": scope, "failure_id": failure_id}
         self.send(signals.request_lost, diagnosis=diagnosis, outcome=outcome, **arguments)
@@ -209,7 +215,7 @@ class Reporter:
         return bool(+self._lost_by_code or self._gave_up)
 
     def is_lost(self, request: Request) -> bool:
-        return "lost" in state.of(request)
+        return state.of(request).get("failure_id") in self._losses
 
     def left(self, request: Request, scope: str | None) -> None:
         """The crawl was stopped before the request's turn came."""
@@ -218,11 +224,10 @@ class Reporter:
 
     def _unlose(self, request: Request) -> None:
         """An errback, or the user's own retry middleware, has given it another try."""
-        code, outcome = state.take(request, "lost") or ("", "")
-        if self._lost_by_code[code]:
-            self._tally(code, outcome, -1)
+        if loss := self._losses.pop(state.of(request).get("failure_id", ""), None):
+            self._tally(*loss, -1)
 
-    def _tally(self, code: str, outcome: str, amount: int) -> None:
+    def _tally(self, code: str, outcome: Outcome, amount: int) -> None:
         self._lost_by_code[code] += amount
         self.count("lost", amount)
         self.count(f"lost/{outcome}", amount)
@@ -311,9 +316,9 @@ class Reporter:
             self.log(logging.WARNING if missing else logging.INFO, "%s", self._summary(gaps))
 
     def _summary(self, gaps: Sequence[str]) -> str:
-        delivered, lost, left, retries, kept, waited = (
+        delivered, lost, left, retries, kept, barren, waited = (
             self._stats.get_value(f"resilience/{name}", 0)
-            for name in ("delivered", "lost", "left", "retries", "kept", "wait_seconds")
+            for name in ("delivered", "lost", "left", "retries", "kept", "barren", "wait_seconds")
         )
         total = delivered + lost
         # Rounded down, so that 100% means that nothing was lost.
@@ -324,6 +329,8 @@ class Reporter:
         )
         text = f"{delivered} of {total} requests succeeded{rate}; {retries} retries"
         text += f"; waited {spoken(waited)}."
+        if barren:
+            text += f" {barren} yielded nothing, unlike most pages of their routes."
         if left:
             text += f" {left} were still queued when the crawl was stopped."
         if kept:

@@ -22,10 +22,9 @@ from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.credentials import Credentials
 from scrapy_resilience.crawl.retry_rules import AFTER_REFUSAL, RetryRules
 from scrapy_resilience.crawl.waiting.held import Held
-from scrapy_resilience.crawl.wording import clean
+from scrapy_resilience.crawl.wording import ShownUrl
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.exceptions import RetriesExhausted
-from scrapy_resilience.masking import mask_url
 from scrapy_resilience.policy.exchange import Fault
 from scrapy_resilience.policy.limits import MINUTE
 from scrapy_resilience.policy.retry import (
@@ -148,6 +147,7 @@ class Retrier:
         if refusal or named or (attempt.scope and attempt.scope.policy.given_up):
             self._reporter.lost(request, attempt.scope_name, diagnosis, Outcome.FAILED)
         elif not self._reporter.is_lost(request):
+            self._reporter.count("barren")
             self._reporter.recovered(request, attempt.scope_name)
         return None
 
@@ -222,7 +222,7 @@ class Retrier:
         renewed = None
         if self.rules.may_retry(request):
             renewed = await self.credentials.renewed(attempt, attempts)
-        if renewed is None:
+        if renewed is None and attempt.answer and attempt.answer.excused:
             self._controller.hold_against(attempt)
         return renewed
 
@@ -348,7 +348,7 @@ class Retrier:
                 "If such requests only read, set RESILIENCE_IDEMPOTENT_METHODS = %s, or give them "
                 'meta={"resilience_idempotent": True}.',
                 request.method,
-                clean(mask_url(request.url), request),
+                ShownUrl(request),
                 sorted(methods),
             )
 
@@ -369,10 +369,9 @@ class Retrier:
             request = attempt.request
             retry_logger.log(
                 level,
-                "%s <%s %s> (failed %d times): %s",
-                what,
+                what + " <%s %s> (failed %d times): %s",
                 request.method,
-                clean(mask_url(request.url), request),
+                ShownUrl(request),
                 state.of(request).get("failures", 0) + 1,
                 self._reason(attempt, diagnosis),
                 extra={"spider": self._crawler.spider},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import uuid
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 from scrapy import Request
@@ -57,7 +57,7 @@ def attempts_of(request: Request) -> Attempts:
 
 
 def save_attempts(request: Request, attempts: Attempts) -> None:
-    values = asdict(attempts)
+    values = {name: getattr(attempts, name) for name in _ATTEMPT_FIELDS}
     if (charged := values.pop("charged")) or "retry_times" in request.meta:
         request.meta["retry_times"] = charged
     note(request, **values)
@@ -104,7 +104,6 @@ def forget_failures(request: Request) -> None:
     if noted := of(request):
         kept = {key: value for key, value in noted.items() if key not in _ATTEMPT_FIELDS}
         request.meta[STATE] = kept
-        take(request, "lost")
 
 
 def note_wanted(request: Request, redirect: Request) -> None:

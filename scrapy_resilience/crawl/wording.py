@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from scrapy import Request
 
 from scrapy_resilience.diagnosis import Diagnosis
-from scrapy_resilience.masking import printable, scrub
+from scrapy_resilience.masking import mask_url, printable, scrub
 from scrapy_resilience.policy.decisions import Conclusion, Insight
 
 
@@ -13,9 +15,27 @@ def clean(text: str, request: Request) -> str:
     return printable(scrub(text, request))
 
 
+def code_of(diagnosis: Diagnosis, request: Request) -> str:
+    """Only an answer's code can be the server's text. An exception's is its class."""
+    code = diagnosis.code or ""
+    return clean(code, request) if code and diagnosis.status else code
+
+
 def describe(diagnosis: Diagnosis, request: Request) -> str:
-    parts = (diagnosis.status, diagnosis.vendor, diagnosis.code and clean(diagnosis.code, request))
+    parts = (diagnosis.status, diagnosis.vendor, code_of(diagnosis, request))
     return " ".join(str(part) for part in parts if part)
+
+
+@dataclass(frozen=True, slots=True)
+class ShownUrl:
+    """For a log line's arguments: masking is dear, and most debug lines are never written."""
+
+    request: Request
+
+    def __str__(self) -> str:
+        return clean(mask_url(self.request.url), self.request)
+
+    __repr__ = __str__
 
 
 def described(member: str) -> str:

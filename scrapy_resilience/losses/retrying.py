@@ -61,7 +61,7 @@ class RetryWatcher:
         if getattr(record, "spider", None) is not self._crawler.spider:
             return
         if record.msg != self._format:
-            self._known += record.getMessage().startswith(OWN_LINE)
+            self._known += str(record.msg).startswith(OWN_LINE)
         elif isinstance(request := _arguments(record).get("request"), Request):
             self._known += 1
             if not request.url.endswith(ROBOTS_TXT):  # A crawl can do without it.

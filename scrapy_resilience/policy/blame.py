@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from scrapy_resilience.policy.breaker import REAL, Verdict
-from scrapy_resilience.policy.exchange import Answer, Fault, Look, Permit
+from scrapy_resilience.policy.exchange import DOWN, Answer, Fault, Look, Permit
 from scrapy_resilience.policy.judge import Judge
 from scrapy_resilience.policy.retry import LAST_RETRY, LOSS_ODDS, Blame, Retry, Standing
 from scrapy_resilience.policy.symptoms import ANY
@@ -26,7 +26,7 @@ class Blaming:
             return Standing(blame=Blame.SITE)
         if fault is None:
             return Standing()
-        blame, outage = self.blame(permit, fault), fault.look in (Look.OUTAGE, Look.SILENCE)
+        blame, outage = self.blame(permit, fault), fault.look in DOWN
         symptoms, route, name = judge.symptoms, permit.route, fault.symptom
         alone = blame is not Blame.SITE and not any(c.pages > 1 for _, c in self.tree.closures())
         limiting = symptoms.closes(route, name) and fault.look is not Look.MISSING
@@ -49,29 +49,25 @@ class Blaming:
         )
 
     def blame(self, permit: Permit, fault: Fault) -> Blame:
-        path = self.tree.path(permit.route, permit.identity)
+        judge, path = self.judge, self.tree.path(permit.route, permit.identity)
         pasts = [past for circuit in path if (past := circuit.breaker.past_of(permit))]
         if any(past.verdict in REAL for past in pasts):
             return Blame.SITE
         lenient = fault.look is Look.MISSING
-        witnessed = (
-            self.tree.whole.breaker.served_at if lenient else self.judge.witnessed(permit.route)
-        )
+        witnessed = self.tree.whole.breaker.served_at if lenient else judge.witnessed(permit.route)
         for circuit in path if not pasts else ():
             closure = circuit.breaker.closure
             if closure and circuit.breaker.given_up:
                 return Blame.NOBODY
             if closure and (permit.answered >= closure.since or witnessed <= permit.arrived):
-                wanted = (
-                    closure.wants_page(permit.sent + fault.told) or not self.judge.rules.guarded
-                )
+                wanted = closure.wants_page(permit.sent + fault.told) or not judge.rules.guarded
                 return Blame.PROBE if wanted else Blame.IN_CLOSURE
         if any(past.verdict is Verdict.CONCEDED for past in pasts):
             return Blame.NOBODY
-        vouched = (
-            pasts or permit.cleared or witnessed > permit.arrived or not self.judge.rules.guarded
-        )
-        return Blame.PAGE if vouched else Blame.UNKNOWN
+        # A host that has never answered, while others have, is most likely gone for good.
+        gone = fault.look is Look.SILENCE and judge.crawl_worked and not judge.worked
+        final = pasts or permit.cleared or witnessed > permit.arrived or gone
+        return Blame.PAGE if final or not judge.rules.guarded else Blame.UNKNOWN
 
     def retried(self, permit: Permit, standing: Standing, retry: Retry, now: float) -> None:
         """A failure with this standing is being sent again."""

@@ -38,18 +38,7 @@ RUNGS = (
     20,
     30,
     45,
-    60,
-    90,
-    120,
-    180,
-    300,
-    450,
-    600,
-    900,
-    1200,
-    1800,
-    2700,
-    3600,
+    *(MINUTE * n for n in (1, 1.5, 2, 3, 5, 7.5, 10, 15, 20, 30, 45, 60)),
 )
 #: Long enough for a fast bucket to let a few through, too short for a small one to overflow.
 FIRST_PAUSE = 0.35
@@ -261,6 +250,26 @@ class Closure:
         if self.turns_left <= 0:
             self.next_round(now, pauses)
         return False
+
+    def last_word(self, now: float, end: float, first_round: float) -> float:
+        """Time was up at ``end``. When to look again, if a probe should have its say; else 0.
+
+        The ``first_round`` of probes is given so many seconds in any case.
+        """
+        if self.probe:
+            return self.probe.sent + HUNG_PROBE if now < self.probe.sent + HUNG_PROBE else 0.0
+        if self.turn is Turn.PROOF:
+            return self.next_probe + HUNG_PROBE
+        if self.revivals:
+            return 0.0 if self.shut_until > self.opened else math.inf
+        if not self.rounds and now < self.opened + first_round:
+            return self.opened + first_round
+        # The last probe goes when the time is up, not a long pause later.
+        waited = end > self.opened + BRIEF
+        if waited and self.shut_until < end and not self.fault.told and now < end + BRIEF:
+            self.next_probe = min(self.next_probe, now)
+            return end + BRIEF
+        return 0.0
 
     def untried_passed(self, probe: Permit, now: float) -> None:
         """A bucket needs as long again to have room for the proof."""

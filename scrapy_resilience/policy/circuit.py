@@ -16,7 +16,7 @@ from enum import Enum, auto
 from scrapy_resilience.policy.bans import Bans
 from scrapy_resilience.policy.breaker import LARGE_BURST, Breaker, Closure
 from scrapy_resilience.policy.decisions import Conclusion, Decision, Insight
-from scrapy_resilience.policy.exchange import Look, Permit
+from scrapy_resilience.policy.exchange import DOWN, Look, Permit
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MINUTE
 from scrapy_resilience.policy.rate import FEWEST_PAGES, RateSearch
 from scrapy_resilience.policy.window import SECOND_WINDOW, Downtime, LearntWindow
@@ -132,11 +132,13 @@ class Circuit:
         run = self.window.discard(_downtime_of(closure))
         if self.rate:
             self.rate.mark(closure.since, closure.shut_until, [permit.sent for permit in run])
+        if self.window.lesson and self.window.lesson.safe < BRIEF:
+            self.window.lesson = None  # the same cause may have taught it
         self.window.reopened = closure.reopened
 
     def _is_limit(self, closure: Closure, span: Downtime, count: int, *, counted: bool) -> bool:
         fault = closure.fault
-        if fault.look not in (Look.OUTAGE, Look.SILENCE):
+        if fault.look not in DOWN:
             return True
         if counted:
             return False
@@ -189,7 +191,7 @@ class Circuit:
     ) -> bool:
         """For a closure that was brief."""
         lesson = self.window.lesson
-        if closure.fault.look in (Look.OUTAGE, Look.SILENCE) and not closure.fault.may_be_limit:
+        if closure.fault.look in DOWN and not closure.fault.may_be_limit:
             return False
         if lesson and count >= SEEPING * lesson.limit and not lesson.penalty:
             return self.window.is_trying or shut > 0

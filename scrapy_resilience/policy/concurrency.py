@@ -1,6 +1,7 @@
 """How many requests at once, below the user's own ceiling?
 
-It starts at one and widens while answers stay quick. After that it changes only by experiment:
+It starts as plain Scrapy does by default, and widens in leaps while answers stay quick. After that
+it changes only by experiment:
 when pages cost more than they did, a spell with fewer at once is compared with the one before, by
 good pages per second. Now and then a spell with more checks that the limit is still needed.
 """
@@ -14,13 +15,10 @@ from statistics import fmean, median_high
 
 from scrapy_resilience.policy.exchange import Permit
 
-#: On a slow host, up to ``RAMP_TO`` follow the first request without its answer: the second after
-#: ``RAMP_START`` seconds, and twice as many after each further ``RAMP_STEP``.
-RAMP_START, RAMP_STEP, RAMP_TO = 0.6, 0.15, 8
-#: A quick host gets no more at once in that first moment, in which a small limit is often spent.
-EARLY_WIDTH = 4
-#: How many times the crowd of a quick answer may follow it.
-LEAP = 3
+#: So many go before the first page has come, and twice as many after each such time without one.
+FIRST_WAVE, FIRST_WAIT = 8, 1.0
+#: Refusals are quicker than pages, so a probe waits for the first wave, for so long at most.
+LONGEST_WAVE = 10.0
 #: After a closure the first few widen slowly, since all in flight may be refused again.
 SLOW_WIDENING = 0.34
 #: Good answers in one spell: enough to see a change of a quarter.
@@ -31,6 +29,8 @@ DEARER = 1.5
 USUAL_SPREAD = 0.35
 #: Spells between experiments: at first, and at most.
 FIRST_REST, LONGEST_REST = 2, 162
+#: Fewer at once are tried in any case, once, where so many waves of requests are to come.
+LONG_CRAWL = 50
 #: The latest answers among which a cap on connections is looked for.
 RECENT = 48
 #: How long a request takes that has timed out in a queue, against the good ones around it.
@@ -93,12 +93,11 @@ class Concurrency:
     #: What experiments have settled on.
     limit: float = math.inf
     #: What a start or a reopening has widened to so far, and whether it was a reopening.
-    width: float = 1.0
+    width: float = FIRST_WAVE
     reopened: bool = False
     first_sent: float = 0.0
-    #: Where the start stopped widening because answers had slowed.
-    ramped_to: float = 0.0
-    #: The latency of the first few requests, which had the server to themselves.
+    has_page: bool = False
+    #: The latency of the first few requests, which the server took up first.
     base: float = 0.0
     starters: int = 0
     spell: Spell = field(default_factory=Spell)
@@ -119,10 +118,12 @@ class Concurrency:
     recent: list[Permit] = field(default_factory=list)
     #: False once more at once could cost a ban too many.
     may_widen: bool = True
+    #: The pages that are likely still to come.
+    expected: int = 0
     last_sent: float = 0.0
 
-    def ready_at(self, now: float, busy: int) -> float:
-        """Infinity means "after an answer"."""
+    def ready_at(self, now: float, busy: int, *, expects_limit: bool) -> float:
+        """Infinity means "after an answer". If a limit is expected, the first wave is of one."""
         if busy >= self.limit:
             return math.inf
         if self.before and busy >= self.before[0]:
@@ -130,14 +131,18 @@ class Concurrency:
             return (
                 self.last_sent + self.latency / self.limit if busy == len(self.flying) else math.inf
             )
-        if busy < int(self.width if self.width < math.inf else busy + 1):
-            return 0.0
-        if self.reopened or busy >= RAMP_TO:
-            return math.inf
-        return (self.first_sent or now) + RAMP_START + RAMP_STEP * (busy.bit_length() - 1)
+        if self.has_page or self.reopened:
+            return math.inf if busy + 1 > self.width else 0.0
+        waves = busy // (1 if expects_limit else FIRST_WAVE)
+        return (self.first_sent or now) + FIRST_WAIT * waves.bit_length() if waves else 0.0
 
-    def take(self, permit: Permit) -> None:
-        self.first_sent, self.last_sent = self.first_sent or permit.sent, permit.sent
+    def probe_at(self, busy: int) -> float:
+        """Downloads that hang must not keep a probe back."""
+        return self.first_sent + LONGEST_WAVE if busy and not self.has_page else 0.0
+
+    def take(self, permit: Permit, expected: int) -> None:
+        self.last_sent, self.expected = permit.sent, expected
+        self.first_sent = self.first_sent or permit.sent
         spell = self.spell
         if spell.until == math.inf:
             spell.sent += 1
@@ -153,10 +158,6 @@ class Concurrency:
     def latency(self) -> float:
         return max(QUICK, fmean([p.answered - p.sent for p in self.recent[-SPELL:]] or [0]))
 
-    def widen(self, width: float) -> None:
-        """Something other than latency has shown that this many may go."""
-        self.width = max(self.width, width)
-
     def reopen(self, width: float) -> None:
         self.width, self.reopened = width, True
 
@@ -168,8 +169,8 @@ class Concurrency:
         if permit.crowd <= 3 and self.starters < 4:
             self.starters += 1
             self.base = latency * ((self.base or latency) / latency) ** (1 - 1 / self.starters)
-        if self.reopened or self.width < LEAP * permit.crowd + 2:
-            self._grow(permit, latency)
+        self.has_page = True
+        self._widen(permit, latency)
         if spell.since <= permit.sent <= spell.until:
             spell.back, spell.pages = spell.back + 1, spell.pages + 1
             spell.crowds += permit.crowd
@@ -181,22 +182,19 @@ class Concurrency:
         elif spell.later > 2 * spell.sent:  # it had no page
             self.spell = Spell(permit.answered)
 
-    def _grow(self, permit: Permit, latency: float) -> None:
-        if self.reopened:
+    def _widen(self, permit: Permit, latency: float) -> None:
+        if not self.reopened:
+            # The more were out beside a quick answer, the more it vouches for.
+            if latency <= 2 * (self.base or latency):
+                self.width = max(self.width, permit.crowd**2)
+        elif self.width < math.inf:
             self.width += SLOW_WIDENING if self.width < 4 else 1
             self.width = math.inf if self.width > 2 * permit.crowd + 24 else self.width
-        elif latency <= 2 * (self.base or latency):
-            width = max(self.width, permit.crowd)
-            # A quick answer vouches only for a crowd like its own.
-            grown = min(width + (1 if width < 2 else LEAP - 1), LEAP * permit.crowd + 2)
-            early = permit.answered < self.first_sent + RAMP_START
-            self.width = max(width, min(grown, EARLY_WIDTH) if early else grown)
 
     def answered(self, permit: Permit) -> None:
         """The server gave an answer that is no page, and no sign of strain either."""
         self.spell.back += self.spell.has(permit)
-        if self.width < math.inf:
-            self._grow(permit, 0.0)
+        self._widen(permit, 0.0)
 
     def failed(self, permit: Permit, symptom: str, *, overload: bool) -> bool:
         """``overload``: it is how a server fails that has too much to do. True if we back off."""
@@ -259,11 +257,6 @@ class Concurrency:
     def _judge(self, spell: Spell, now: float) -> None:
         self.spell = Spell(now)
         self._rebase(spell)
-        if not self.reopened and self.width < math.inf and spell.latency > spell.dearer * self.base:
-            # On a slow host the ramp lets more out than the width has grown to.
-            reached = max(self.width, spell.crowd)
-            self.limit = min(self.limit, reached if spell.crowd > self.width / 2 else math.inf)
-            self.width, self.ramped_to = math.inf, reached
         cost = spell.latency * spell.failing
         if self.before:
             limit, earlier = self.before
@@ -272,9 +265,7 @@ class Concurrency:
                 if self.went_down and spell.latency > earlier.latency / 1.2:
                     # The crowd is not the cause, so the first pages were of a quicker kind.
                     self.accepted = max(cost, earlier.latency * earlier.failing)
-                    telling = earlier.crowd > DEARER * spell.crowd and earlier.failing < 1.2
-                    if limit == self.ramped_to and telling:
-                        self.base, self.width, limit = spell.latency, limit, math.inf
+                    self.base = max(self.base, spell.latency)
                 self._settle(limit, now)
                 return
             self.before, self.rest = None, FIRST_REST
@@ -288,9 +279,14 @@ class Concurrency:
                 cost > spell.dearer * max(self.base, self.accepted)
                 or spell.failing > 1.2 > self.wait > -1
             )
-            dear |= self.thrashes  # then even the first pages may have been slowed
+            dear |= self._doubts_base(spell)
             self.went_down = dear and (not self.went_down or self.limit == math.inf)
         self._try(spell, now)
+
+    def _doubts_base(self, spell: Spell) -> bool:
+        """Whether even the first pages may have been slowed by one another."""
+        untried = self.limit == math.inf and self.rest == FIRST_REST and spell.latency > 2 * QUICK
+        return self.thrashes or (untried and self.expected > LONG_CRAWL * spell.crowd)
 
     def _rebase(self, spell: Spell) -> None:
         """The first pages may have been of a quicker kind. A spell with no queueing shows that."""
@@ -302,8 +298,8 @@ class Concurrency:
     def _try(self, spell: Spell, now: float) -> None:
         crowd = round(spell.crowd)
         if self.went_down:
-            at_ease = not self.thrashes and spell.latency * spell.failing < 1.15 * self.base
-            if crowd <= 1 or at_ease:
+            at_ease = spell.latency * spell.failing < 1.15 * self.base
+            if crowd <= 1 or (at_ease and not self._doubts_base(spell)):
                 return
             limit = float(min(crowd - 1, round(crowd / (1 + self.stride))))
         elif spell.crowd < self.limit - 0.9 or not self.may_widen:

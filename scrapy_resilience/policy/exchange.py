@@ -41,7 +41,8 @@ class Look(Enum):
     PLAIN = "plain"
 
 
-TRANSIENT = frozenset({Look.REFUSAL, Look.OUTAGE, Look.SILENCE})
+DOWN = frozenset({Look.OUTAGE, Look.SILENCE})
+TRANSIENT = DOWN | {Look.REFUSAL}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,13 @@ class Fault:
         status = diagnosis.status
         symptom = "timeout" if diagnosis.timed_out else str(status or diagnosis.code)
         return cls(symptom, _look_of(diagnosis), told)
+
+    @classmethod
+    def of_redirect(cls, purpose: str) -> Fault:
+        """To a login form, or to a notice of a block or of maintenance."""
+        return cls(
+            f"redirect to {purpose}", Look.OUTAGE if purpose == "maintenance" else Look.DENIAL
+        )
 
     def is_like(self, other: Fault) -> bool:
         return self.symptom == other.symptom or {self.look, other.look} <= TRANSIENT

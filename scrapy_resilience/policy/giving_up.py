@@ -25,7 +25,7 @@ from scrapy_resilience.policy.decisions import (
 )
 from scrapy_resilience.policy.exchange import TRANSIENT, Look
 from scrapy_resilience.policy.judge import Judge
-from scrapy_resilience.policy.limits import BRIEF
+from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT
 from scrapy_resilience.policy.patience import FEW, Evidence, patience
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp
 
@@ -37,38 +37,43 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
     """End the closure if its time is up. Otherwise, say when to look again."""
     if circuit.breaker.given_up or closure.canary is Canary.ASKED:
         return math.inf
-    log = judge.tree.whole.window.log
-    passed_over = log and log[-1].sent > closure.next_probe + RIGHT_OF_WAY
-    if closure.turn is Turn.SKIP and not closure.probe and (passed_over or not queued):
-        closure.next_round(now, judge.rules.pauses)
+    if closure.turn is Turn.SKIP and not closure.probe:
+        # An untried page should have come. Of other scopes' queues, only time can show that.
+        log, due = judge.tree.whole.window.log, closure.next_probe + RIGHT_OF_WAY
+        if not queued or (log and log[-1].sent > due) or (circuit.is_shared and now > due + BRIEF):
+            closure.next_round(now, judge.rules.pauses)
     if closure.turn is Turn.PROOF and not closure.probe and now > closure.next_probe + HUNG_PROBE:
         judge.end(circuit, closure, Verdict.UNTESTED, now)
         return math.inf
-    evidence = _evidence(judge, circuit, closure, queued)
-    rule, seconds = patience(evidence, judge.rules)
+    few = closure.pages + queued <= FEW and not circuit.is_shared
+    evidence = _evidence(judge, circuit, closure, few=few)
+    rule, seconds = evidence.situation.value, patience(evidence, judge.rules)
     asks = closure.canary is Canary.UNASKED and _wants_canary(closure, evidence)
     if asks:  # as soon as its answer could end the wait
-        seconds = min(seconds, patience(replace(evidence, canary_passed=True), judge.rules)[1])
-    end = min(closure.noticed + seconds + RIGHT_OF_WAY * (seconds > 0), closure.deadline)
+        seconds = min(seconds, patience(replace(evidence, canary_passed=True), judge.rules))
+    # Pages that had all failed before have been waited for since then.
+    began = closure.noticed if closure.pages else closure.refused[0].earlier_at or closure.noticed
+    end = began + seconds + RIGHT_OF_WAY * (seconds > 0)
     if closure.fault.told > judge.rules.max_wait or closure.revivals:
-        rule, end = "the wait is too long", 0.0
+        rule, end, seconds = "the wait is too long", 0.0, judge.rules.max_wait
+    elif closure.deadline < end:
+        rule, end = "the rest of the crawl is done", closure.deadline
+        seconds = round(max(end - began, 1.0))
     if now < end:
-        return end
-    if again := _unfinished(closure, evidence, now, end, queued):
+        return min(end, max(now, closure.next_probe) + BRIEF) if circuit.is_shared else end
+    first_round = HUNG_PROBE if queued and now < closure.deadline else CHEAP_WAIT
+    if again := closure.last_word(now, end, 0.0 if evidence.own else first_round):
         return again
     if asks:
         closure.canary = Canary.ASKED
-        judge.effects.append(SendCanary(anywhere=evidence.network))
+        judge.effects.append(SendCanary(anywhere=circuit.tier is Tier.NETWORK))
         return math.inf
     name = judge.tree.owner(circuit, closure).name
     measured = f"{closure.fault.symptom} for {now - closure.since:.0f} s, {closure.pages} pages"
-    fatal = _is_fatal(circuit, closure, evidence)
+    fatal = _is_fatal(circuit, closure, evidence, few=few and not evidence.chain)
     action = "give up" if fatal else "stop waiting"
-    barren = (
-        evidence.look is Look.BARREN
-        and closure.pages > 1
-        and (seconds or (evidence.own and not evidence.few))
-    )
+    barren = evidence.look is Look.BARREN and closure.pages > 1
+    barren = barren and bool(seconds or (evidence.own and not few))
     found = Conclusion(Insight.BARREN, closure.pages, now - closure.since) if barren else None
     judge.effects.append(Decision(action, rule, measured, f"{seconds:g} s", name, found))
     if fatal:
@@ -82,77 +87,63 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
     return math.inf
 
 
-def _evidence(judge: Judge, circuit: Circuit, closure: Closure, queued: int) -> Evidence:
-    route, symptom = closure.refused[0].route, closure.fault.symptom
-    record, network = judge.tree.branch(route).record, judge.tree.shared[:1]
-    chain = record.is_chain and not closure.awaited
-    by_identity = circuit.tier is Tier.IDENTITY
-    alone = closure.narrow or circuit.is_shared or (by_identity and len(judge.tree.identities) > 1)
+def _evidence(judge: Judge, circuit: Circuit, closure: Closure, *, few: bool) -> Evidence:
+    route, fault, tree = closure.refused[0].route, closure.fault, judge.tree
+    record, by_identity = tree.branch(route).record, circuit.tier is Tier.IDENTITY
+    alone = closure.narrow or circuit.is_shared or (by_identity and len(tree.identities) > 1)
+    worked = circuit.breaker.served_at > 0 if alone else judge.worked
+    never_open = closure.narrow and not worked
+    chain, transient = record.is_chain and not closure.awaited, fault.look in TRANSIENT
+    told, look = transient and fault.told > 0, fault.look
+    if told:
+        look = Look.REFUSAL
+    elif by_identity and not worked and look is Look.SILENCE:
+        look = Look.DENIAL  # a proxy that has never let us in
     # Barren pages are on no record, so a few that stay so are too little to write off a run.
-    outlasted = closure.fault.look is not Look.BARREN or judge.symptoms.of(route, symptom).outlasted
+    outlasted = look is not Look.BARREN or judge.symptoms.of(route, fault.symptom).outlasted
+    own = outlasted and not circuit.is_shared and judge.is_own(route, fault.symptom)
+    # Denials of the spider's credential have gone on to it, and are counted already.
+    reliable = transient or record.was_reliable(but_for=closure.pages * closure.personal)
     return Evidence(
-        look=closure.fault.look,
-        told=closure.fault.told > 0,
-        crawl_worked=judge.worked or any(wide.pages for wide in network),
-        worked=circuit.breaker.served_at > 0 if alone else judge.worked,
-        # Denials of the spider's credential have gone on to it, and are counted already.
-        reliable=record.was_reliable(but_for=closure.pages * closure.personal),
-        own=outlasted and not circuit.is_shared and judge.is_own(route, symptom),
-        closes=judge.symptoms.closes(route, symptom),
+        look=look,
+        told=told,
+        crawl_worked=judge.crawl_worked,
+        worked=worked,
+        own=own or circuit.tier is Tier.NETWORK,  # then it is those hosts' own
+        closes=judge.symptoms.closes(route, fault.symptom),
         canary_failed=closure.canary is Canary.FAILED,
         canary_passed=closure.canary is Canary.PASSED,
-        few=closure.pages + queued <= FEW and not chain and not circuit.is_shared,
+        few=not reliable or (few and not chain),
+        apart=not (closure.pages or chain) or (never_open and fault.look is not Look.REFUSAL),
         chain=chain,
-        only_old=not closure.pages,
-        by_identity=by_identity,
-        narrow=closure.narrow,
-        network=circuit.tier is Tier.NETWORK,
     )
-
-
-def _unfinished(closure: Closure, evidence: Evidence, now: float, end: float, queued: int) -> float:
-    """When to look again, if a probe should still have its say. Else 0."""
-    if closure.probe:
-        return closure.probe.sent + HUNG_PROBE if now < closure.probe.sent + HUNG_PROBE else 0.0
-    if closure.turn is Turn.PROOF:
-        return closure.next_probe + HUNG_PROBE
-    if closure.revivals:
-        return 0.0 if closure.shut_until > closure.opened else math.inf
-    if queued and not closure.rounds and not evidence.own and now < closure.opened + HUNG_PROBE:
-        return closure.opened + HUNG_PROBE
-    # The last probe goes when the time is up, not a long pause later.
-    waited = end > closure.opened + BRIEF
-    if waited and closure.shut_until < end and not closure.fault.told and now < end + BRIEF:
-        closure.next_probe = min(closure.next_probe, now)
-        return end + BRIEF
-    return 0.0
 
 
 def _wants_canary(closure: Closure, evidence: Evidence) -> bool:
     """Only where its answer could change the outcome."""
     if closure.narrow or closure.revivals or evidence.look in (Look.MISSING, Look.BARREN):
         return False
-    if evidence.is_refusal:
-        return closure.pages < 2 or not evidence.told
+    if evidence.told:
+        return closure.pages < 2
     return evidence.look in TRANSIENT or not (evidence.own and evidence.few)
 
 
-def _is_fatal(circuit: Circuit, closure: Closure, evidence: Evidence) -> bool:
+def _is_fatal(circuit: Circuit, closure: Closure, evidence: Evidence, *, few: bool) -> bool:
     """Whether the site is so surely closed that the queued requests need not be tried."""
-    if closure.revivals or closure.handled:
+    look = closure.fault.look
+    if closure.handled or closure.revivals:
         return not closure.handled
-    if evidence.own or evidence.network or closure.pages < 2:
-        return evidence.canary_failed and evidence.look in TRANSIENT
-    if evidence.look is Look.DENIAL:
-        of_all = closure.personal and circuit.bans.has_account and not closure.narrow
-        keyed = (of_all or circuit.tier is Tier.IDENTITY) and not evidence.few
+    if evidence.own or closure.pages < 2:
+        return evidence.canary_failed and look in TRANSIENT
+    if look is Look.DENIAL:
+        of_account = closure.personal and circuit.bans.has_account and not closure.narrow
+        keyed = (of_account or circuit.tier is Tier.IDENTITY) and not few
         named = closure.cause.status == 401 or closure.cause.kind is Kind.BLOCKED
         return keyed or (evidence.canary_failed and (evidence.worked or named))
-    if evidence.few and not evidence.canary_failed:
+    if few and not evidence.canary_failed:
         return evidence.told
-    return evidence.is_refusal or (
-        evidence.is_outage and not evidence.canary_passed and not closure.narrow
-    )
+    is_outage = look in TRANSIENT and not (evidence.canary_passed or closure.narrow)
+    return evidence.look is Look.REFUSAL or is_outage
 
 
 def _give_up(judge: Judge, circuit: Circuit, closure: Closure, now: float) -> None:

@@ -9,9 +9,9 @@ from scrapy_resilience.policy.breaker import FIRST_PAUSE, REAL, Closure, Turn, V
 from scrapy_resilience.policy.circuit import Circuit, Tier
 from scrapy_resilience.policy.concurrency import Concurrency
 from scrapy_resilience.policy.decisions import Conclusion, Decision, Effect, Insight, Spread
-from scrapy_resilience.policy.exchange import TRANSIENT, Answer, Fault, Look, Permit
+from scrapy_resilience.policy.exchange import DOWN, TRANSIENT, Answer, Fault, Look, Permit
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MINUTE
-from scrapy_resilience.policy.rate import FEWEST_PAGES, RateSearch, Trial
+from scrapy_resilience.policy.rate import RateSearch, Trial
 from scrapy_resilience.policy.rules import ScopeRules
 from scrapy_resilience.policy.symptoms import ANY, SAMPLES, Symptoms
 from scrapy_resilience.policy.tree import Tree
@@ -25,6 +25,8 @@ IN_A_RUN = 0.3
 #: After a closure, this many go at once where a window paces them, or this share more than a
 #: steady rate needs.
 REOPENING, SLACK = 4, 1.5
+#: An outage that ends within so many rounds of probes may have been chance.
+QUICK_ROUNDS = 2
 #: The odds are reported once so many pages have healed, and each time that has doubled.
 FIRST_REPORT = 10
 
@@ -148,7 +150,9 @@ class Judge:
             closure.pages += not permit.is_retry and permit.earlier_at < closure.since
             self._met(shut, closure, permit, fault, now)
         if self.rules.guarded or fault.may_be_limit:
-            run = self._alarming_run(path, permit, fault, quiet=shut is not None)
+            if not shut:
+                self._weigh_crowd(permit, fault)
+            run = self._alarming_run(path, permit, fault, in_closure=shut is not None)
             circuit = tree.to_open(path, fault, run)
             if circuit and not circuit.breaker.closure:
                 threshold = f"{circuit.breaker.alarming(run)} in a row"
@@ -164,7 +168,7 @@ class Judge:
         due = seen.healed > SAMPLES and seen.seen >= seen.chance_until and symptoms.chance > common
         if not (due and self.tree.is_calm and not self.counted):
             return
-        sends = [page.sent for page in self.concurrency.recent[-2 * FEWEST_PAGES :]]
+        sends = [page.sent for page in self.concurrency.recent]
         if trial := Trial.of(name, sends, symptoms.chance, now):
             self.trial, whole.rate = trial, whole.rate or RateSearch()
             whole.rate.search(trial.rate)
@@ -210,6 +214,10 @@ class Judge:
         tree = self.tree
         return tree.branch(route).circuit.breaker.served_at or tree.whole.breaker.served_at
 
+    @property
+    def crawl_worked(self) -> bool:
+        return self.worked or any(network.pages for network in self.tree.shared[:1])
+
     def _add_to_runs(
         self, path: tuple[Circuit, ...], permit: Permit, fault: Fault, *, news: bool
     ) -> None:
@@ -234,21 +242,16 @@ class Judge:
             self._spread(circuit)
 
     def _alarming_run(
-        self, path: tuple[Circuit, ...], permit: Permit, fault: Fault, *, quiet: bool
+        self, path: tuple[Circuit, ...], permit: Permit, fault: Fault, *, in_closure: bool
     ) -> int:
         """How many failures in a row open a breaker."""
         symptoms, route, name = self.symptoms, permit.route, fault.symptom
         by_odds = max(self.rules.failures, symptoms.run_beyond(ALARM_ODDS))
         heals, closes = symptoms.heals(route, name), symptoms.closes(route, name)
-        if quiet:
+        if in_closure:
             return 1 if fault.may_be_limit else by_odds
         if self.is_own(route, name):
-            self.concurrency.answered(permit)
             return by_odds
-        if fault.look in TRANSIENT or heals or closes:
-            self._weigh_crowd(permit, fault)
-        else:
-            self.concurrency.answered(permit)
         if fault.told > CHEAP_WAIT:
             return 1
         seen = symptoms.of(ANY, name)
@@ -260,11 +263,15 @@ class Judge:
         return 2 if fault.may_be_limit and not heals else by_odds
 
     def _weigh_crowd(self, permit: Permit, fault: Fault) -> None:
-        overload = fault.look in (Look.OUTAGE, Look.SILENCE)
-        if self.concurrency.failed(permit, fault.symptom, overload=overload):
-            self.capped(
-                f"{fault.symptom} with {permit.crowd} at once", "no such failure with fewer"
-            )
+        """Show the failure to the limit on concurrency, if too many at once could cause it."""
+        symptoms, route, name = self.symptoms, permit.route, fault.symptom
+        passing = (
+            fault.look in TRANSIENT or symptoms.heals(route, name) or symptoms.closes(route, name)
+        )
+        if not passing or self.is_own(route, name):
+            self.concurrency.answered(permit)
+        elif self.concurrency.failed(permit, name, overload=fault.look in DOWN):
+            self.capped(f"{name} with {permit.crowd} at once", "no such failure with fewer")
 
     def capped(self, measured: str, threshold: str) -> None:
         found = Conclusion(Insight.CAP, self.concurrency.limit)
@@ -333,7 +340,9 @@ class Judge:
             weight = IN_A_RUN if self.symptoms.are_rife else max(weight, 1.0)
             weight = SAMPLES if verdict is Verdict.CONCEDED else weight
             for route in {permit.route for permit in closure.refused}:
-                self.symptoms.stayed(route, closure.fault.symptom, weight)
+                # What other routes' pages do shows nothing of one that had worked.
+                if verdict is Verdict.CONCEDED or self.witnessed(route) > closure.since:
+                    self.symptoms.stayed(route, closure.fault.symptom, weight)
         tree.refresh(owner)
         self._spread(circuit)
 
@@ -364,7 +373,7 @@ class Judge:
             width = (
                 REOPENING if owner.window.lesson else 1 + SLACK * owner.pace * concurrency.latency
             )
-            if lasted or owner.rate:
+            if closure.rounds > QUICK_ROUNDS or owner.rate:
                 concurrency.reopen(width)
         concurrency.may_widen = owner.bans.allow_experiments and not concurrency.crashes
         self.symptoms.entry(route, fault.symptom).closes |= bool(lasted or cap or owner.has_limit)
@@ -375,7 +384,7 @@ class Judge:
         if not lasted:
             return None if closure.rounds else self.concurrency.cap_behind(closure.refused)
         # A server that has crashed refuses all, so only the first failure shows the cause.
-        crashed = closure.fault.look in (Look.OUTAGE, Look.SILENCE)
+        crashed = closure.fault.look in DOWN
         return self.concurrency.cap_behind(closure.refused[:1]) if crashed else None
 
     def _no_limit(self, owner: Circuit, symptom: str) -> None:
@@ -385,8 +394,7 @@ class Judge:
         self.tree.refresh()
         self.symptoms.put_down_to_chance(symptom)
         self.concurrency.lift()
-        self.concurrency.reopened = False
-        self.concurrency.widen(math.inf)
+        self.concurrency.reopen(math.inf)
         rule = "slowing down has not kept the failures away"
         chance = Conclusion(Insight.CHANCE, self.symptoms.chance)
         found = owner.conclusion if owner.has_limit else chance

@@ -54,7 +54,9 @@ class RateSearch:
     #: The requests that the measurement rests on. It may be low by about two of them.
     confidence: int = 0
     growth: float = 0.0
+    #: Successes since the rate was set, and those of them at a rate that holds nothing back.
     passed: int = 0
+    unpaced: int = 0
     #: Recent closures: when their first and last refused requests left, and the successes before.
     marks: list[tuple[float, float, int]] = field(default_factory=list)
     #: When the last requests before the first refusal left.
@@ -144,6 +146,7 @@ class RateSearch:
         self.passed += 1
         if self.passed > 4 * self.confidence + 10:
             self.growth = min(self.growth * 1.15, SEARCH_GROWTH)  # the refusal is overdue
-        self.current *= 1 + self.growth
-        if self.current > GONE * self.measured:
+        self.current = min(self.current * (1 + self.growth), GONE * self.measured)
+        self.unpaced = self.unpaced + 1 if self.current == GONE * self.measured else 0
+        if self.unpaced > 2 * self.burst:  # a bucket's worth passes at any rate
             self.current = 0.0

@@ -23,6 +23,12 @@ class ScopeRules:
     ban_patience: float = 3900.0
     #: False without the breaker extension: then only refusals pause, and nothing is given up.
     guarded: bool = False
+    #: Other workers draw on the same budgets.
+    in_fleet: bool = False
+
+    @property
+    def expects_limits(self) -> bool:
+        return self.even or self.reserve > 0 or self.in_fleet
 
 
 @dataclass(frozen=True, slots=True)

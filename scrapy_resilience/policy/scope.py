@@ -22,7 +22,7 @@ from scrapy_resilience.policy.breaker import (
     Verdict,
 )
 from scrapy_resilience.policy.circuit import Circuit, Tier
-from scrapy_resilience.policy.concurrency import RAMP_TO, Concurrency
+from scrapy_resilience.policy.concurrency import Concurrency
 from scrapy_resilience.policy.decisions import Decision, Effect, Rejoined
 from scrapy_resilience.policy.exchange import ON_ITS_WAY, Answer, Fault, Look, Permit, Purpose
 from scrapy_resilience.policy.judge import Judge
@@ -32,13 +32,14 @@ from scrapy_resilience.policy.routes import MAX_ROUTES
 from scrapy_resilience.policy.rules import GivenUp, ScopeRules
 from scrapy_resilience.policy.snapshot import Snapshot, demands
 from scrapy_resilience.policy.stated import Stated, spending
-from scrapy_resilience.policy.stated.members import Members
+from scrapy_resilience.policy.stated.members import Members, credential_in
 from scrapy_resilience.policy.symptoms import SAMPLES
 from scrapy_resilience.policy.tree import Tree
 from scrapy_resilience.policy.window import Lesson
 
 #: Refusals against its own count, after which a part is taken to share the whole's budget.
 SURPRISES = 2
+GATEWAY_ERRORS = ("502", "503", "504")
 
 
 class Scope:
@@ -72,11 +73,10 @@ class Scope:
 
     def has_room(self, route: str | None, ahead: int) -> bool:
         """The quick answer for a healthy crawl: nothing is amiss, and no limit is near."""
-        stated, concurrency, busy = self.stated, self.concurrency, self.flying + ahead + 1
-        budgets = stated.budgets
+        budgets, concurrency = self.stated.budgets, self.concurrency
         return (
-            stated.headroom > ahead
-            and concurrency.width >= busy <= concurrency.limit
+            self.stated.headroom > ahead
+            and concurrency.width >= self.flying + ahead + 1 <= concurrency.limit
             and not concurrency.before
             and self.tree.is_calm
             and (not budgets.counters or route in budgets.routes.known or not budgets.may_differ)
@@ -100,8 +100,14 @@ class Scope:
         if self.has_room(route, before):
             return 0.0
         learnt, probing = self._learnt_at(route, identity, ahead, recalled=recalled)
-        # Downloads that hang must not keep a probe back.
-        ready = 0.0 if probing else self.concurrency.ready_at(now, self.flying + before)
+        expects_limit = self.rules.expects_limits or bool(credential_in(identity or ""))
+        ready = (
+            self.concurrency.probe_at(self.flying)
+            if probing
+            else self.concurrency.ready_at(now, self.flying + before, expects_limit=expects_limit)
+        )
+        if ready == math.inf:
+            return ready
         counted = spending.ready_at(
             stated, now, route, ahead, 0 if self.tree.whole.has_limit else self.left
         )
@@ -212,8 +218,9 @@ class Scope:
     def route_name(self, route: str) -> str:
         return self.stated.budgets.routes.name(route)
 
-    def shares(self, circuit: str) -> bool:
-        return any(shared.name == circuit for shared in self.tree.shared)
+    @property
+    def shared_names(self) -> list[str]:
+        return [circuit.name for circuit in self.tree.shared]
 
     def knows(self, identity: str) -> bool:
         """It has seen this identity, of which it remembers a bounded number."""
@@ -294,7 +301,8 @@ class Scope:
         return self.tree.branch(route).record.fruitful > 0
 
     def is_own_answer(self, route: str, symptom: str) -> bool:
-        return self.judge.is_own(self.route_name(route), symptom)
+        """A gateway's error never surely is, since pages from its cache hide an outage."""
+        return symptom not in GATEWAY_ERRORS and self.judge.is_own(self.route_name(route), symptom)
 
     def part_for(self, route: str | None, identity: str | None) -> str | None:
         """The route, key or proxy that has proved to hold such a request back alone."""
@@ -346,7 +354,7 @@ class Scope:
         if purpose is not Purpose.ASIDE and not tree.is_calm:
             self._admit_to_circuits(permit)
         if purpose is Purpose.PAGE:
-            self.concurrency.take(permit)
+            self.concurrency.take(permit, max(backlog, tree.whole.pages))
         stated.take(permit, chance)
         return permit
 
@@ -414,7 +422,6 @@ class Scope:
             stated.passed(permit, diagnosis, answer.latency)
             if stated.answers == 1 and stated.budgets.counters:
                 self.judge.counted = True
-                self.concurrency.widen(RAMP_TO)  # a server that counts is built for such clients
         else:
             stated.failed(permit, diagnosis)
 
@@ -491,11 +498,17 @@ class Scope:
             moments.append(giving_up.review(self.judge, circuit, closure, now, count))
         return min(moments)
 
+    def may_send_canary(self, now: float) -> bool:
+        return self.stated.own_ready_at(now, 0) <= now
+
     def canary_answered(
         self, now: float, fault: Fault | None, *, conclusive: bool, anywhere: bool = False
     ) -> None:
         if conclusive and not fault:
             self.tree.whole.window.count_in(1, now, now)
+        # A front page is often missing, and a site that needs a key or a login may deny a visitor.
+        denied = fault and fault.look is Look.DENIAL and self.tree.whole.bans.has_account
+        conclusive &= not (denied or (fault and fault.look is Look.MISSING))
         for circuit, closure in self.tree.closures():
             if closure.canary is Canary.ASKED and anywhere == (circuit.tier is Tier.NETWORK):
                 closure.note_canary(fault, conclusive=conclusive)
@@ -554,6 +567,10 @@ class Scope:
     def wait_until(self, until: float) -> None:
         self.stated.pause.extend(until)
         self.stated.headroom = 0.0
+
+    def has_worked(self) -> None:
+        """It had pages before it was last forgotten."""
+        self.judge.worked = True
 
     def recall(self, name: str, lesson: Lesson) -> bool:
         """Take on what an earlier run, or another worker, has learnt of a circuit."""

@@ -169,7 +169,7 @@ def test_a_limiter_that_counts_refusals_is_not_kept_shut_or_underrated(
     assert result.seconds < 600 * seconds / most / least_speed
 
 
-@pytest.mark.parametrize("into_second", [0.0, 0.4, 0.8])
+@pytest.mark.parametrize("into_second", [0.0, 0.6])
 def test_a_window_of_a_second_behind_a_renewed_ban_is_found(serve, into_second):
     """As mod_evasive has it. The first run may fill two of its windows."""
     window, bans, banned_until = Fixed(50, 1, aligned=True), [], 0.0

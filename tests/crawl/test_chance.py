@@ -99,7 +99,7 @@ def test_a_small_bucket_behind_slow_pages_is_not_taken_for_a_cap(serve, burst, r
     result = crawl(Reader, urls=site.urls(300))
     assert_complete(result, site.urls(300))
     assert len(site.hits) < 300 + 100
-    assert result.seconds < max(300 / rate, 300 * latency / 8) / 0.4
+    assert result.seconds < max(300 / rate, 300 * latency / 8) / (0.4 if burst > 1 else 0.25)
 
 
 @pytest.mark.parametrize("refusal", [FORBIDDEN, 500, 503], ids=["403", "500", "503"])

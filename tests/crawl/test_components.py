@@ -17,14 +17,14 @@ CACHE = {"HTTPCACHE_ENABLED": True}
 
 
 def test_a_redirect_is_paced_by_the_host_it_leads_to(serve):
-    target = serve(limited(Fixed(5, 60)), host="127.0.0.2")
+    target = serve(limited(Fixed(8, 60)), host="127.0.0.2")
     source = serve(lambda hit: Reply(302, headers={"Location": target.url + hit.path}))
     assert crawl(urls=source.urls(15)).urls == sorted(target.urls(15))
     assert len(target.hits) == len(source.hits) == 15
 
 
 def test_redirects_spend_the_budget_they_show(serve):
-    answer = limited(Fixed(6, 60))
+    answer = limited(Fixed(10, 60))
 
     def redirecting(hit):
         reply = answer(hit)
@@ -87,11 +87,11 @@ def test_media_downloads_are_paced_and_retried(serve, counters):
 
 
 def test_waiting_media_ends_at_a_stop_and_is_recorded(serve):
-    pages, media = serve(), serve(limited(Fixed(2, 600)), host="127.0.0.2")
+    pages, media = serve(), serve(limited(Fixed(10, 600)), host="127.0.0.2")
     run = start_crawl(Files, urls=pages.urls(1), files=media.urls(30))
     result = run.until(" waits ").interrupt().wait(timeout=3)
-    assert len(media.hits) == 2
-    assert result.stats["resilience/lost/unsent"] == 28
+    assert len(media.hits) == 10
+    assert result.stats["resilience/lost/unsent"] == 20
 
 
 def test_failures_are_not_cached_and_cache_hits_cost_nothing(serve):

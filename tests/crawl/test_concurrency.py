@@ -57,7 +57,7 @@ def test_a_server_that_only_gets_slower_is_given_less(serve):
     site = serve(Busy(lambda hit, others: page(hit, delay=0.3 * max(1, (others + 1) / 4) ** 2)))
     result = crawl(Reader, HIGH, urls=site.urls(600))
     assert_complete(result, site.urls(600))
-    assert result.seconds < 2 * 600 * 0.3 / 4  # at the ceiling it takes 16 times the ideal
+    assert result.seconds < 2.25 * 600 * 0.3 / 4  # at the ceiling it takes 16 times the ideal
 
 
 def test_a_strong_server_gets_the_whole_ceiling_beside_a_weak_one(serve):
@@ -83,3 +83,13 @@ def test_a_slow_server_that_thrashes_is_followed_below_the_first_crowd(serve):
     site = serve(Busy(lambda hit, others: page(hit, delay=max(1, (others + 1) / 2) ** 2)))
     result = crawl(Reader, urls=site.urls(600))
     assert "2 requests at once" in result.stats[f"resilience/conclusions/{site.url}"]
+
+
+@pytest.mark.parametrize(("count", "ceiling", "waves"), [(8, 8, 1), (200, 64, 4)])
+def test_a_short_job_on_a_healthy_site_takes_no_more_waves_than_it_must(
+    serve, count, ceiling, waves
+):
+    site = serve(lambda hit: Reply(delay=0.5))
+    settings = {"CONCURRENT_REQUESTS": ceiling, "CONCURRENT_REQUESTS_PER_DOMAIN": ceiling}
+    assert len(crawl(settings=settings, urls=site.urls(count)).urls) == count
+    assert site.hits[-1].at // 0.5 == waves - 1

@@ -50,7 +50,8 @@ def test_shopifys_bucket_is_kept_to(serve):
     site = serve(answer, host="shop.myshopify.com", scheme="https")
     queries = [json.dumps({"query": f"{{ product(id: {n}) {{ title }} }}"}) for n in range(40)]
     url = f"{site.url}/admin/api/2025-01/graphql.json"
-    result = crawl(urls=[{"url": url, "method": "POST", "body": query} for query in queries])
+    post = {"url": url, "method": "POST", "headers": {"X-Shopify-Access-Token": "shpat_q7Zr2Xw9Lp"}}
+    result = crawl(urls=[{**post, "body": query} for query in queries])
     assert (len(result.urls), len(site.hits), refused) == (40, 40, [])
     assert result.seconds < 1.1 * points.ideal(40 * 152, 0)
 

@@ -103,6 +103,10 @@ def test_pages_that_redirect_to_a_cookie_page_and_back_arrive(serve):
         pytest.param(6041, id="a limit shown by dropped connections"),
         pytest.param(6094, id="hosts down at the start, and one that dies"),
         pytest.param(5009, id="half of all connections drop"),
+        pytest.param(120009, id="odd hosts"),
+        pytest.param(120082, id="a redirect from the start"),
+        pytest.param(130080, id="all hosts are down, and every chain has failed"),
+        pytest.param(130072, id="a route goes down beside broken pages of another"),
     ],
 )
 def test_a_generated_world_gives_every_page(seed):
@@ -153,6 +157,7 @@ def test_a_callback_sees_an_empty_page_once_however_often_it_is_fetched(serve, g
     assert len(site.hits) > 300
     assert (len(result.urls), result.stats["sold_out"]) == (300 - len(gone), len(gone))
     assert ("has stopped giving data" in result.log) == (len(gone) > 5)
+    assert "yielded nothing, unlike most pages of their routes" in result.log
 
 
 def test_a_moved_page_that_meets_a_challenge_is_not_dropped_as_a_duplicate(serve):
@@ -164,12 +169,6 @@ def test_a_moved_page_that_meets_a_challenge_is_not_dropped_as_a_duplicate(serve
     site = serve(answer)
     result = crawl(urls=site.urls(40))
     assert_every_page(result, [url.replace("page/20", "moved/20") for url in site.urls(40)])
-
-
-@pytest.mark.parametrize("seed", [120009, 120082])
-def test_a_world_with_odd_hosts_or_a_redirect_from_the_start_gives_every_page(seed):
-    score = generated.crawl(seed, "addon")
-    assert (score.got, score.doubled, score.reason) == (score.wanted, 0, "finished")
 
 
 def test_held_answers_that_fill_the_downloader_do_not_hang_the_crawl():
@@ -203,3 +202,33 @@ def test_a_404_from_a_server_that_is_going_down_is_fetched_again(serve):
     outage = for_a_while(15, 502, lambda hit: hit.index >= 40)
     site = serve(lambda hit: Reply(404, delay=0.3) if hit.index == 42 else outage(hit))
     assert_every_page(crawl(urls=site.urls(100)), site.urls(100))
+
+
+def test_a_chain_that_is_lost_to_a_maintenance_page_stays_lost_when_others_recover(serve):
+    away = for_a_while(15, Reply(302, headers={"Location": "/maintenance"}), lambda hit: True)
+
+    def answer(hit):
+        if hit.path == "/maintenance":
+            return Reply(503, delay=0.5)
+        return away(hit) if hit.number == 3 else page(hit)
+
+    site = serve(answer)
+    result = crawl(Chains, urls=[f"{site.url}/{chain}/0" for chain in "abc"])
+    whole = sum(url.endswith("/5") for url in result.urls)
+    assert 0 < whole < 3
+    assert result.stats["resilience/lost"] == 3 - whole
+
+
+class Chains(Pages):
+    def parse(self, response):
+        yield from super().parse(response)
+        if (number := int(response.url[-1])) < 5:
+            yield response.follow(str(number + 1))
+
+
+@pytest.mark.parametrize("status", [502, REFUSE], ids=["502", "refused"])
+@pytest.mark.parametrize("warm", [2, 5], ids=["half", "a fifth"])
+def test_pages_from_a_silent_cache_do_not_make_an_outage_the_other_pages_own(serve, status, warm):
+    outage = for_a_while(15, status, lambda hit: hit.index >= 40)
+    site = serve(lambda hit: outage(hit) if hit.number % warm else Reply(200, hit.path))
+    assert_every_page(crawl(settings=INFO, urls=site.urls(200)), site.urls(200))

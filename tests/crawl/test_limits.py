@@ -14,14 +14,14 @@ pytestmark = pytest.mark.virtual_time
 
 @pytest.mark.parametrize("window", [60, 3600])
 def test_counters_are_followed_without_a_refusal(serve, window):
-    site = serve(limited(Fixed(5, window)))
-    result = crawl(urls=site.urls(15))
-    assert result.urls == sorted(site.urls(15))
-    assert len(site.hits) == 15
+    site = serve(limited(Fixed(8, window)))
+    result = crawl(urls=site.urls(24))
+    assert result.urls == sorted(site.urls(24))
+    assert len(site.hits) == 24
     assert result.seconds < 2 * window + 10
     assert len(lines(result, "INFO", "its rate limit is used up")) == 2
     assert len(lines(result, "INFO", "resumes after")) == 2
-    assert "15 of 15 requests succeeded (100%)" in result.log
+    assert "24 of 24 requests succeeded (100%)" in result.log
     assert "Warning" not in result.log.replace("Warning: Using a Twisted reactor other", "")
 
 
@@ -51,35 +51,35 @@ def test_a_count_with_no_reset_recovers_by_itself(serve):
     "settings", [{}, {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}]
 )
 def test_a_waiting_host_does_not_hold_up_its_neighbour(serve, settings):
-    waiting, healthy = serve(limited(Fixed(2, 600))), serve(host="127.0.0.2")
+    waiting, healthy = serve(limited(Fixed(8, 600))), serve(host="127.0.0.2")
     run = start_crawl(urls=waiting.urls(60) + healthy.urls(100), settings=settings)
     result = run.until(lambda: len(healthy.hits) == 100, timeout=20).interrupt().wait(timeout=3)
-    assert len(waiting.hits) == 2
+    assert len(waiting.hits) == 8
     assert result.reason == "shutdown"
     assert ("SCHEDULER_PRIORITY_QUEUE is set" in result.log) == bool(settings)
 
 
 @pytest.mark.parametrize("mixed", [True, False])
 def test_a_closed_route_does_not_block_the_others(serve, mixed):
-    site = serve(limited(PerRoute(search=Fixed(3, 600), core=Fixed(100, 600))))
+    site = serve(limited(PerRoute(search=Fixed(8, 600), core=Fixed(100, 600))))
     routes = site.urls(30, "search"), site.urls(30, "core")
     urls = list(itertools.chain(*(zip(*routes, strict=True) if mixed else routes)))
-    start_crawl(urls=urls).until(lambda: len(site.hits) == 33, timeout=20).interrupt().wait()
+    start_crawl(urls=urls).until(lambda: len(site.hits) == 38, timeout=20).interrupt().wait()
     assert not site.answered(429)
 
 
 def test_each_chosen_scope_has_its_own_budget_and_its_name_is_not_leaked(serve):
     keys = ["sk_live_4eC39HqLyjWDarjtT1zdp7dc", "second-key"]
-    limiters = {key: Fixed(2, 600) for key in keys}
+    limiters = {key: Fixed(8, 600) for key in keys}
     site = serve(lambda hit: limited(limiters[hit.headers["Key"]])(hit))
     urls = [
         {"url": url, "headers": {"Key": key}, "meta": {"resilience_scope": key}}
         for key, route in zip(keys, "ab", strict=True)
-        for url in site.urls(4, route)
+        for url in site.urls(10, route)
     ]
     run = start_crawl(urls=urls)
     result = run.until(lambda: run.log.count(" waits ") == 2).interrupt().wait()
-    assert [hit.status for hit in site.hits] == [200] * 4
+    assert [hit.status for hit in site.hits] == [200] * 16
     assert "second-key waits" in result.log
     assert keys[0] not in result.log
 
@@ -162,3 +162,11 @@ def test_an_absurd_wait_does_not_stall_the_crawl(serve, value):
     site = serve(lambda hit: Reply(429 if hit.index == 2 else 200, headers=headers))
     result = crawl(urls=site.urls(10))
     assert (len(result.urls), result.seconds < 30) == (10, True)
+
+
+@pytest.mark.parametrize(("headers", "refused"), [({}, 5), ({"X-Api-Key": "zk_q7Zr2Xw9Lp4V"}, 0)])
+def test_a_tiny_budget_refuses_only_the_first_wave_which_with_a_key_is_one(serve, headers, refused):
+    site = serve(limited(Fixed(3, 60)))
+    result = crawl(urls=[{"url": url, "headers": headers} for url in site.urls(12)])
+    assert (result.urls, len(site.answered(429))) == (sorted(site.urls(12)), refused)
+    assert result.seconds < 3 * 60 + 10

@@ -19,7 +19,7 @@ pytestmark = [
 
 
 def test_bodies_written_to_files_are_paced_and_none_is_overwritten(serve):
-    counted = limited(Fixed(5, 60))
+    counted = limited(Fixed(8, 60))
     site = serve(lambda hit: 500 if "bad" in hit.path else counted(hit))
     urls = site.urls(12) + site.urls(8, "bad")
     requests = [{"url": url, "meta": {"body_file": f"{n}.bin"}} for n, url in enumerate(urls)]

@@ -37,8 +37,8 @@ def test_a_wait_ends_and_failed_connections_are_told_apart(serve):
 
 
 def test_ctrl_c_ends_a_wait_of_an_hour(serve):
-    site = serve(limited(Fixed(5, 3600)))
-    result = start_crawl(urls=site.urls(10)).until(" waits ").interrupt().wait()
-    assert (result.reason, len(result.urls), len(site.hits)) == ("shutdown", 5, 5)
+    site = serve(limited(Fixed(8, 3600)))
+    result = start_crawl(urls=site.urls(13)).until(" waits ").interrupt().wait()
+    assert (result.reason, len(result.urls), len(site.hits)) == ("shutdown", 8, 8)
     assert result.stats["resilience/lost/unsent"] == 5
     assert len(lines(result, "INFO", "its rate limit is used up")) == 1

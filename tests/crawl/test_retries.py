@@ -164,3 +164,10 @@ def test_cancelled_timed_out_and_failed_requests_are_told_apart(serve):
     urls = [{"url": site.url + path, "meta": {"download_maxsize": 100}} for path in replies]
     stats = crawl(urls=urls, settings={"RETRY_TIMES": 0}).stats
     assert [stats[f"resilience/lost/{o}"] for o in ("cancelled", "timed_out", "failed")] == [1] * 3
+
+
+def test_a_broken_page_is_waited_for_once_however_long_the_crawl(serve):
+    site = serve(lambda hit: 500 if hit.number == 3 else Reply(delay=1))
+    result = crawl(urls=site.urls(100))
+    assert (len(result.failed), result.seconds < 40) == (1, True)
+    assert site.counts["/page/3"] <= 6

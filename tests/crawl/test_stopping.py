@@ -38,10 +38,10 @@ def test_a_stopped_job_loses_and_doubles_nothing(serve, network, trouble, sign, 
 
 
 def test_a_resumed_job_still_honours_the_servers_wait(serve):
-    site = serve(limited(Fixed(5, 1800)))
-    first = stop_when(start_crawl(urls=site.urls(10), settings=JOB), " waits ")
-    second = crawl(urls=site.urls(10), settings=JOB)
-    assert (len(first.urls), len(second.urls), len(site.hits)) == (5, 5, 10)
+    site = serve(limited(Fixed(8, 1800)))
+    first = stop_when(start_crawl(urls=site.urls(16), settings=JOB), " waits ")
+    second = crawl(urls=site.urls(16), settings=JOB)
+    assert (len(first.urls), len(second.urls), len(site.hits)) == (8, 8, 16)
 
 
 @pytest.mark.parametrize("queue", ["DownloaderAwarePriorityQueue", "ScrapyPriorityQueue"])

@@ -48,7 +48,7 @@ def test_dead_proxies_lose_nothing_and_leave_the_hosts_breaker_closed(start, sch
 
 
 def test_the_rate_limit_is_kept_so_that_no_proxy_is_taken_for_banned(start):
-    site = start(Target, limited(Fixed(5, 2)))
+    site = start(Target, limited(Fixed(8, 2)))
     result = crawl(urls=site.urls(10), settings=rotating([start(Tinyproxy).url]))
     assert result.urls == sorted(site.urls(10))
     assert len(site.hits) == 10

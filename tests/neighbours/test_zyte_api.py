@@ -70,7 +70,7 @@ def problem(status, name):
 
 @pytest.mark.parametrize("position", [50, 500], ids=["before ours", "after ours"])
 def test_the_sites_rate_limit_is_kept_through_the_service(serve, position):
-    zyte = Zyte(serve, limited(Fixed(5, 2)))
+    zyte = Zyte(serve, limited(Fixed(8, 2)))
     result = zyte.crawl(10, position=position)
     assert result.urls == sorted(zyte.site.urls(10))
     assert (len(zyte.api.hits), zyte.site.hits) == (10, [])

@@ -5,14 +5,14 @@ from dataclasses import fields, replace
 import pytest
 
 from scrapy_resilience.policy.exchange import Look
-from scrapy_resilience.policy.patience import TABLE, Evidence, patience
+from scrapy_resilience.policy.patience import Evidence, Situation, patience
 from scrapy_resilience.policy.rules import ScopeRules
 
 BAN, OUTAGE = 5000, 1000
 RULES = ScopeRules(ban_patience=BAN, outage_patience=OUTAGE)
 FLAGS = [field.name for field in fields(Evidence) if field.name != "look"]
 #: Unless a case says "not": much is at stake, on a route that has always worked.
-USUAL = {"crawl_worked", "worked", "reliable"}
+USUAL = {"crawl_worked", "worked"}
 CASES = {
     "refusal": BAN,
     "refusal, few": BAN,
@@ -20,30 +20,26 @@ CASES = {
     "refusal, few, canary_passed, closes": BAN,
     "refusal, told, not worked, not crawl_worked": BAN,
     "refusal, not worked, not crawl_worked": 300,
-    "outage, told": BAN,
     "outage": OUTAGE,
-    "outage, closes": OUTAGE,
     "outage, few": 30,
     "outage, few, canary_failed": OUTAGE,
     "outage, chain, canary_passed": 300,
-    "outage, only_old": 30,
+    "refusal, told, apart": 30,
     "outage, own": 0,
     "outage, own, canary_failed": OUTAGE,
     "outage, not worked, not crawl_worked": 300,
-    "outage, not worked, narrow": 30,
+    "outage, not worked": 300,
+    "outage, not worked, apart": 30,
     "silence": OUTAGE,
     "silence, closes": BAN,
     "silence, not worked, not crawl_worked": 70,
     "silence, not worked": 30,
-    "silence, not worked, by_identity": 4,
-    "silence, network, canary_passed": 0,
-    "silence, network, canary_failed": OUTAGE,
     "denial": 300,
+    "denial, few": 0,
     "denial, canary_failed": BAN,
     "denial, canary_failed, few": 300,
     "denial, closes, few": BAN,
     "denial, not worked": 0,
-    "denial, not reliable": 0,
     "barren": 70,
     "missing": 30,
 }
@@ -58,13 +54,13 @@ def evidence(case):
 
 @pytest.mark.parametrize("case", CASES)
 def test_patience_follows_the_evidence_and_the_stake(case):
-    assert patience(evidence(case), RULES)[1] == CASES[case]
+    assert patience(evidence(case), RULES) == CASES[case]
 
 
 def test_every_row_decides_some_case():
-    assert {patience(evidence(case), RULES)[0] for case in CASES} == {row.rule for row in TABLE}
+    assert {evidence(case).situation for case in CASES} == set(Situation)
 
 
 def test_the_users_shorter_patience_holds_in_every_case():
     rules = replace(RULES, ban_patience=2, outage_patience=2)
-    assert max(patience(evidence(case), rules)[1] for case in CASES) == 2
+    assert max(patience(evidence(case), rules) for case in CASES) == 2

@@ -92,7 +92,10 @@ class Counter:
             self._check_belief(before, reading, cost)
         self._compare(reading)
         self._keep(reading, permit, window)
-        self.refill.read(reading, self.reading, self.limit, cost if self.costs.sure else 1.0)
+        if before is None and flying:
+            self.refill.begin(reading, self.limit, len(flying))
+        else:
+            self.refill.read(reading, self.reading, self.limit, cost if self.costs.sure else 1.0)
         if window.refill_rate:
             self.refill.state(window.refill_rate)
         self.refusals = 0

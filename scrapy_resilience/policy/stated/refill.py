@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scrapy_resilience.diagnosis.model import RateLimit
 from scrapy_resilience.policy.exchange import Permit
@@ -63,6 +63,8 @@ class Refill:
     #: The reading that we measure from, and whether the budget was full before it.
     base: Reading | None = None
     from_full: bool = False
+    #: The base stands for the first of all requests, so those beside it were counted later.
+    is_first: bool = False
     #: What the requests that were sent after the base have cost.
     later: float = 0.0
     gradual: bool = False
@@ -80,17 +82,25 @@ class Refill:
     quick_refills: int = 0
     doubts: int = 0
 
+    def begin(self, first: Reading, limit: float | None, others: int) -> None:
+        """The first answer may have overtaken those of ``others``, which explain its count."""
+        self._start_from(first, full=False)
+        if limit and 0 < limit - first.remaining <= others + 1:
+            self.base = replace(first, remaining=limit - 1)
+            self.from_full = self.is_first = True
+
     def read(self, new: Reading, latest: Reading, limit: float | None, cost: float) -> None:
         base = self.base
         full = limit is not None and new.remaining == limit - cost
-        if base is None or full:
+        beside_first = base is not None and self.is_first and new.sent < base.answered
+        if base is None or (full and not beside_first):
             if base and new.sent >= base.answered and (limit or 0) > cost:
                 self._full_again(base, new, cost)
             self._start_from(new, full)
             self.trickles = 0
             return
-        self.later += cost * (new.sent >= base.answered)
-        self.tested |= new.remaining < 1
+        self.later += cost * (beside_first or new.sent >= base.answered)
+        self.tested |= new.remaining < 1 and not beside_first
         fallen = base.remaining - latest.remaining
         refilled = self.later - fallen
         if refilled > self.refilled:
@@ -113,7 +123,7 @@ class Refill:
             self.rate = max(self.rate, SAFE_SHARE * (self.later + cost) / max(elapsed, 0.001))
 
     def _start_from(self, reading: Reading, full: bool) -> None:
-        self.base, self.from_full = reading, full
+        self.base, self.from_full, self.is_first = reading, full, False
         self.later = self.refilled = 0.0
 
     def _shows_gradual(self, base: Reading, latest: Reading, refilled: float, limit: float) -> bool:
