@@ -195,10 +195,10 @@ class Core:
     def scope_names(self) -> list[str]:
         return [scope.name for scope in self._controller.scopes]
 
-    def view(self, name: str, now: float, *, if_notable: bool = False) -> ScopeView | None:
-        """``if_notable``: only if it is limited or failing."""
+    def view(self, name: str, now: float) -> ScopeView | None:
+        """None unless it is limited or failing."""
         scope: LiveScope | None = self._controller.scopes.find(name)
-        if scope is None or (if_notable and not (scope.waiting or scope.policy.is_notable(now))):
+        if scope is None or not (scope.waiting or scope.policy.is_notable(now)):
             return None
         queued = scope.queued()
         return ScopeView(

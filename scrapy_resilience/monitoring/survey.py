@@ -139,7 +139,7 @@ class Survey:
 
     def status_of(self, name: str, now: float) -> ScopeStatus | None:
         """None unless it is limited or failing."""
-        if (scope := self.core.view(name, now, if_notable=True)) is None:
+        if (scope := self.core.view(name, now)) is None:
             return None
         return ScopeStatus(
             name=name,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from scrapy_resilience.diagnosis.model import Kind
 from scrapy_resilience.policy.breaker import (
@@ -27,10 +28,16 @@ from scrapy_resilience.policy.exchange import TRANSIENT, Look
 from scrapy_resilience.policy.judge import Judge
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT
 from scrapy_resilience.policy.patience import FEW, Evidence, patience
-from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp
+from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp, ScopeRules
 
 #: How long a circuit stays given up at first, and at most. A spent quota stays for the longest.
 FIRST_REST, LONGEST_REST = 2.0, 600.0
+
+
+class Allowance(NamedTuple):
+    rule: str
+    seconds: float
+    end: float
 
 
 def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued: int) -> float:
@@ -47,44 +54,64 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
         return math.inf
     few = closure.pages + queued <= FEW and not circuit.is_shared
     evidence = _evidence(judge, circuit, closure, few=few)
-    rule, seconds = evidence.situation.value, patience(evidence, judge.rules)
     asks = closure.canary is Canary.UNASKED and _wants_canary(closure, evidence)
-    if asks:  # as soon as its answer could end the wait
-        seconds = min(seconds, patience(replace(evidence, canary_passed=True), judge.rules))
-    # Pages that had all failed before have been waited for since then.
-    began = closure.noticed if closure.pages else closure.refused[0].earlier_at or closure.noticed
-    end = began + seconds + RIGHT_OF_WAY * (seconds > 0)
-    if closure.fault.told > judge.rules.max_wait or closure.revivals:
-        rule, end, seconds = "the wait is too long", 0.0, judge.rules.max_wait
-    elif closure.deadline < end:
-        rule, end = "the rest of the crawl is done", closure.deadline
-        seconds = round(max(end - began, 1.0))
-    if now < end:
-        return min(end, max(now, closure.next_probe) + BRIEF) if circuit.is_shared else end
+    wait = _wait_for(closure, evidence, judge.rules, asks=asks)
+    if now < wait.end:
+        soon = max(now, closure.next_probe) + BRIEF if circuit.is_shared else math.inf
+        return min(wait.end, soon)
     first_round = HUNG_PROBE if queued and now < closure.deadline else CHEAP_WAIT
-    if again := closure.last_word(now, end, 0.0 if evidence.own else first_round):
+    if again := closure.last_word(now, wait.end, 0.0 if evidence.own else first_round):
         return again
     if asks:
         closure.canary = Canary.ASKED
         judge.effects.append(SendCanary(anywhere=circuit.tier is Tier.NETWORK))
-        return math.inf
-    name = judge.tree.owner(circuit, closure).name
-    measured = f"{closure.fault.symptom} for {now - closure.since:.0f} s, {closure.pages} pages"
+    else:
+        _stop_waiting(judge, circuit, closure, evidence, wait, now, few=few)
+    return math.inf
+
+
+def _wait_for(closure: Closure, evidence: Evidence, rules: ScopeRules, *, asks: bool) -> Allowance:
+    """``asks``: a canary is yet to go, which it does as soon as its answer could end the wait."""
+    if closure.fault.told > rules.max_wait or closure.revivals:
+        return Allowance("the wait is too long", rules.max_wait, 0.0)
+    seconds = patience(evidence, rules)
+    if asks:
+        seconds = min(seconds, patience(replace(evidence, canary_passed=True), rules))
+    # Pages that had all failed before have been waited for since then.
+    began = closure.noticed if closure.pages else closure.refused[0].earlier_at or closure.noticed
+    end = began + seconds + RIGHT_OF_WAY * (seconds > 0)
+    if closure.deadline < end:
+        seconds = max(round(closure.deadline - began), 1)
+        return Allowance("the rest of the crawl is done", seconds, closure.deadline)
+    return Allowance(evidence.situation.value, seconds, end)
+
+
+def _stop_waiting(
+    judge: Judge,
+    circuit: Circuit,
+    closure: Closure,
+    evidence: Evidence,
+    wait: Allowance,
+    now: float,
+    *,
+    few: bool,
+) -> None:
+    name, lasted = judge.tree.owner(circuit, closure).name, now - closure.since
+    measured = f"{closure.fault.symptom} for {lasted:.0f} s, {closure.pages} pages"
     fatal = _is_fatal(circuit, closure, evidence, few=few and not evidence.chain)
     action = "give up" if fatal else "stop waiting"
     barren = evidence.look is Look.BARREN and closure.pages > 1
-    barren = barren and bool(seconds or (evidence.own and not few))
-    found = Conclusion(Insight.BARREN, closure.pages, now - closure.since) if barren else None
-    judge.effects.append(Decision(action, rule, measured, f"{seconds:g} s", name, found))
+    barren = barren and bool(wait.seconds or (evidence.own and not few))
+    found = Conclusion(Insight.BARREN, closure.pages, lasted) if barren else None
+    judge.effects.append(Decision(action, wait.rule, measured, f"{wait.seconds:g} s", name, found))
     if fatal:
         _give_up(judge, circuit, closure, now)
-    else:
-        judge.end(circuit, closure, Verdict.CONCEDED, now)
-        if seconds and not (evidence.canary_failed or circuit.is_shared):
-            own = OwnAnswer(closure.refused[0].route, closure.fault.symptom)
-            judge.symptoms.entry(own.route, own.symptom).outlasted = True
-            judge.effects.append(own)
-    return math.inf
+        return
+    judge.end(circuit, closure, Verdict.CONCEDED, now)
+    if wait.seconds and not (evidence.canary_failed or circuit.is_shared):
+        own = OwnAnswer(closure.refused[0].route, closure.fault.symptom)
+        judge.symptoms.entry(own.route, own.symptom).outlasted = True
+        judge.effects.append(own)
 
 
 def _evidence(judge: Judge, circuit: Circuit, closure: Closure, *, few: bool) -> Evidence:
