@@ -9,6 +9,7 @@ share one core at the same time, as in overhead.py. Needs Linux.
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import resource
 import shutil
@@ -17,13 +18,12 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import overhead
-from fake import ADDON, QUIET, in_new_process, run
+from fake import ADDON, QUIET, run
 
 from scrapy_resilience.history.harvest import Harvest, RouteCounts
 from scrapy_resilience.journal.records import USUAL, Ended, Harvested
@@ -36,30 +36,19 @@ COUNTING = (
 
 
 class Spider(overhead.Spider):
-    items: int
-
     def parse(self, response: Any) -> Any:
-        for n, entry in enumerate(response.json()["items"][: self.items]):
-            more = {f"field{k}": f"text {k} {self.began + n}" for k in range(6)}
+        for n, entry in enumerate(response.json()["items"][: self.settings["ITEMS"]]):
+            more = {f"field{k}": f"text {k} {self.began[0] + n}" for k in range(6)}
             yield {"url": response.url, "sku": hash(response.url), **entry, **more}
 
 
-def child(client: str, items: str, port: str, count: str) -> None:
+def child(client: str, fields: str, site: str, profile: str) -> float:
+    """Here the plain client has the add-on too, but does not count."""
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    off = dict.fromkeys(COUNTING) if client == "without" else {}
-    settings = {**QUIET, **ADDON, "SPIDER_MIDDLEWARES": off}
-    arguments = {"port": int(port), "count": int(count), "items": int(items), "shape": "yielded"}
-    crawler = run(Spider, settings, **arguments)
-    print(time.process_time() - crawler.spider.began)
-
-
-def pair(*arguments: object) -> list[float]:
-    def measure(client: str) -> float:
-        with tempfile.TemporaryDirectory() as folder:
-            return float(in_new_process(__file__, folder, client, *arguments))
-
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(measure, ("without", "with")))
+    case, off = overhead.Case(**json.loads(fields)), COUNTING if client == "plain" else ()
+    settings = {**QUIET, **ADDON, **case.settings, "SPIDER_MIDDLEWARES": dict.fromkeys(off)}
+    crawler = run(Spider, settings, case=case, site=site)
+    return time.process_time() - crawler.spider.began[1]
 
 
 def write_project(folder: Path, spiders: int, runs: int) -> None:
@@ -106,9 +95,9 @@ def main() -> None:
         write_project(Path(folder), args.spiders, args.runs)
         print(time_command(folder, "list", args.spiders))
         print(time_command(folder, "status", args.spiders + 1))
-    port = overhead.serve()
     for items, requests in ((1, args.requests), (20, args.requests // 2)):
-        pairs = [pair(items, port, requests) for _ in range(args.pairs)]
+        case = overhead.Case("", "item", requests, {"ITEMS": items}, queued=False)
+        pairs = [overhead.pair(case, "", script=__file__) for _ in range(args.pairs)]
         ratios = sorted(counting / without for without, counting in pairs)
         print(
             f"{items} items a page: {median(p[0] for p in pairs) / requests * 1e6:.0f} µs without;"
@@ -117,4 +106,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    child(*sys.argv[2:]) if sys.argv[1:2] == ["--child"] else main()
+    print(child(*sys.argv[2:])) if sys.argv[1:2] == ["--child"] else main()

@@ -23,7 +23,7 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 
 from scrapy_resilience.crawl.extension import state
-from scrapy_resilience.crawl.scrapy_api import ATTEMPT_NOTES, SLOT_STAMP, has_own_proxy
+from scrapy_resilience.crawl.scrapy_api import ATTEMPT_NOTES, has_own_proxy
 from scrapy_resilience.digests import digest
 from scrapy_resilience.journal.provenance import SHOWN, Provenance, is_key_like, key_like_spans
 from scrapy_resilience.journal.rules import describe_rule
@@ -398,9 +398,7 @@ class Encoder:
         request = self._request
         meta = own_meta(request)
         urls = [url for url in meta.get("redirect_urls") or () if isinstance(url, str)]
-        slot = meta.get("download_slot")
-        hosts = (urlsplit(url).hostname for url in urls)
-        if slot and (slot == meta.get(SLOT_STAMP) or slot in hosts):
+        if meta.get("download_slot", ()) in [urlsplit(url).hostname for url in urls]:
             del meta["download_slot"]
         if isinstance(path := meta.get("body_file"), str) and _is_temporary(path):
             meta["body_file"] = True

@@ -120,7 +120,8 @@ class Journal:
         #: Is shown each entry that is recorded as lost.
         self.on_loss: Callable[[Failed], None] = lambda entry: None
         self._scheduled = self._unsent = 0
-        self._pending: dict[str, Stored] = {}
+        #: By failure ID: what is stored, and the last cause as it was and as it is shown.
+        self._pending: dict[str, tuple[Stored, Cause, Cause]] = {}
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._ended, events.crawl_ended)
 
@@ -277,8 +278,7 @@ class Journal:
         attempt = Core.of(self._crawler).attempt_of(request)
         asked = self._injections.removed(to_replay(request, diagnosis, outcome, self.is_repeatable))
         self.context.provenance.see(asked)
-        stored, encoder = self._pack(asked, failure_id, outcome)
-        cause = _cause(diagnosis, encoder, failure_id, outcome)
+        stored, cause = self._pack(asked, _cause(diagnosis, outcome), failure_id, outcome)
         if attempt and outcome != PENDING:
             self._sample(cause, attempt.diagnosed)
         replayed = request.meta.pop(REPLAY_KEY, None) if self.replaying else None
@@ -293,18 +293,19 @@ class Journal:
         if replayed and not replayed["files"]:
             self.add(Resolved(replayed["id"], "superseded"))
 
-    def _pack(self, request: Request, failure_id: str, outcome: str) -> tuple[Stored, Encoder]:
-        """An entry keeps its request as first stored, so its retries need no encoding."""
-        stored = self._pending.pop(failure_id, None)
-        if stored and stored.identity == as_number(self.identities.of(request)):
-            encoder = self._packer.encoder(request)
-        else:
+    def _pack(self, request: Request, said: Cause, id: str, outcome: str) -> tuple[Stored, Cause]:
+        """An entry keeps its request as first stored, and a retry mostly fails as before."""
+        stored, said_before, cause = self._pending.pop(id, (None, None, said))
+        if not stored or stored.identity != as_number(self.identities.of(request)):
             pack = self._packer.pack_queued if outcome == Outcome.UNSENT else self._packer.pack
             stored, encoder = pack(request)
+            cause = _masked(said, encoder, id)
+        elif said != said_before:
+            cause = _masked(said, self._packer.encoder(request), id)
         if outcome == PENDING:
-            self._pending[failure_id] = stored._replace(request=None)
+            self._pending[id] = stored._replace(request=None), said, cause
             trim(self._pending, MAX_PENDING)
-        return stored, encoder
+        return stored, cause
 
     def _file_missing(
         self,
@@ -324,7 +325,7 @@ class Journal:
             host=file.host,
             page=sent.identity,
         )
-        cause = _cause(diagnosis, encoder, failure_id, outcome)
+        cause = _masked(_cause(diagnosis, outcome), encoder, failure_id)
         since = page.meta.get(SINCE_KEY) if self.replaying else None
         self.add(Failed(failure_id, time.time(), str(outcome), cause, stored, since))
 
@@ -363,11 +364,14 @@ def _is_aside(meta: dict[str, Any]) -> bool:
     return LOGIN_KEY in meta or "detour" in meta.get(state.STATE, ())
 
 
-def _cause(diagnosis: Diagnosis | None, encoder: Encoder, failure_id: str, outcome: str) -> Cause:
+def _cause(diagnosis: Diagnosis | None, outcome: str) -> Cause:
     if diagnosis is None:
         return Cause()
     # An unsent request is given the diagnosis of another, whose ID is not its own.
     own_id = None if outcome == Outcome.UNSENT else diagnosis.request_id
-    request_id = encoder.shown(own_id, is_id=True) or failure_id
-    code, detail = encoder.shown(diagnosis.code), encoder.shown(diagnosis.detail)
-    return Cause(request_id, diagnosis.status, str(diagnosis.kind), code, detail)
+    return Cause(own_id, diagnosis.status, str(diagnosis.kind), diagnosis.code, diagnosis.detail)
+
+
+def _masked(said: Cause, encoder: Encoder, failure_id: str) -> Cause:
+    request_id = said.kind and (encoder.shown(said.request_id, is_id=True) or failure_id)
+    return Cause(request_id, said.status, said.kind, *map(encoder.shown, (said.code, said.detail)))

@@ -20,6 +20,7 @@ from urllib.parse import quote, unquote
 from itemadapter import ItemAdapter, is_item
 from scrapy.utils.httpobj import urlparse_cached
 
+from scrapy_resilience.crawl.scrapy_api import SLOT_STAMP
 from scrapy_resilience.masking.inference import LONG, credential_spans, is_credential
 from scrapy_resilience.masking.known import hidden
 from scrapy_resilience.masking.logins import Login, login_by_url, names_a_login
@@ -299,9 +300,8 @@ def own_meta(request: Request) -> dict[str, Any]:
             with contextlib.suppress(ValueError):
                 userinfo = quote(base64.b64decode(encoded).decode("latin-1"), safe=":")
                 meta["proxy"] = proxy.replace("://", f"://{userinfo}@", 1)
-    if (
-        "download_slot" in meta and meta["download_slot"] == urlparse_cached(request).hostname
-    ):  # Scrapy's own choice
+    slot, stamp = meta.get("download_slot"), meta.pop(SLOT_STAMP, None)
+    if slot and (slot == stamp or slot == urlparse_cached(request).hostname):  # Scrapy chose it.
         del meta["download_slot"]
     if headers := meta.get("proxy_headers"):  # Scrapy takes them in any form that Headers does.
         with contextlib.suppress(TypeError, ValueError):
