@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import sqlite3
 import sys
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from scrapy_resilience.journal import amending
 from scrapy_resilience.journal.display import (
     body_excerpt,
     entry_record,
@@ -21,10 +23,15 @@ from scrapy_resilience.journal.display import (
 )
 from scrapy_resilience.journal.journals import Journals
 from scrapy_resilience.journal.reader import Entry, Reader
-from scrapy_resilience.journal.schema import JournalError
+from scrapy_resilience.journal.records import BARREN, DISMISSED, USUAL
+from scrapy_resilience.journal.schema import JOURNAL, JournalError
+from scrapy_resilience.journal.store import set_short_gap
 from scrapy_resilience.journal.tally import Tally, count_of
 from scrapy_resilience.losses.gaps import GapKind
 from scrapy_resilience.masking import printable
+from scrapy_resilience.sqlite import transaction
+
+_RESOLVE = "UPDATE requests SET resolved = ?, resolution = ? WHERE resolved IS NULL AND"
 
 
 def show(lines: Iterable[str]) -> None:
@@ -45,16 +52,34 @@ def show_history(journals: Journals, request_id: str, *, as_json: bool) -> int:
     return 0 if found else 1
 
 
+@contextmanager
+def _writing(path: Path) -> Iterator[sqlite3.Connection]:
+    db = JOURNAL.open_for_writing(path, busy_seconds=10)
+    with closing(db), JOURNAL.explained(path), transaction(db):
+        yield db
+
+
 def dismiss(entries: Iterable[tuple[Reader, Entry]]) -> int:
-    count = amending.dismiss(entries)
-    print(f"Dismissed {count_of(count, 'lost request')}.")
-    return 0 if count else 1
+    ids: dict[Path, list[str]] = defaultdict(list)
+    for reader, entry in entries:
+        if entry.lost:
+            ids[reader.path].append(entry.id)
+    for path, own in ids.items():
+        with _writing(path) as db:
+            db.executemany(f"{_RESOLVE} id = ?", ((time.time(), DISMISSED, id) for id in own))
+    print(f"Dismissed {count_of(sum(map(len, ids.values())), 'lost request')}.")
+    return 0 if ids else 1
 
 
 def accept(tally: Tally) -> int:
+    """Learn from the short runs, whose barren pages are then no loss."""
     gaps = [gap for gap in tally.gaps if gap.kind == GapKind.SHORT]
-    for gap in gaps:
-        amending.accept(gap.run)
+    for run, _, _ in gaps:
+        with _writing(run.journal) as db:
+            db.execute("UPDATE harvests SET standing = ? WHERE run = ?", (USUAL, run.id))
+            set_short_gap(db, run.id, None)
+            barren = f"{_RESOLVE} since = ? AND outcome = ?"
+            db.execute(barren, (time.time(), USUAL, run.since, BARREN))
     show([f"Accepted as usual: {gap}" for gap in gaps] or ["No such run was short."])
     return 0 if gaps else 1
 
