@@ -11,7 +11,7 @@ from filelock import FileLock
 from scrapy.settings import Settings
 
 from scrapy_resilience.recurring import _survives_kill
-from tests.harness import Reply, start_command
+from tests.harness import Reply, eventually, start_command
 
 pytestmark = pytest.mark.virtual_time
 
@@ -42,7 +42,10 @@ def night(project, serve, network):
         crawl, check = commands_of(line.replace("\\%", "%"), int(network.now))
         crawling = start_command(*crawl, f"-sSITE={site.url}", *options)
         if stop:
-            crawling.until(lambda: len(site.hits) >= last - 1).interrupt(stop)
+            crawling.until(lambda: len(site.hits) >= last - 1)
+            # A thread records the run, in real time.
+            eventually(lambda: "still running" in project.failures().out)
+            crawling.interrupt(stop)
         crawling.wait()
         return project.failures(*check[1:]).exit_code
 
