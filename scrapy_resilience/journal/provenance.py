@@ -24,7 +24,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_resilience.bounded import trim
 from scrapy_resilience.journal.routes import route_name
-from scrapy_resilience.journal.sources import START_REQUESTS
+from scrapy_resilience.journal.sources import START_REQUESTS, changed_settings
 from scrapy_resilience.masking.fields import as_text
 from scrapy_resilience.masking.inference import SHORT_TEXT, outside
 from scrapy_resilience.masking.names import Level, Names
@@ -172,7 +172,7 @@ class Given:
     def __init__(self, settings: BaseSettings, spider: Spider) -> None:
         classes = [c for c in type(spider).__mro__[:-1] if not c.__module__.startswith("scrapy.")]
         self._modules = {sys.modules[c.__module__] for c in classes if c.__module__ in sys.modules}
-        changed = {name: settings[name] for name in settings if settings.getpriority(name)}
+        changed = changed_settings(settings)
         constants = list(map(vars, [*classes, *self._modules]))
         # Their lists may have been read from a file or a database, and be other ones tomorrow.
         self._written = _held(changed) + _held(*constants, depth=0)

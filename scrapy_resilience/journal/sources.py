@@ -54,14 +54,20 @@ def _without_responses(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if not isinstance(value, Response)}
 
 
-def _changed(settings: BaseSettings) -> dict[Any, Any]:
-    return {name: settings[name] for name in settings if settings.getpriority(name)}
+def changed_settings(settings: BaseSettings) -> dict[Any, Any]:
+    return {
+        name: setting.value for name, setting in settings.attributes.items() if setting.priority
+    }
 
 
 def _constants(settings: BaseSettings, spider: Spider) -> dict[str, str]:
     """The text in the settings, on the spider and in its module, whatever it is called."""
     module = getattr(sys.modules.get(type(spider).__module__), "__dict__", {})
-    holders = {"setting": _changed(settings), "spider": _attributes(spider), "module": module}
+    holders = {
+        "setting": changed_settings(settings),
+        "spider": _attributes(spider),
+        "module": module,
+    }
     found: dict[str, object] = {}
     for place, values in holders.items():
         for name, value in values.items():
@@ -86,7 +92,7 @@ def _listed(prefix: str, name: str, texts: tuple[str], names: Names, _hidden: in
 
 
 def setting_fields(settings: BaseSettings, names: Names) -> list[Field]:
-    return list(_configured("setting:", _changed(settings), names))
+    return list(_configured("setting:", changed_settings(settings), names))
 
 
 def spider_fields(spider: Spider, names: Names) -> list[Field]:
