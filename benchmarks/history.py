@@ -9,8 +9,6 @@ share one core at the same time, as in overhead.py. Needs Linux.
 from __future__ import annotations
 
 import argparse
-import json
-import os
 import resource
 import shutil
 import subprocess
@@ -22,8 +20,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import overhead
-from fake import ADDON, QUIET, run
+from fake import ADDON
+from overhead import Case, pair
 
 from scrapy_resilience.history.harvest import Harvest, RouteCounts
 from scrapy_resilience.journal.records import USUAL, Ended, Harvested
@@ -35,20 +33,41 @@ COUNTING = (
 )
 
 
-class Spider(overhead.Spider):
-    def parse(self, response: Any) -> Any:
-        for n, entry in enumerate(response.json()["items"][: self.settings["ITEMS"]]):
-            more = {f"field{k}": f"text {k} {self.began[0] + n}" for k in range(6)}
-            yield {"url": response.url, "sku": hash(response.url), **entry, **more}
+class NoCounting:
+    """An add-on that turns the counting off."""
+
+    def update_settings(self, settings: Any) -> None:
+        for path in COUNTING:
+            settings["SPIDER_MIDDLEWARES"].set(path, None, "project")
 
 
-def child(client: str, fields: str, site: str, profile: str) -> float:
-    """Here the plain client has the add-on too, but does not count."""
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    case, off = overhead.Case(**json.loads(fields)), COUNTING if client == "plain" else ()
-    settings = {**QUIET, **ADDON, **case.settings, "SPIDER_MIDDLEWARES": dict.fromkeys(off)}
-    crawler = run(Spider, settings, case=case, site=site)
-    return time.process_time() - crawler.spider.began[1]
+class Products:
+    """A spider middleware that makes the spider's one item into so many, of ten fields each."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    @classmethod
+    def from_crawler(cls, crawler: Any) -> Products:
+        return cls(crawler.settings["PRODUCTS"])
+
+    async def process_spider_output(self, response: Any, result: Any) -> Any:
+        async for page in result:
+            for n, entry in enumerate(page["items"][: self.count]):
+                more = {f"field{k}": f"text {k} {n}" for k in range(6)}
+                yield {"url": response.url, "sku": hash(response.url), **entry, **more}
+
+
+def counting_cost(items: int, requests: int) -> list[float]:
+    """Only the plain client keeps a case's ``ADDONS``, and so has the add-on without counting."""
+    settings = {
+        "ADDONS": {**ADDON["ADDONS"], "history.NoCounting": 200},
+        "SPIDER_MIDDLEWARES": {"history.Products": 1100},
+        "PRODUCTS": items,
+    }
+    sides = pair(Case("", "item", requests, settings, queued=False, one_core=True), "")
+    assert [side["pages"] for side in sides] == [items * requests] * 2
+    return [side["cpu"] for side in sides]
 
 
 def write_project(folder: Path, spiders: int, runs: int) -> None:
@@ -96,8 +115,7 @@ def main() -> None:
         print(time_command(folder, "list", args.spiders))
         print(time_command(folder, "status", args.spiders + 1))
     for items, requests in ((1, args.requests), (20, args.requests // 2)):
-        case = overhead.Case("", "item", requests, {"ITEMS": items}, queued=False)
-        pairs = [overhead.pair(case, "", script=__file__) for _ in range(args.pairs)]
+        pairs = [counting_cost(items, requests) for _ in range(args.pairs)]
         ratios = sorted(counting / without for without, counting in pairs)
         print(
             f"{items} items a page: {median(p[0] for p in pairs) / requests * 1e6:.0f} µs without;"
@@ -106,4 +124,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    print(child(*sys.argv[2:])) if sys.argv[1:2] == ["--child"] else main()
+    main()
