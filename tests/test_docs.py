@@ -9,6 +9,7 @@ import scrapy
 from scrapy.settings import Settings
 
 from scrapy_resilience import settings, signals
+from scrapy_resilience.policy import patience
 from tests.harness import Pages, Reply, crawl
 
 ROOT = Path(__file__).parent.parent
@@ -73,6 +74,15 @@ def test_the_stats_that_are_listed_are_counted():
     stats = re.findall(r"`([a-z_/]+)`", "".join(re.findall(r"^\| `.*? \|", table, re.MULTILINE)))
     assert stats
     assert [stat for stat in stats if not re.search(rf'["/]{stat}"', SOURCE)] == []
+
+
+def test_the_table_of_patience_is_the_policys():
+    def spoken(seconds):
+        names = {0: "0", patience.BAN: "Ban", patience.OUTAGE: "Outage"}
+        return names.get(seconds) or (f"{seconds / 60:g} min" if seconds > 90 else f"{seconds:g} s")
+
+    rows = re.findall(r"^\| .*? \| (.*) \|$", section("how-it-works", "Patience"), re.MULTILINE)
+    assert rows[1:] == [" | ".join(map(spoken, row)) for row in patience.TABLE.values()]
 
 
 def test_every_option_of_a_command_is_documented():
