@@ -213,9 +213,8 @@ class Controller:
         noted, place = state.of(request), self.place_of(request)
         failed_at = noted["failed_at"]
         passed_at = self.vitals.pages_passed and self.vitals.passed_at
-        own = place and self.scopes.resolve(place).policy.is_own_answer(
-            place.route, noted["symptom"]
-        )
+        scope = place and self.scopes.find(place.home)  # one that is forgotten knows nothing
+        own = place and scope and scope.policy.is_own_answer(place.route, noted["symptom"])
         if own and passed_at:
             return 0.0
         if until <= max(deadline, passed_at + LAST_RETRY + BRIEF / 2) or not passed_at:

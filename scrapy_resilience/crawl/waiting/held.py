@@ -17,6 +17,8 @@ from scrapy_resilience.policy.retry import Blame, Fail, Hold, Retry
 
 #: How long a failure waits for a page of its own route, while those of others arrive.
 PATIENCE = 10.0
+#: While the site is open they are looked at this often at most, and not for every page.
+PERIOD = 0.05
 
 Decide = Callable[[], Retry | Hold | Fail]
 
@@ -58,7 +60,7 @@ class HoldingArea:
     def __init__(self, owner: Held, scope: LiveScope) -> None:
         self._owner, self._controller, self._scope = owner, owner.controller, scope
         self._held: list[HeldAnswer] = []
-        self._alarm = clock.Alarm(self._review)
+        self._alarm, self._reviewed_at = clock.Alarm(self._review), 0.0
         scope.watchers.append(self)
         self._controller.shutdown.call_on(self.scope_changed)
 
@@ -67,7 +69,7 @@ class HoldingArea:
         self.scope_changed()
 
     def scope_changed(self) -> None:
-        self._alarm.set(0.0)
+        self._alarm.set(0.0 if self._scope.policy.is_shut else self._reviewed_at + PERIOD)
 
     def contents(self) -> tuple[str | None, int]:
         return None, 0
@@ -76,7 +78,7 @@ class HoldingArea:
         controller, now = self._controller, clock.now()
         closing = scrapy_api.is_closing(controller.crawler) or controller.vitals.given_up
         decided: list[tuple[HeldAnswer, Retry | Fail | None]] = []
-        waiting, self._held = self._held, []
+        waiting, self._held, self._reviewed_at = self._held, [], now
         for held in waiting:
             decision = held.decide()
             if not isinstance(decision, Hold) or closing:
