@@ -34,7 +34,7 @@ from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenU
 FIRST_REST, LONGEST_REST = 2.0, 600.0
 
 
-class Allowance(NamedTuple):
+class TimeLimit(NamedTuple):
     rule: str
     seconds: float
     end: float
@@ -70,10 +70,10 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
     return math.inf
 
 
-def _wait_for(closure: Closure, evidence: Evidence, rules: ScopeRules, *, asks: bool) -> Allowance:
+def _wait_for(closure: Closure, evidence: Evidence, rules: ScopeRules, *, asks: bool) -> TimeLimit:
     """``asks``: a canary is yet to go, which it does as soon as its answer could end the wait."""
     if closure.fault.told > rules.max_wait or closure.revivals:
-        return Allowance("the wait is too long", rules.max_wait, 0.0)
+        return TimeLimit("the wait is too long", rules.max_wait, 0.0)
     seconds = patience(evidence, rules)
     if asks:
         seconds = min(seconds, patience(replace(evidence, canary_passed=True), rules))
@@ -82,8 +82,8 @@ def _wait_for(closure: Closure, evidence: Evidence, rules: ScopeRules, *, asks: 
     end = began + seconds + RIGHT_OF_WAY * (seconds > 0)
     if closure.deadline < end:
         seconds = max(round(closure.deadline - began), 1)
-        return Allowance("the rest of the crawl is done", seconds, closure.deadline)
-    return Allowance(evidence.situation.value, seconds, end)
+        return TimeLimit("the rest of the crawl is done", seconds, closure.deadline)
+    return TimeLimit(evidence.situation.value, seconds, end)
 
 
 def _stop_waiting(
@@ -91,7 +91,7 @@ def _stop_waiting(
     circuit: Circuit,
     closure: Closure,
     evidence: Evidence,
-    wait: Allowance,
+    wait: TimeLimit,
     now: float,
     *,
     few: bool,
