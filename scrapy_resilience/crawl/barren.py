@@ -92,10 +92,12 @@ class Yields:
         self._tasks.start(self._refetch(attempt, release, delivered=not dropped))
 
     async def _refetch(self, attempt: Attempt, release: Any, *, delivered: bool) -> None:
+        reporter = self._controller.reporter
         try:
-            if retry := await self._retrier.refetched(attempt, None):
-                counted = delivered and not self._controller.reporter.is_lost(attempt.request)
-                self._controller.reporter.count("delivered", -counted)
+            retry = await self._retrier.refetched(attempt, None)
+            if delivered and not reporter.is_lost(attempt.request):
+                reporter.count("delivered", -1) if retry else reporter.count("barren")
+            if retry:
                 scrapy_api.engine_of(self._controller.crawler).crawl(retry)
         finally:
             release()

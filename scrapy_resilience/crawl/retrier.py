@@ -147,7 +147,6 @@ class Retrier:
         if refusal or named or (attempt.scope and attempt.scope.policy.given_up):
             self._reporter.lost(request, attempt.scope_name, diagnosis, Outcome.FAILED)
         elif not self._reporter.is_lost(request):
-            self._reporter.count("barren")
             self._reporter.recovered(request, attempt.scope_name)
         return None
 
