@@ -65,10 +65,8 @@ class Judge:
             return
         for circuit, closure in tree.closures():
             if permit.sent < closure.opened:
-                within = circuit in path and permit.sent > closure.since
-                if within and closure.is_false_alarm(len(circuit.breaker.run)):
-                    self.end(circuit, closure, Verdict.FALSE_ALARM, permit.answered)
-            elif circuit in path:
+                continue
+            if circuit in path:
                 self._got_through(circuit, closure, permit, answer)
             elif not closure.reopened:
                 closure.narrow = True
@@ -156,7 +154,7 @@ class Judge:
             circuit = tree.to_open(path, fault, run)
             if circuit and not circuit.breaker.closure:
                 threshold = f"{circuit.breaker.alarming(run)} in a row"
-                self.open(circuit, permit, answer, now, threshold).needed = run
+                self.open(circuit, permit, answer, now, threshold)
         self._weigh_trial(permit)
         self._try_slower(permit, fault, now)
 
@@ -282,7 +280,7 @@ class Judge:
 
     def open(
         self, circuit: Circuit, permit: Permit, answer: Answer, now: float, threshold: str
-    ) -> Closure:
+    ) -> None:
         fault, tree, breaker = permit.fault, self.tree, circuit.breaker
         assert fault is not None
         run = sorted({*breaker.run, permit}, key=lambda failure: failure.sent)
@@ -312,7 +310,6 @@ class Judge:
         name = circuit.name if circuit.is_shared or closure.narrow else ""
         self.effects.append(Decision("pause", "a run of failures", measured, threshold, name))
         self._spread(circuit)
-        return closure
 
     def end(self, circuit: Circuit, closure: Closure, verdict: Verdict, now: float) -> None:
         tree, first = self.tree, closure.refused[0]
@@ -335,7 +332,7 @@ class Judge:
         by_chance = seen.seen < seen.chance_until and now < closure.since + MINUTE
         if verdict is Verdict.PROVEN and not (closure.personal or by_chance):
             self._learn(owner, closure, now)
-        elif verdict not in (*REAL, Verdict.FALSE_ALARM) and not circuit.is_shared:
+        elif verdict not in REAL and not circuit.is_shared:
             weight = IN_A_RUN * (len(closure.refused) + closure.skips)
             weight = IN_A_RUN if self.symptoms.are_rife else max(weight, 1.0)
             weight = SAMPLES if verdict is Verdict.CONCEDED else weight

@@ -140,7 +140,7 @@ def decide(
 
     1. An attempt that a closure has cost is given back. While that is open, its answer is held.
     2. The retries that the settings give are used, or as many as chance calls for.
-    3. The last of them, and any long wait, begin only once the site is known to have been open.
+    3. The last of them, and any long wait, begin only once it is known if the site was open.
     4. While it is not known whether such failures heal, a few requests find out.
     """
     blame, tries = standing.blame, attempts.tries
@@ -164,7 +164,7 @@ def decide(
         return Hold(blame)
     if tries < allowed:
         since = now if tries > needed > 0 else attempts.first_failed_at
-        wait = since + LAST_RETRY - now if late and blame is Blame.PAGE else 0.0
+        wait = since + LAST_RETRY - now if late else 0.0
         urgent = needed > 0 or standing.sample
         return _retry(_backoff(tries, needed, terms, chance), wait, attempts, terms, urgent=urgent)
     if standing.sample and tries < min(terms.most, FEWEST_TRIES):

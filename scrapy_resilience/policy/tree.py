@@ -120,16 +120,15 @@ class Tree:
                 return identity[0]
         return route if all(permit.route == route.name for permit in run) else self.whole
 
-    def widen(self, fault: Fault) -> bool:
-        """A request from outside a closure has failed. True if that shows it to be the scope's."""
+    def widen(self, fault: Fault) -> None:
+        """A request from outside a closure has failed, which may show it to be the scope's."""
         for circuit in self.active:
             closure, breaker = circuit.breaker.closure, self.whole.breaker
             if closure and not closure.narrow and closure.fault.is_like(fault):
                 breaker.closure, breaker.given_up = closure, circuit.breaker.given_up
                 circuit.breaker.closure = circuit.breaker.given_up = None
                 self.refresh(self.whole)
-                return True
-        return False
+                return
 
     def absorb(self) -> None:
         """Drop the closures that one of the domain's, or the network's, has come to explain."""

@@ -226,9 +226,17 @@ class Chains(Pages):
             yield response.follow(str(number + 1))
 
 
-@pytest.mark.parametrize("status", [502, REFUSE], ids=["502", "refused"])
-@pytest.mark.parametrize("warm", [2, 5], ids=["half", "a fifth"])
-def test_pages_from_a_silent_cache_do_not_make_an_outage_the_other_pages_own(serve, status, warm):
-    outage = for_a_while(15, status, lambda hit: hit.index >= 40)
-    site = serve(lambda hit: outage(hit) if hit.number % warm else Reply(200, hit.path))
-    assert_every_page(crawl(settings=INFO, urls=site.urls(200)), site.urls(200))
+@pytest.mark.parametrize(
+    ("failure", "warm"), [(Reply(502, delay=0.005), 4), (502, 2), (REFUSE, 5)], ids=str
+)
+def test_pages_from_a_silent_cache_do_not_make_an_outage_the_other_pages_own(serve, failure, warm):
+    outage = for_a_while(15, failure, lambda hit: hit.index >= 60)
+
+    def answer(hit):
+        cached = hit.bare_path == "/" or hit.number % warm == 0
+        return Reply(200, hit.path, delay=0.2) if cached else outage(hit)
+
+    site = serve(answer)
+    result = crawl(settings=INFO, urls=site.urls(300))
+    assert_every_page(result, site.urls(300))
+    assert result.stats.get("resilience/breaker/canaries", 0) <= 5
