@@ -64,7 +64,7 @@ MEMORY = Setting("RESILIENCE_MEMORY", True, parse.switch)
 RULES = Setting("RESILIENCE_RULES", {}, Rules)
 IDEMPOTENT_METHODS = Setting(
     "RESILIENCE_IDEMPOTENT_METHODS",
-    ["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"],
+    ["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE", "PROPFIND", "REPORT", "SEARCH", "QUERY"],
     parse.methods,
 )
 STRICT_POSTS = Setting("RESILIENCE_STRICT_POSTS", False, parse.switch)

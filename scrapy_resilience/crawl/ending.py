@@ -11,6 +11,7 @@ from scrapy import signals
 
 from scrapy_resilience.crawl import clock, scrapy_api, state
 from scrapy_resilience.crawl.passage import Passage
+from scrapy_resilience.crawl.wording import spoken
 from scrapy_resilience.policy.retry import STRAGGLERS_WAIT
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN
 from scrapy_resilience.settings import GIVE_UP_AFTER
@@ -25,6 +26,7 @@ SMALL_SHARE, LARGEST_SHARE, MANY_HOSTS, WORTH_WAITING = 0.15, 0.5, 3, 0.1
 LONGEST_DRAIN = 30.0
 #: Nothing announces that the other work is done, so a crawl in trouble is looked at this often.
 PERIOD, MOMENT = 1.0, 0.05
+NOTABLE_WAIT = 10.0
 
 
 class CircuitBreaker:
@@ -43,7 +45,7 @@ class CircuitBreaker:
         self._hurries = not GIVE_UP_AFTER.is_set(crawler.settings)
         self._alarm = clock.Alarm(self._look)
         self._began, self._ending_since = clock.now(), math.inf
-        self._explained = False
+        self._explained, self._announced = False, 0.0
         self._counts_items = crawler.settings.getint("CLOSESPIDER_TIMEOUT_NO_ITEM") > 0
         crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(self._idle, signals.spider_idle)
@@ -90,8 +92,10 @@ class CircuitBreaker:
         if scrapy_api.has_unread_start(self._crawler) or self._has_fresh_attempts():
             return
         deadline = vitals.passed_at + STRAGGLERS_WAIT
-        for queue in queues:
-            queue.hurry(deadline)
+        last = max((queue.hurry(deadline) for queue in queues), default=0.0)
+        if last > max(clock.now(), self._announced) + NOTABLE_WAIT:
+            self._announced, message = last, "Only retries of failed pages are left, the last in %s"
+            self._controller.reporter.say(logging.INFO, message, spoken(last - clock.now()))
         theirs = waiting + sum(scope.pages_passed for scope in troubled)
         share = theirs / (vitals.pages_passed + waiting or 1)
         if not (self._hurries and vitals.pages_passed and troubled):

@@ -24,6 +24,7 @@ from scrapy_resilience.crawl.retrier import Retrier
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
 from scrapy_resilience.diagnosis.redirects import StandIn, purpose_of
+from scrapy_resilience.diagnosis.repeat import is_harmless
 from scrapy_resilience.exceptions import Blocked, NotSent, RetriesExhausted, SoftError
 from scrapy_resilience.signals import Outcome
 
@@ -180,10 +181,8 @@ class Outcomes:
 
     def _note_detour(self, attempt: Attempt, successor: Request) -> None:
         """It is followed as in plain Scrapy, but the page that was asked for is lost."""
-        scope, permit = attempt.scope, attempt.permit
-        # Healthy sites send visitors to their login form from many a link.
-        had_pages = scope and permit and scope.policy.has_yielded(permit.route)
-        expired = had_pages and self._controller.examiner.has_account(attempt)
+        # Healthy sites send to their login form those who are not logged in, or who log out.
+        expired = self._controller.examiner.has_account(attempt) and is_harmless(attempt.request)
         if attempt.leads_to != "login" or expired:
             self._lose(attempt, attempt.meaning())
             state.note(successor, detour=True)

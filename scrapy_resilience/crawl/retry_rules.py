@@ -112,6 +112,9 @@ class RetryRules:
         strict = self._own_codes or not is_harmless(request)
         unlisted = strict and not retryable and diagnosis.kind is not Kind.OK
         by_proxy = diagnosis.status == 407
+        # A cache keeps an error, and a restart takes a while. A broken connection is neither.
+        may_last = (diagnosis.status is not None and not by_proxy) or diagnosis.never_sent
+        awaited = attempt.direct or attempt.handled or asked
         return Terms(
             retries=retries,
             charged=retryable and not (refusal or attempt.stalled),
@@ -122,8 +125,7 @@ class RetryRules:
             if scope and not (by_proxy or attempt.stalled)
             else NO_BACKOFF,
             firm=self._own_backoff or caution.backoff is not None,
-            lingers=bool(scope)
-            and not (attempt.direct or attempt.handled or asked or by_proxy or attempt.stalled),
+            lingers=bool(scope) and may_last and not awaited,
             told=(diagnosis.retry_after or 0.0) if scope and diagnosis.kind is not Kind.OK else 0.0,
             max_wait=self._max_wait,
         )

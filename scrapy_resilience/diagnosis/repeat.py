@@ -12,6 +12,7 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy_resilience.bounded import trim
 from scrapy_resilience.diagnosis.intent import Intent, intent_of, operations_of, shows_action
 from scrapy_resilience.diagnosis.model import Diagnosis, is_unprocessed
+from scrapy_resilience.diagnosis.redirects import purpose_of
 from scrapy_resilience.diagnosis.submissions import Submission
 from scrapy_resilience.diagnosis.values import host_of
 from scrapy_resilience.diagnosis.vendors import plain
@@ -58,7 +59,7 @@ class Repeats:
         submission = Submission(request)
         if status in _WRITE_STATUSES:
             _remember(self._write_routes, _route(request, submission))
-        if may_be_login and _has_password(submission):
+        if may_be_login and (_has_password(submission) or purpose_of(request.url) == "login"):
             _remember(self._logged_in_hosts, host_of(request.url))
 
     def is_safe(self, request: Request, diagnosis: Diagnosis) -> bool:

@@ -58,7 +58,7 @@ PROOFS = 3
 HUNG_PROBE = 30.0
 #: How long other requests let a failed page go first, which has to pass the scheduler.
 RIGHT_OF_WAY = 1.0
-#: Each false alarm lets runs grow this many times longer, and each success takes a little back.
+#: Each disproven closure lets runs grow this many times longer. Each success takes a little back.
 TOLERANCE_GROWTH, TOLERANCE_DECAY = 4, 0.99
 #: The failures that are kept of a run or a closure, and the closures that are remembered.
 LONGEST_RUN, MOST_REFUSED, MOST_PAST = 256, 16, 4

@@ -285,7 +285,8 @@ class Concurrency:
 
     def _doubts_base(self, spell: Spell) -> bool:
         """Whether even the first pages may have been slowed by one another."""
-        untried = self.limit == math.inf and self.rest == FIRST_REST and spell.latency > 2 * QUICK
+        widened = self.wait < -1 and spell.latency > 2 * QUICK  # the first spell had fewer out
+        untried = widened and self.limit == math.inf and self.rest == FIRST_REST
         return self.thrashes or (untried and self.expected > LONG_CRAWL * spell.crowd)
 
     def _rebase(self, spell: Spell) -> None:

@@ -297,9 +297,6 @@ class Scope:
         record = self.tree.branch(route).record
         return record.independent and record.is_reliable
 
-    def has_yielded(self, route: str) -> bool:
-        return self.tree.branch(route).record.fruitful > 0
-
     def is_own_answer(self, route: str, symptom: str) -> bool:
         """A gateway's error never surely is, since pages from its cache hide an outage."""
         return symptom not in GATEWAY_ERRORS and self.judge.is_own(self.route_name(route), symptom)

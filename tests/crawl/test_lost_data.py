@@ -190,3 +190,22 @@ def test_a_407_fails_within_seconds_and_names_the_proxy(serve, scheme):
     assert "proxy.example:3128" in error
     assert "wrong-pass-1" not in result.log
     assert not lines(result, "WARNING", f"{site.url} ")
+
+
+class LogsInByForm(Pages):
+    async def start(self):
+        yield scrapy.FormRequest(f"{self.site}/login", self.go_on, formdata={"u": "me", "p": "pw"})
+
+    def go_on(self, response):
+        yield from map(scrapy.Request, self.urls)
+
+
+def test_pages_that_lead_to_the_form_after_a_login_are_lost_but_logging_out_is_not(serve):
+    def answer(hit):
+        if hit.route == "login":
+            return Reply(headers={"Set-Cookie": "session=1"})
+        return Reply(302, headers={"Location": f"/login?g={hit.path}"})
+
+    site = serve(answer)
+    result = crawl(LogsInByForm, site=site.url, urls=[*site.urls(3), f"{site.url}/logout"])
+    assert result.stats["resilience/lost"] == 3

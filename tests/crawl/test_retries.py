@@ -171,3 +171,16 @@ def test_a_broken_page_is_waited_for_once_however_long_the_crawl(serve):
     result = crawl(urls=site.urls(100))
     assert (len(result.failed), result.seconds < 40) == (1, True)
     assert site.counts["/page/3"] <= 6
+    assert len(lines(result, "INFO", "Only retries of failed pages are left")) == 1
+
+
+def test_a_page_whose_connection_always_breaks_holds_the_crawl_for_seconds_only(serve):
+    site = serve(lambda hit: DROP if hit.number == 3 else Reply(delay=1))
+    result = crawl(urls=site.urls(100))
+    assert (len(result.failed), site.counts["/page/3"], result.seconds < 20) == (1, 3, True)
+
+
+@pytest.mark.parametrize("method", ["PROPFIND", "REPORT", "SEARCH", "QUERY"])
+def test_a_method_that_only_reads_is_retried(serve, method):
+    site = serve(lambda hit: DROP if hit.attempt == 1 else None)
+    assert crawl(urls=[{"url": site.urls(1)[0], "method": method}]).urls == site.urls(1)

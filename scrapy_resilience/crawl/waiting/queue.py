@@ -143,16 +143,22 @@ class PriorityQueue:
         if state.of(request).get("own_wait"):
             self._controller.vitals.on_trouble()
 
-    def hurry(self, deadline: float) -> None:
-        """The crawl is otherwise done, so end the waits of single pages by its ``deadline``."""
+    def hurry(self, deadline: float) -> float:
+        """The crawl is otherwise done, so end the waits of single pages by its ``deadline``.
+
+        Returns when the last of them ends.
+        """
+        last = 0.0
         for index, (until, order, request) in enumerate(self._timers):
             if isinstance(request, Request) and state.of(request).get("own_wait"):
                 due = self._controller.hurried(request, until, deadline)
+                last = max(last, due)
                 if due < until:
                     state.note(request, not_before=due, hurried=True)
                     self._timers[index] = due, order, request
                     self._alarm.set(due)
         heapq.heapify(self._timers)
+        return last
 
     def _place_of(self, request: Request) -> Place | None:
         place = self._controller.place_of(request)
