@@ -202,7 +202,7 @@ class LogsInByForm(Pages):
 
 def test_pages_that_lead_to_the_form_after_a_login_are_lost_but_logging_out_is_not(serve):
     def answer(hit):
-        if hit.route == "login":
+        if hit.bare_path == "/login":
             return Reply(headers={"Set-Cookie": "session=1"})
         return Reply(302, headers={"Location": f"/login?g={hit.path}"})
 

@@ -62,7 +62,7 @@ def crowd(hosts, limited_every):
     survey, looks = Survey(crawler), []
     scope = new_scope(Window(10, 60))
 
-    def view(name, now, if_notable):
+    def view(name, now):
         looks.append(name)
         queued = 30 if name == "630" else 1
         words = {"name": name, "cause": "", "conclusion": "", "waiting_since": None}
