@@ -114,4 +114,4 @@ def test_redis_spiders_share_the_work_and_the_budget(serve, server):
     server.client.rpush("from_redis:start_urls", *(json.dumps({"url": u}) for u in site.urls(60)))
     runs = [start_crawl(FromRedis, shared_queue(server) | server.settings) for _ in range(2)]
     assert sorted(url for run in runs for url in run.wait().urls) == sorted(site.urls(60))
-    assert len(site.answered(429)) <= 1
+    assert len(site.answered(429)) <= 2  # what goes before a worker's first answer is not claimed

@@ -30,7 +30,8 @@ def test_workers_share_one_budget(serve, server, monkeypatch, reactor):
     site = serve(limited(Fixed(24, 2)))
     results = [run.wait() for run in start_workers(site, 3, 24, server.settings)]
     assert [len(result.urls) for result in results] == [24] * 3
-    assert len(site.answered(429)) <= 2  # a worker's very first request is not claimed
+    # What a worker sends before its first answer is not claimed: one request, or two if it is slow.
+    assert len(site.answered(429)) <= 4
     assert not any(lines(result, "WARNING") for result in results)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from scrapy_resilience import Diagnosis, Kind, RateLimit
+from scrapy_resilience.digests import digest
 from scrapy_resilience.policy.backoff import Backoff
 from scrapy_resilience.policy.breaker import LONGEST_RUN, OUTAGE_PAUSE, SKIPS, State
 from scrapy_resilience.policy.decisions import SendCanary
@@ -238,3 +239,12 @@ def test_routes_are_told_apart_by_their_counts_and_not_by_the_order_of_answers(c
         window = RateLimit(24, remaining, 60)
         scope.record(permit, 1000.1, answer_of(replace(OK, windows=(window,)), 0.1))
     assert scope.stated.budgets.split == apart
+
+
+def test_a_count_is_the_same_whether_its_name_comes_as_text_or_as_a_digest():
+    scope = new_scope()
+    for number, name in enumerate([digest("hourly"), "hourly"]):
+        permit = scope.admit(1000.0 + number, "/", "", Purpose.PAGE, 0.5, 0)
+        window = replace(RateLimit(24, 23 - number, 60), name=name)
+        scope.record(permit, 1000.1 + number, answer_of(replace(OK, windows=(window,)), 0.1))
+    assert len(scope.stated.budgets.counters) == 1

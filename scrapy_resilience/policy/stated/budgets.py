@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from scrapy_resilience.diagnosis.model import Diagnosis, RateLimit
+from scrapy_resilience.digests import digest
 from scrapy_resilience.policy.exchange import Permit
 from scrapy_resilience.policy.limits import MARGIN, MINUTE
 from scrapy_resilience.policy.routes import Key, Route, Routes
@@ -174,4 +175,6 @@ class Budgets:
 
 
 def key_of(route: Route, diagnosis: Diagnosis, window: RateLimit) -> Key:
-    return route.owner, diagnosis.bucket, window.name, window.limit
+    # A fleet's other workers tell these names only as digests, before we have seen them ourselves.
+    bucket = diagnosis.bucket and digest(diagnosis.bucket)
+    return route.owner, bucket, digest(window.name), window.limit
