@@ -4,6 +4,7 @@ import pytest
 import scrapy
 
 from tests.crawl.servers import limited, lines, wait_for
+from tests.crawl.spiders import AllAtOnce
 from tests.harness import DROP, HANG, Reply, crawl, free_port, start_crawl
 from tests.harness.runner import REACTORS
 from worlds.limiters import Fixed
@@ -38,7 +39,7 @@ def test_a_wait_ends_and_failed_connections_are_told_apart(serve):
 
 def test_ctrl_c_ends_a_wait_of_an_hour(serve):
     site = serve(limited(Fixed(8, 3600)))
-    result = start_crawl(urls=site.urls(13)).until(" waits ").interrupt().wait()
+    result = start_crawl(AllAtOnce, urls=site.urls(13)).until(" waits ").interrupt().wait()
     assert (result.reason, len(result.urls), len(site.hits)) == ("shutdown", 8, 8)
     assert result.stats["resilience/lost/unsent"] == 5
     assert len(lines(result, "INFO", "its rate limit is used up")) == 1
