@@ -93,7 +93,7 @@ class CircuitBreaker:
             return
         deadline = vitals.passed_at + STRAGGLERS_WAIT
         last = max((queue.hurry(deadline) for queue in queues), default=0.0)
-        if last > max(clock.now(), self._announced) + NOTABLE_WAIT:
+        if not waiting and last > max(clock.now(), self._announced) + NOTABLE_WAIT:
             self._announced, message = last, "Only retries of failed pages are left, the last in %s"
             self._controller.reporter.say(logging.INFO, message, spoken(last - clock.now()))
         theirs = waiting + sum(scope.pages_passed for scope in troubled)

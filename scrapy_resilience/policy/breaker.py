@@ -85,6 +85,7 @@ class Verdict(Enum):
     DISPROVEN = "other pages pass, and those that failed fail again"
     #: Others pass, and no page that failed could be sent again.
     UNTESTED = "other pages pass"
+    FALSE_ALARM = "requests that left during the run have passed"
     #: A stated count, or a new credential, accounts for it.
     EXPLAINED = "it has another explanation"
     #: Patience has run out, and the pages are left to their fate.
@@ -116,6 +117,8 @@ class Closure:
     doubtful: bool
     #: Moments at which what is known of the site says that it ends.
     hints: list[float]
+    #: The run that has opened it, if one has.
+    needed: int = 0
     #: Requests of other routes or keys have got through meanwhile.
     narrow: bool = False
     #: It is a denial of the spider's own credential, which a new login may end.
@@ -206,6 +209,11 @@ class Closure:
             self.refused = sorted([*self.refused, permit], key=lambda other: other.sent)
         if 0 < fault.told <= MINUTE and not (self.rounds or self.skips or self.turn is Turn.SKIP):
             self.next_probe = max(self.next_probe, now + fault.told)
+
+    def is_false_alarm(self, run: int) -> bool:
+        """Failures are quicker than pages, so the pages between them may come only now."""
+        unprobed = self.shut_until == self.since and self.canary is Canary.UNASKED
+        return unprobed and not self.fault.told and self.needed > 1 and run < self.needed
 
     def may_be_tested(self, moment: float) -> bool:
         """Its pages may be sent again by then."""
@@ -343,11 +351,13 @@ class Breaker:
 
     def end(self, closure: Closure, verdict: Verdict, now: float) -> None:
         self.closure = self.given_up = None
-        self.past = (*self.past[1 - MOST_PAST :], PastClosure(closure.since, now, verdict))
+        if verdict is not Verdict.FALSE_ALARM:
+            self.past = (*self.past[1 - MOST_PAST :], PastClosure(closure.since, now, verdict))
 
     def start_over(self, verdict: Verdict) -> None:
-        grown = min(self.tolerance * TOLERANCE_GROWTH, LONGEST_RUN)
-        self.run, self.tolerance = [], 1.0 if verdict in REAL else grown
+        if verdict is not Verdict.FALSE_ALARM:
+            grown = min(self.tolerance * TOLERANCE_GROWTH, LONGEST_RUN)
+            self.run, self.tolerance = [], 1.0 if verdict in REAL else grown
 
     def explains(self, moment: float, *, ended: bool = False) -> bool:
         """Whether a request that left or failed then has met a closure that is real, or may be."""

@@ -148,7 +148,7 @@ class Circuit:
             return fault.may_be_limit or (short and dense)
         before, self.outage_run = self.outage_run, count
         recurs = abs(count - before) <= RECURS * count or self.window.is_trying
-        if span.silent:  # a firewall's ban lasts longer than a restart
+        if span.look is Look.SILENCE:  # a firewall's ban lasts longer than a restart
             return (count >= LARGE_BURST and span.penalty > MINUTE) or self.has_limit or recurs
         return fault.may_be_limit and recurs
 
@@ -219,8 +219,9 @@ class Circuit:
 
 
 def _downtime_of(closure: Closure) -> Downtime:
-    silent = closure.fault.look is Look.SILENCE
     # Retry-After is rounded up.
     told = min(closure.since + closure.told - 1, closure.reopened)
     shut_until = max(closure.shut_until, told)
-    return Downtime(closure.since, closure.noticed, shut_until, closure.reopened, silent)
+    return Downtime(
+        closure.since, closure.noticed, shut_until, closure.reopened, closure.fault.look
+    )

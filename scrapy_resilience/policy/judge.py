@@ -65,8 +65,10 @@ class Judge:
             return
         for circuit, closure in tree.closures():
             if permit.sent < closure.opened:
-                continue
-            if circuit in path:
+                within = circuit in path and permit.sent > closure.since
+                if within and closure.is_false_alarm(len(circuit.breaker.run)):
+                    self.end(circuit, closure, Verdict.FALSE_ALARM, permit.answered)
+            elif circuit in path:
                 self._got_through(circuit, closure, permit, answer)
             elif not closure.reopened:
                 closure.narrow = True
@@ -154,7 +156,7 @@ class Judge:
             circuit = tree.to_open(path, fault, run)
             if circuit and not circuit.breaker.closure:
                 threshold = f"{circuit.breaker.alarming(run)} in a row"
-                self.open(circuit, permit, answer, now, threshold)
+                self.open(circuit, permit, answer, now, threshold).needed = run
         self._weigh_trial(permit)
         self._try_slower(permit, fault, now)
 
@@ -280,7 +282,7 @@ class Judge:
 
     def open(
         self, circuit: Circuit, permit: Permit, answer: Answer, now: float, threshold: str
-    ) -> None:
+    ) -> Closure:
         fault, tree, breaker = permit.fault, self.tree, circuit.breaker
         assert fault is not None
         run = sorted({*breaker.run, permit}, key=lambda failure: failure.sent)
@@ -310,6 +312,7 @@ class Judge:
         name = circuit.name if circuit.is_shared or closure.narrow else ""
         self.effects.append(Decision("pause", "a run of failures", measured, threshold, name))
         self._spread(circuit)
+        return closure
 
     def end(self, circuit: Circuit, closure: Closure, verdict: Verdict, now: float) -> None:
         tree, first = self.tree, closure.refused[0]
@@ -332,7 +335,7 @@ class Judge:
         by_chance = seen.seen < seen.chance_until and now < closure.since + MINUTE
         if verdict is Verdict.PROVEN and not (closure.personal or by_chance):
             self._learn(owner, closure, now)
-        elif verdict not in REAL and not circuit.is_shared:
+        elif verdict not in (*REAL, Verdict.FALSE_ALARM) and not circuit.is_shared:
             weight = IN_A_RUN * (len(closure.refused) + closure.skips)
             weight = IN_A_RUN if self.symptoms.are_rife else max(weight, 1.0)
             weight = SAMPLES if verdict is Verdict.CONCEDED else weight

@@ -34,7 +34,7 @@ TABLE = {
     Situation.OWN:       (0,       0,       0,         0,       0,      0),
     Situation.NEW_CRAWL: (RESTART, RESTART, WINDOW,    0,       0,      0),
     Situation.NEW_PART:  (HICCUP,  RESTART, HICCUP,    0,       0,      0),
-    Situation.APART:     (HICCUP,  HICCUP,  0,         0,       0,      0),
+    Situation.APART:     (HICCUP,  HICCUP,  HICCUP,    0,       0,      0),
     Situation.FEW:       (WINDOW,  HICCUP,  HICCUP,    0,       0,      0),
     Situation.CHAIN:     (BAN,     RESTART, RESTART,   RESTART, WINDOW, HICCUP),
     Situation.MUCH:      (BAN,     OUTAGE,  OUTAGE,    RESTART, WINDOW, HICCUP),

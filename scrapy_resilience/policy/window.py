@@ -18,7 +18,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from scrapy_resilience.policy.exchange import ON_ITS_WAY, Permit
+from scrapy_resilience.policy.exchange import ON_ITS_WAY, Look, Permit
 from scrapy_resilience.policy.limits import BRIEF, MARGIN, MINUTE
 
 #: The window lengths that operators choose, with rough weights.
@@ -92,8 +92,8 @@ class Downtime:
     noticed: float
     shut_until: float
     reopened: float
-    #: No status was given, which is more often an outage than a ban.
-    silent: bool = False
+    #: No status is more often an outage than a ban, and a denial more often a ban than a window.
+    look: Look = Look.REFUSAL
 
     @property
     def penalty(self) -> float:
@@ -290,12 +290,14 @@ class LearntWindow:
         self.lesson = Lesson(len(run), safe, min(max(unsafe, MARGIN), safe), span.penalty)
         by_clock = safe in PRIOR and math.floor(closed + 10 * MARGIN) not in PRIOR
         self.spread = span.penalty > 0 and not (by_clock and cycle - closed > SECOND_WINDOW)
-        self.spell = SILENT_SPELL if span.silent else SPELL
+        self.spell = SILENT_SPELL if span.look is Look.SILENCE else SPELL
 
     def _lost(self, old: Lesson, span: Downtime, batch: list[Permit]) -> None:
         began = batch[0].sent
         shorter = not old.penalty or span.penalty < NEARLY * old.penalty
-        by_clock = span.reopened - began < old.safe + 1 and shorter
+        # No probe may have gone before the clock's end, so a long ban could pass for a window.
+        is_ban = span.look is Look.DENIAL and span.penalty > MINUTE
+        by_clock = span.reopened - began < old.safe + 1 and shorter and not is_ban
         unsafe = (span.shut_until if by_clock else span.since) - began
         unsafe = min(max(old.unsafe, self.length, unsafe), old.safe)
         penalty = 0.0 if by_clock else span.penalty

@@ -10,7 +10,9 @@ from parsel import Selector
 from tests.crawl.servers import lines
 from tests.crawl.websites import Banning, Reader, assert_complete, page
 from tests.harness import DROP, HANG, REFUSE, Reply, crawl, scrapy_command
+from worlds import stacks
 from worlds.limiters import Bucket, Fixed, SlidingCounter
+from worlds.play import play
 from worlds.sites import CHALLENGE, FORBIDDEN, FOREIGN_NOTICE, NOTICE, REAL, html, redirect
 from worlds.suite import WIDE
 
@@ -204,3 +206,9 @@ def test_a_limit_is_waited_out_when_only_pages_that_it_refused_before_are_left(
     site = serve(stick_table)
     settings = {"CONCURRENT_REQUESTS": 32, "CONCURRENT_REQUESTS_PER_DOMAIN": 32}
     assert_complete(crawl(Reader, settings, urls=site.urls(120)), site.urls(120))
+
+
+def test_a_long_denial_that_ends_with_the_clock_still_counts_as_a_ban():
+    world = stacks.WORLDS["missing_pages_earn_a_ban"]
+    score = play(world, "addon", name="missing_pages_earn_a_ban", seed=1)
+    assert (score.whole, score.bans) == (True, 2)

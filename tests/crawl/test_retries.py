@@ -174,10 +174,10 @@ def test_a_broken_page_is_waited_for_once_however_long_the_crawl(serve):
     assert len(lines(result, "INFO", "Only retries of failed pages are left")) == 1
 
 
-def test_a_page_whose_connection_always_breaks_holds_the_crawl_for_seconds_only(serve):
+def test_a_page_whose_connection_always_breaks_gets_no_late_retry(serve):
     site = serve(lambda hit: DROP if hit.number == 3 else Reply(delay=1))
-    result = crawl(urls=site.urls(100))
-    assert (len(result.failed), result.seconds < 20) == (1, True)
+    result = crawl(urls=site.urls(100), settings={"RETRY_PRIORITY_ADJUST": 1})
+    assert (len(result.failed), site.counts["/page/3"], result.seconds < 20) == (1, 3, True)
 
 
 @pytest.mark.parametrize("method", ["PROPFIND", "REPORT", "SEARCH", "QUERY"])
