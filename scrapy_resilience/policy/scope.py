@@ -298,8 +298,9 @@ class Scope:
         return record.independent and record.is_reliable
 
     def is_own_answer(self, route: str, symptom: str) -> bool:
-        """A gateway's error never surely is, since pages from its cache hide an outage."""
-        return symptom not in GATEWAY_ERRORS and self.judge.is_own(self.route_name(route), symptom)
+        """No gateway's or connection's error surely is, since cached pages hide an outage."""
+        from_origin = symptom.isdigit() and symptom not in GATEWAY_ERRORS
+        return from_origin and self.judge.is_own(self.route_name(route), symptom)
 
     def part_for(self, route: str | None, identity: str | None) -> str | None:
         """The route, key or proxy that has proved to hold such a request back alone."""
