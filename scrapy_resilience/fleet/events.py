@@ -1,6 +1,6 @@
 """What workers tell each other, as JSON. Times are on Redis's clock.
 
-Whatever an event is given, Redis gets only numbers, origins, domains, statuses and kinds. Any other
+Whatever an event is given, Redis gets only numbers, origins, domains, statuses, kinds and keys' names. Any other
 text, such as a route or a server's name for a budget, goes as its digest. A worker reads a digest
 as the text that it has itself sent so, and otherwise takes the digest for a name.
 """
@@ -24,7 +24,8 @@ CLAIM, WITHDRAW, ANSWER = "claim", "withdraw", "answer"
 #: Pages have passed that were not told singly; a limit was learnt.
 TALLY, LESSON = "tally", "lesson"
 _WINDOW_FIELDS = [window_field.name for window_field in fields(RateLimit)]
-_STATUS_OR_KIND = re.compile("|".join([r"\d{3}", *Kind]))
+#: A status, a kind, or a key by its number or hash, which all workers must know by one name.
+_PLAIN = re.compile("|".join([r"\d{3}", r"key [\da-f]{1,6}\|", *Kind]))
 MAX_NAMES = 10_000
 #: The text behind each digest that this process has sent. Each link's threads use it.
 _names: dict[str, str] = {}
@@ -33,7 +34,7 @@ _names_lock = threading.Lock()
 
 def sent_as(text: str) -> str:
     """What Redis gets in place of a text. From now on, others' events may name it so too."""
-    if is_site(text) or _STATUS_OR_KIND.fullmatch(text):
+    if is_site(text) or _PLAIN.fullmatch(text):
         return text
     if (hashed := digest(text)) != text:
         with _names_lock:

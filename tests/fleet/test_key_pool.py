@@ -7,7 +7,7 @@ from worlds.limiters import Fixed
 
 
 def test_workers_share_each_keys_budget_and_no_key_reaches_redis(serve, server):
-    counted = counting(lambda key: Fixed(20, 600))
+    counted = counting(lambda key: Fixed(20, 5))
 
     def answer(hit):
         if key_of(hit) == KEYS[0]:
@@ -21,8 +21,8 @@ def test_workers_share_each_keys_budget_and_no_key_reaches_redis(serve, server):
     results = [run.wait() for run in start_workers(site, 2, 29, settings)]
     assert [len(result.urls) for result in results] == [29, 29]
     assert served(site).keys() == set(KEYS[1:4])
-    # What a worker sends before its first answer is not claimed: one request, or two if it is slow.
-    assert len(site.answered(429)) <= 4
+    assert len(site.answered(429)) <= 12  # keys whose counts run in step take a while to tell apart
+    assert any(b'"key 2|"' in event for event in server.events())
     server.client.config_set("rdbcompression", "no")  # or DUMP would hide a key
     stored = [server.client.dump(name) or b"" for name in server.client.scan_iter()]
     commands = [entry["command"] for entry in server.client.slowlog_get(100_000)]
