@@ -1,8 +1,8 @@
 """What workers tell each other, as JSON. Times are on Redis's clock.
 
-Whatever an event is given, Redis gets only numbers, origins, domains, statuses, kinds and keys' names. Any other
-text, such as a route or a server's name for a budget, goes as its digest. A worker reads a digest
-as the text that it has itself sent so, and otherwise takes the digest for a name.
+Whatever an event is given, Redis gets only numbers, origins, domains, statuses, kinds and keys'
+names. Any other text, such as a route or a server's name for a budget, goes as its digest. A worker
+reads a digest as the text that it has itself sent so, and otherwise takes the digest for a name.
 """
 
 from __future__ import annotations
