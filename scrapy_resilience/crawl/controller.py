@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from scrapy import Request, signals
 from scrapy.http import Response
@@ -257,7 +258,9 @@ class Controller:
         state.drop_inherited(request)
         attempt = self.attempts[request] = Attempt(request, self.place_of(request))
         attempt.direct = not state.take(request, "scheduled") and attempt.place is not None
-        if attempt.direct and attempt.place and attempt.place.route == ROBOTS_TXT:
+        # Its host's pages, and a canary, wait for robots.txt wherever that redirects to.
+        first = request.meta.get("redirect_urls", [request.url])[0]
+        if attempt.direct and urlsplit(first).path == ROBOTS_TXT:
             attempt.purpose = Purpose.ASIDE
         attempt.scope = attempt.place and self.scopes.resolve(attempt.place)
         return attempt

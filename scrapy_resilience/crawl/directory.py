@@ -118,7 +118,7 @@ class Directory:
         scope.policy.keep_to(tuple(rations))
 
     def set_crawl_delay(self, origin: str, seconds: float) -> None:
-        self._delays[origin] = Ration((Window(1, seconds),))
+        self._delays.setdefault(origin, Ration(())).windows = (Window(1, seconds),)
         if scope := self.find(origin):
             self._set_limits(scope, origin)
 

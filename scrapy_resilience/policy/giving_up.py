@@ -143,6 +143,7 @@ def _evidence(judge: Judge, circuit: Circuit, closure: Closure, *, few: bool) ->
         few=not reliable or (few and not chain),
         apart=not (closure.pages or chain) or (never_open and fault.look is not Look.REFUSAL),
         chain=chain,
+        shared=circuit.is_shared,
     )
 
 

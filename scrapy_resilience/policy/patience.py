@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from scrapy_resilience.policy.exchange import Look
+from scrapy_resilience.policy.exchange import DOWN, Look
 from scrapy_resilience.policy.rules import ScopeRules
 
 #: No more pages than this are "a few".
@@ -62,6 +62,8 @@ class Evidence:
     apart: bool
     #: Each of its route's pages leads to the next.
     chain: bool
+    #: It is that of several hosts, whose own breakers take over if their front pages are served.
+    shared: bool
 
     @property
     def situation(self) -> Situation:
@@ -71,7 +73,8 @@ class Evidence:
             return Situation.APART
         # A refusal is taken at its word, unless the front page belies it.
         doubted = self.canary_passed or self.look is not Look.REFUSAL
-        few = self.few and doubted and not (self.canary_failed or self.closes)
+        spared = self.shared and self.canary_passed and self.look in DOWN
+        few = (self.few or spared) and doubted and not (self.canary_failed or self.closes)
         if self.told and not few:
             return Situation.CLOSED
         if not self.worked:

@@ -77,7 +77,8 @@ def test_the_rate_is_learnt_and_most_bans_are_avoided(serve, refusal):
     result = crawl(Reader, urls=site.urls(200))
     assert_complete(result, site.urls(200))
     assert len(ban.bans) <= 3
-    assert result.seconds < 7 * 300  # what running into each ban would take
+    # Running into each ban would take seven. One that refuses connections may pass for a crash.
+    assert result.seconds < (7 if refusal == "403" else 9) * 300
 
 
 @pytest.mark.parametrize(

@@ -218,3 +218,10 @@ def test_a_request_for_which_a_middleware_raises_close_spider_is_recorded(serve)
     result = crawl(urls=site.urls(6), settings=settings)
     assert site.counts["/page/3"] == 1
     assert result.stats["resilience/lost/failed"] == 1
+
+
+def test_a_robots_txt_that_redirects_to_a_failing_page_holds_up_nothing(serve):
+    answers = {"/robots.txt": Reply(302, headers={"Location": "/away"}), "/away": 503}
+    site = serve(lambda hit: answers.get(hit.path))
+    result = crawl(urls=site.urls(5), settings={"ROBOTSTXT_OBEY": True})
+    assert (result.urls, result.seconds < 20) == (site.urls(5), True)

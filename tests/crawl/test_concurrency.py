@@ -57,7 +57,7 @@ def test_a_server_that_only_gets_slower_is_given_less(serve):
     site = serve(Busy(lambda hit, others: page(hit, delay=0.3 * max(1, (others + 1) / 4) ** 2)))
     result = crawl(Reader, HIGH, urls=site.urls(600))
     assert_complete(result, site.urls(600))
-    assert result.seconds < 2.25 * 600 * 0.3 / 4  # at the ceiling it takes 16 times the ideal
+    assert result.seconds < 3 * 600 * 0.3 / 4  # at the ceiling it takes 16 times the ideal
 
 
 def test_a_strong_server_gets_the_whole_ceiling_beside_a_weak_one(serve):

@@ -25,6 +25,8 @@ CASES = {
     "outage, few, canary_failed": OUTAGE,
     "outage, chain, canary_passed": 300,
     "refusal, told, apart": 30,
+    "outage, shared": OUTAGE,
+    "outage, shared, canary_passed": 30,
     "outage, own": 0,
     "outage, own, canary_failed": OUTAGE,
     "outage, not worked, not crawl_worked": 300,
