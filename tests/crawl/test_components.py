@@ -54,7 +54,10 @@ def test_a_refused_robots_txt_is_fetched_again_and_obeyed(serve):
         return None
 
     site = serve(answer)
-    result = crawl(urls=site.urls(5) + site.urls(5, "no"), settings={"ROBOTSTXT_OBEY": True})
+    settings = {"ROBOTSTXT_OBEY": True}
+    if scrapy.version_info < (2, 15):  # it gives the rules to only one of the requests that wait
+        settings["CONCURRENT_REQUESTS_PER_DOMAIN"] = 1
+    result = crawl(urls=site.urls(5) + site.urls(5, "no"), settings=settings)
     assert result.urls == site.urls(5)
     assert len(site.hits) == 7
     assert "resilience/lost" not in result.stats

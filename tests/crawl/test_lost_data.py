@@ -115,7 +115,8 @@ def logged_in(urls):
 
 def test_an_expired_session_is_renewed(serve, project):
     site = serve(sessions(15))
-    result = crawl(LogsIn, JOURNAL, urls=logged_in(site.urls(40)))
+    # A session that ends before any of its pages has arrived is taken not to work.
+    result = crawl(LogsIn, JOURNAL | {"CONCURRENT_REQUESTS": 4}, urls=logged_in(site.urls(40)))
     assert result.urls == sorted(site.urls(40))
     assert site.counts["/session"] == 2
     assert project.passes()
