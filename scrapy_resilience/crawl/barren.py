@@ -95,10 +95,13 @@ class Yields:
         reporter = self._controller.reporter
         try:
             retry = await self._retrier.refetched(attempt, None)
-            if delivered and not reporter.is_lost(attempt.request):
-                reporter.count("delivered", -1) if retry else reporter.count("barren")
+            counted = delivered and not reporter.is_lost(attempt.request)
             if retry:
+                if counted:
+                    reporter.count("delivered", -1)
                 scrapy_api.engine_of(self._controller.crawler).crawl(retry)
+            elif counted:
+                reporter.count("barren")
         finally:
             release()
 

@@ -135,7 +135,7 @@ class Controller:
         if self.peers:
             scope.policy.wait_until(self.peers.wait_of(scope.name))
         if scope.name in self.vitals.health.worked:
-            scope.policy.has_worked()
+            scope.policy.recall_success()
         self._recall(scope)
 
     def _recall(self, scope: LiveScope) -> None:
@@ -259,8 +259,7 @@ class Controller:
         attempt = self.attempts[request] = Attempt(request, self.place_of(request))
         attempt.direct = not state.take(request, "scheduled") and attempt.place is not None
         # Its host's pages, and a canary, wait for robots.txt wherever that redirects to.
-        first = request.meta.get("redirect_urls", [request.url])[0]
-        if attempt.direct and urlsplit(first).path == ROBOTS_TXT:
+        if attempt.direct and urlsplit(state.first_url(request)).path == ROBOTS_TXT:
             attempt.purpose = Purpose.ASIDE
         attempt.scope = attempt.place and self.scopes.resolve(attempt.place)
         return attempt

@@ -26,7 +26,8 @@ SMALL_SHARE, LARGEST_SHARE, MANY_HOSTS, WORTH_WAITING = 0.15, 0.5, 3, 0.1
 LONGEST_DRAIN = 30.0
 #: Nothing announces that the other work is done, so a crawl in trouble is looked at this often.
 PERIOD, MOMENT = 1.0, 0.05
-NOTABLE_WAIT = 10.0
+#: A wait for nothing but last retries is logged if it is longer than this.
+IDLE_WAIT = 10.0
 
 
 class CircuitBreaker:
@@ -93,7 +94,7 @@ class CircuitBreaker:
             return
         deadline = vitals.passed_at + STRAGGLERS_WAIT
         last = max((queue.hurry(deadline) for queue in queues), default=0.0)
-        if not waiting and last > max(clock.now(), self._announced) + NOTABLE_WAIT:
+        if not waiting and last > max(clock.now(), self._announced) + IDLE_WAIT:
             self._announced, message = last, "Only retries of failed pages are left, the last in %s"
             self._controller.reporter.say(logging.INFO, message, spoken(last - clock.now()))
         theirs = waiting + sum(scope.pages_passed for scope in troubled)

@@ -11,6 +11,7 @@ from scrapy.http import Response
 
 from scrapy_resilience import settings
 from scrapy_resilience.bounded import trim
+from scrapy_resilience.crawl import state
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.places import place_of
 
@@ -42,8 +43,7 @@ class CrawlDelays:
     def read(self, request: Request, response: Response) -> None:
         if response.status != 200 or b"crawl-delay" not in response.body.lower():
             return
-        first = request.meta.get("redirect_urls", [request.url])[0]
-        if place := place_of(Request(first)):
+        if place := place_of(Request(state.first_url(request))):
             rules = Protego.parse(response.body.decode("utf-8-sig", "ignore"))
             self._files.setdefault(place.origin, RobotsFile(rules))
             trim(self._files, MAX_FILES)

@@ -114,6 +114,12 @@ def note_wanted(request: Request, redirect: Request) -> None:
         note(redirect, wanted=len(redirect.meta["redirect_urls"]) - 1)
 
 
+def first_url(request: Request) -> str:
+    """Where the redirects began that have led to the request, if any have."""
+    first: str = request.meta.get("redirect_urls", [request.url])[0]
+    return first
+
+
 def wanted_url(request: Request) -> str | None:
     """What was asked for, if this request is one of its redirects."""
     urls, first = request.meta.get("redirect_urls", ()), of(request).get("wanted")

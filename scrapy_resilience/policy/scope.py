@@ -566,7 +566,7 @@ class Scope:
         self.stated.pause.extend(until)
         self.stated.headroom = 0.0
 
-    def has_worked(self) -> None:
+    def recall_success(self) -> None:
         """It had pages before it was last forgotten."""
         self.judge.worked = True
 
