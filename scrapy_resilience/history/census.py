@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
@@ -19,6 +20,8 @@ MAX_KINDS, MAX_NAMES = 20, 200
 ALL_ITEMS, STRIDE = 500, 23
 #: A route's items have differed if so many have, and this share of them.
 DIFFERED, DIFFERED_SHARE = 5, 0.8
+#: Once so many have, an item is compared whole only if one field fails to tell it from the last.
+PLAINLY_DIFFER = 50
 
 _EMPTIABLE = (bytes, list, dict, tuple, set, frozenset)
 _PLAIN = frozenset({str, int, float, bool, type(None)})
@@ -36,18 +39,40 @@ class _Likeness:
     run: int = 0
     #: The places of the values that have told items apart.
     telling: set[int] = field(default_factory=set)
+    #: The field that is compared alone, for as long as it differs, and its last value.
+    sentinel: Any = None
+    last: object = None
 
-    def is_alike(self, url: str, values: list[object]) -> bool:
-        before, earlier, self.url, self.values = self.url, self.values, url, values
-        if len(earlier) != len(values) or len(values) < 2:  # A URL alone is like nothing.
-            return False
-        alike = True
-        for place, (old, new) in enumerate(zip(earlier, values, strict=True)):
-            if old != new and not (str(old) in before and str(new) in url):
-                alike = False
-                if place < MAX_NAMES:
-                    self.telling.add(place)
-        return alike
+    def add(self, url: str, fields: Mapping[Any, Any], counts: RouteCounts) -> None:
+        before, self.url = self.url, url
+        self.pairs += 1
+        if self.sentinel is None:
+            self._compare(before, fields, counts)
+            return
+        last, self.last = self.last, _comparable(fields.get(self.sentinel))
+        if _differ(last, self.last, before, url):
+            self.differed += 1
+        else:  # These two may begin a run, which the next item will show.
+            self.sentinel, self.values, self.run = None, _values(fields), 2
+
+    def _compare(self, before: str, fields: Mapping[Any, Any], counts: RouteCounts) -> None:
+        earlier, self.values = self.values, _values(fields)
+        if len(earlier) != len(self.values):
+            self.differed, self.run = self.differed + 1, 1
+            return
+        pairs = enumerate(zip(earlier, self.values, strict=True))
+        if places := [n for n, (old, new) in pairs if _differ(old, new, before, self.url)]:
+            self.telling.update(places[:MAX_NAMES])
+            if self.differed >= PLAINLY_DIFFER and self.run == 1:
+                place = min(places, key=lambda n: type(self.values[n]) not in _PLAIN)
+                self.sentinel, self.last = list(fields)[place], self.values[place]
+            self.differed, self.run = self.differed + 1, 1
+            return
+        self.run += 1
+        counts.alike += 1
+        had_differed = self.differed > max(DIFFERED, DIFFERED_SHARE * (self.pairs - self.run))
+        if had_differed and not self._only_measures_agree(earlier):
+            counts.streak = max(counts.streak, self.run)
 
     def _only_measures_agree(self, earlier: list[object]) -> bool:
         """Whether both have their own name, and share only such numbers as a size or a price.
@@ -56,17 +81,6 @@ class _Likeness:
         """
         shared = [value for place, value in enumerate(self.values) if place in self.telling]
         return earlier != self.values and all(type(v) in (int, float) and v for v in shared)
-
-    def add(self, url: str, values: list[object], counts: RouteCounts) -> None:
-        self.pairs, earlier = self.pairs + 1, self.values
-        if not self.is_alike(url, values):
-            self.differed, self.run = self.differed + 1, 1
-            return
-        self.run += 1
-        counts.alike += 1
-        had_differed = self.differed > max(DIFFERED, DIFFERED_SHARE * (self.pairs - self.run))
-        if had_differed and not self._only_measures_agree(earlier):
-            counts.streak = max(counts.streak, self.run)
 
 
 class Census:
@@ -91,9 +105,11 @@ class Census:
         """``again`` is for a page that has been counted, when it gave nothing."""
         counts = self.routes[name]
         counts.pages += not again
-        counts.items += items
-        counts.with_items += bool(items)
-        counts.with_output += bool(items or requests)
+        if items:
+            counts.items += items
+            counts.with_items += 1
+        if items or requests:
+            counts.with_output += 1
 
     def item(self, item: Any, callback: str) -> None:
         kind = callback if type(item) is dict else type(item).__name__
@@ -111,6 +127,8 @@ class Census:
                 filled[name] = filled.get(name, 0) + weight
 
     def first_item(self, name: str, url: str, item: Any) -> None:
+        if len(fields := _fields(item)) < 2:  # A URL alone is like nothing.
+            return
         counts = self.routes[name]
         # Where each page has a path of its own, they are compared with their neighbours.
         key = name if counts.with_items else wider(name)[0]
@@ -119,10 +137,7 @@ class Census:
             if len(self._likeness) >= MAX_COUNTED:
                 return
             likeness = self._likeness[key] = _Likeness()
-        values = list(_fields(item).values())
-        if not _PLAIN.issuperset(map(type, values)):
-            values = [v if type(v) in _PLAIN else _comparable(v) for v in values]
-        likeness.add(url, values, counts)
+        likeness.add(url, fields, counts)
 
     def harvest(self) -> Harvest:
         """Without its total."""
@@ -143,8 +158,19 @@ def _is_filled(value: object) -> bool:
     return bool(value) if isinstance(value, _EMPTIABLE) else value is not None
 
 
+def _differ(old: object, new: object, old_url: str, new_url: str) -> bool:
+    """In more than what their URLs say."""
+    return old != new and not (str(old) in old_url and str(new) in new_url)
+
+
+def _values(fields: Mapping[Any, Any]) -> list[object]:
+    return list(map(_comparable, fields.values()))
+
+
 def _comparable(value: object) -> object:
     """Keeps nothing alive, and cannot change later. A time may be that of the scraping."""
+    if type(value) in _PLAIN:
+        return value
     if type(value) is list and len(value) == 1 and type(value[0]) in _PLAIN:
         return value[0]  # As an item loader gives it.
     # In a tuple, lest it be taken for a number of the item's.

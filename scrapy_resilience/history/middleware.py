@@ -125,8 +125,7 @@ class HistoryMiddleware:
 
     def _begin(self, response: Response | None) -> _Scrape | None:
         """None for what an errback yields."""
-        request = response and response.request
-        if not self._counts or not response or not request:
+        if not (self._counts and response and (request := response.request)):
             return None
         try:
             if self._starts.watching:
@@ -177,10 +176,10 @@ class HistoryMiddleware:
             page.census.page(page.route, items, requests, again=again)
             if again:
                 self._barren.pop(key, None)
-            if not items and not requests:
-                self._barren[key] = None
-                trim(self._barren, MAX_BARREN_KEYS)
             if not items:
+                if not requests:
+                    self._barren[key] = None
+                    trim(self._barren, MAX_BARREN_KEYS)
                 self._audit.itemless(response, page.route, key, page.links)
         except Exception:
             self._fault()

@@ -41,8 +41,8 @@ class Starts:
         self.count += 1
         if self.watching:
             self._targets[request.url] = None
-        if len(self._targets) > MAX_STARTS:
-            self._stop()
+            if len(self._targets) > MAX_STARTS:
+                self._stop()
 
     def answered(self, request: Request) -> None:
         first = request.meta.get("redirect_urls", [request.url])[0]

@@ -43,10 +43,12 @@ class Snapshots:
     def take(self, request: Request) -> None:
         meta, arguments = request.meta, request.cb_kwargs and self._own_arguments(request)
         if arguments or not _NOT_DATA.issuperset(meta):
-            data = {key: value for key, value in meta.items() if key not in _NOT_DATA}
-            with contextlib.suppress(Exception):  # It is too large, or cannot be pickled.
+            data = {key: meta[key] for key in meta.keys() - _NOT_DATA}
+            try:
                 pickle.dump((data, arguments), buffer := _BoundedBuffer())
-                self._taken[request] = buffer.getvalue()
+            except Exception:  # It is too large, or cannot be pickled.
+                return
+            self._taken[request] = buffer.getvalue()
 
     def restored(self, request: Request) -> Request:
         """A copy of the request, with the values of its snapshot if it has one."""

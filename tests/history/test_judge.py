@@ -129,6 +129,18 @@ def test_alike_items_are_news_only_in_a_row_and_after_others(title, is_short):
     assert bool(short([], count(["a.example/p/*"] * 100, item)[1])) == is_short
 
 
+@pytest.mark.parametrize("first", range(300, 304))
+@pytest.mark.parametrize("alike", [19, 20])
+@pytest.mark.parametrize("name", [str, lambda text: [text, "tea"]])
+def test_a_run_of_alike_items_is_counted_exactly_late_in_a_crawl(first, alike, name):
+    def item(n):
+        return {"id": n, "title": name("Sign in" if 0 <= n - first < alike else letters(n))}
+
+    _, harvest = count(["a.example/p/*"] * 400, item)
+    assert harvest.routes["a.example/p/*"].streak == alike
+    assert bool(short([], harvest)) == (alike == 20)
+
+
 @pytest.mark.parametrize(
     ("size", "is_short"),
     [(4096, False), (0, True), (None, True), ("Sign in", True), ([1, 2], True)],
