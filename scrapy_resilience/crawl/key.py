@@ -16,6 +16,7 @@ from scrapy.http import Response
 from scrapy_resilience.crawl.places import Place
 from scrapy_resilience.crawl.scrapy_api import Download
 from scrapy_resilience.diagnosis.exceptions import causes
+from scrapy_resilience.ejection import Ejectable
 from scrapy_resilience.masking.echoes import echo_spans
 from scrapy_resilience.masking.spans import disjoint
 from scrapy_resilience.parsers import KeySet
@@ -29,7 +30,7 @@ _JOINT = re.compile(r"&|%(?:25)*26")
 
 
 @dataclass(slots=True, eq=False)
-class Key:
+class Key(Ejectable):
     #: Counted through all of ``RESILIENCE_KEYS``, from 1.
     number: int
     entry: KeySet = field(repr=False)
@@ -38,10 +39,6 @@ class Key:
     sent: int = 0
     #: Where it went last.
     place: Place | None = None
-    strikes: int = 0
-    passed_at: float = 0.0
-    benchings: int = 0
-    benched_until: float = 0.0
     #: A refusal has asked for a wait until then, which may be this key's alone.
     rests_until: float = 0.0
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Callable
 from operator import attrgetter
 from urllib.parse import parse_qsl
@@ -17,14 +18,14 @@ from scrapy_resilience.crawl.reporting import Reporter
 from scrapy_resilience.masking import hide
 from scrapy_resilience.origins import ByHost, parse_host
 from scrapy_resilience.parsers import KeySet
+from scrapy_resilience.policy.backoff import Backoff
 from scrapy_resilience.policy.retry import LONG_WAIT
 from scrapy_resilience.policy.routes import ROBOTS_TXT
 from scrapy_resilience.policy.stated.members import credential_in
 
-#: Different pages in a row that are denied with a key, before it is benched without other proof.
-STRIKES = 3
 #: A benched key is tried again after this long, and four times as long each time.
 FIRST_BENCHING = 600.0
+_PAUSES = Backoff(FIRST_BENCHING, math.inf, 4)
 _TURN = attrgetter("turn")
 
 
@@ -54,12 +55,12 @@ class KeyPool:
         if self._has_own(request, entry) or self._is_downgraded(request, entry):
             return []
         # With none left, one is still sent, so that the scope finds out and gives up.
-        return sorted([key for key in keys if key.benched_until <= now] or keys[:1], key=_TURN)
+        return sorted([key for key in keys if key.retry_at <= now] or keys[:1], key=_TURN)
 
     def _others(self, key: Key, now: float) -> list[Key]:
         """Those of its entry that are not benched."""
         same = (other for other in self.keys if other.entry is key.entry and other is not key)
-        return [other for other in same if other.benched_until <= now]
+        return [other for other in same if other.retry_at <= now]
 
     def taken_off(self, request: Request) -> Request:
         """The request without a key that the spider has copied from a link in a response's body."""
@@ -109,18 +110,18 @@ class KeyPool:
 
     def passed(self, key: Key, request: Request, now: float) -> None:
         """Bench the keys that were denied the page that this one got."""
-        key.strikes, key.passed_at = 0, now
-        if key.benchings:
-            key.benchings, key.benched_until = 0, 0.0
+        if key.ejected:
+            key.restore(now)
             self._set_state(key, "in use")
+        key.passed(now)
         for number, until in state.take(request, "refused") or ():
             for other in self.keys[number - 1 : number]:
                 other.rests_until = until * (other is not key)
         denied = state.take(request, "denied") or ()
         for other in self.keys if denied else ():
             # One denial may be for this page alone, as where accounts see different data.
-            if other.number in denied and other.strikes >= (STRIKES if other.passed_at else 1):
-                self._bench(other, now)
+            if other.number in denied and (other.is_outlier if other.passed_at else other.strikes):
+                self._eject(other, now)
 
     def denied(self, key: Key, request: Request, now: float) -> bool:
         """Note a denial. True if the request should try another key."""
@@ -130,16 +131,16 @@ class KeyPool:
         key.strikes += len(denied) == 1 or not key.passed_at
         usable = self._others(key, now)
         outdone = any(other.passed_at > key.passed_at and not other.strikes for other in usable)
-        if key.strikes >= STRIKES and outdone:
-            self._bench(key, now)
+        if key.is_outlier and outdone:
+            self._eject(key, now)
         # If two keys that have just worked are denied it, that is the page's own answer.
         tried = [other for other in (key, *usable) if other.number in denied]
-        working = sum(other.passed_at > 0 and other.strikes < STRIKES for other in tried)
+        working = sum(other.passed_at > 0 and not other.is_outlier for other in tried)
         return working < 2 and any(other.number not in denied for other in usable)
 
     def has_spare(self, key: Key, now: float) -> bool:
         """Whether another key may well work."""
-        return any(other.strikes < STRIKES for other in self._others(key, now))
+        return any(not other.is_outlier for other in self._others(key, now))
 
     def refused(self, key: Key, request: Request, wait: float, now: float) -> bool:
         """Note that a key is told to wait. True if the request should try another at once.
@@ -153,14 +154,13 @@ class KeyPool:
         state.note(request, refused=refused * spare)
         return spare
 
-    def _bench(self, key: Key, now: float) -> None:
-        if key.benched_until > now:
+    def _eject(self, key: Key, now: float) -> None:
+        if key.retry_at > now:
             return
-        key.benched_until, key.strikes = now + FIRST_BENCHING * 4**key.benchings, STRIKES
-        if not key.benchings:
+        if not key.ejected:
             message = "Key %d of RESILIENCE_KEYS is turned down by %s, so it is benched"
             self._reporter.log(logging.WARNING, message, key.number, key.entry.host)
-        key.benchings += 1
+        key.eject(now, _PAUSES)
         self._set_state(key, "benched")
 
     def _set_state(self, key: Key, text: str) -> None:

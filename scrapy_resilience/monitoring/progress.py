@@ -90,7 +90,7 @@ class Progress:
             rests = self._core.rest_of(key, now)
             doing = (
                 "benched"
-                if key.benched_until > now
+                if key.retry_at > now
                 else f"rests for {spoken(rests)}"
                 if rests
                 else "in use"

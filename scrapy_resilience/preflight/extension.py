@@ -150,7 +150,7 @@ class Preflight:
             elif states[probe.proxy] == "bad" and probe.blame is not Involvement.UNKNOWN:
                 finding = probe.finding or Finding(Involvement.SUSPECT, CUT_OFF)
                 keeper.failed(member, finding, Request(probe.target))
-                keeper.bench(member, finding.cause)
+                keeper.eject(member, finding.cause)
 
     def _unless_set(self, name: str, value: int) -> int | None:
         return None if set_by_user(self._crawler.settings, name) else value

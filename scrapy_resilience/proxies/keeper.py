@@ -88,10 +88,10 @@ class Keeper:
         self._failures[member] = finding
         self.fallback = self.fallback or Visitor.of(request)
 
-    def bench(self, member: Member, cause: str) -> None:
-        if member.benched:
+    def eject(self, member: Member, cause: str) -> None:
+        if member.ejected:
             return
-        self.pool.bench(member, clock.now())
+        self.pool.eject(member, clock.now())
         self.core.reporter.count("proxies/benched")
         self._announce(logging.WARNING, f"Proxy {member.name} is benched after {cause}")
         self._rest(member)
@@ -101,7 +101,7 @@ class Keeper:
             self.core.hold(HOLD)
 
     def restore(self, member: Member) -> None:
-        if member.benched:
+        if member.ejected:
             self._resting.discard(member)
             self.pool.restore(member, clock.now())
             self.core.reporter.count("proxies/restored")
@@ -123,15 +123,15 @@ class Keeper:
     def _rest(self, member: Member) -> None:
         if not self._closed:
             self._resting.add(member)
-            self._alarm.set(member.probe_at)
+            self._alarm.set(member.retry_at)
 
     def _probe_due(self) -> None:
         if self.core.given_up or scrapy_api.is_closing(self._crawler):
             return
         now = clock.now()
-        for member in sorted(self._resting, key=lambda member: member.probe_at):
-            if member.probe_at > now or len(self._probes) >= self._sender.connections:
-                self._alarm.set(max(member.probe_at, now + 0.05))
+        for member in sorted(self._resting, key=lambda member: member.retry_at):
+            if member.retry_at > now or len(self._probes) >= self._sender.connections:
+                self._alarm.set(max(member.retry_at, now + 0.05))
                 return
             if visitor := self._visitor(now):
                 self._resting.remove(member)
@@ -160,7 +160,7 @@ class Keeper:
         if before and before.diagnosis.timed_out and request.url.startswith("https:"):
             finding = await self._still_hangs(request, proxy)
         finding = finding or await self._ask(request, proxy)
-        if self._closed or not member.benched:
+        if self._closed or not member.ejected:
             return
         # One that was unreachable need only answer. What fails behind it is for requests to show.
         was_dead = before is not None and before.blame is Involvement.DEAD

@@ -164,16 +164,16 @@ class FailoverMiddleware:
         self._pool.passed(flight.member, urlparse_cached(request).netloc, clock.now())
         if journey := state.take(request, "journey"):
             for member, cause in self._pool.convicted(Journey(**journey), flight.member):
-                self._keeper.bench(member, cause)
+                self._keeper.eject(member, cause)
 
     def _blame(self, request: Request, flight: Flight, finding: Finding) -> None:
         member = flight.member
-        if member.benched or flight.sent < member.back_at:
+        if member.ejected or flight.sent < member.back_at:
             return  # old news
         self._keeper.failed(member, finding, request)
         host = urlparse_cached(request).netloc
         if finding.blame is Involvement.DEAD or self._pool.strike(member, host, clock.now()):
-            self._keeper.bench(member, finding.cause)
+            self._keeper.eject(member, finding.cause)
 
     def _failed(self, request: Request, flight: Flight, finding: Finding) -> Request | None:
         self._blame(request, flight, finding)

@@ -17,11 +17,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from scrapy_resilience.crawl.extension import ScopeRules
+from scrapy_resilience.ejection import Ejectable
 
-#: Failures in a row, each while the host answered through other proxies, that bench a proxy.
-STRIKES = 3
-#: Successes after which a proxy's earlier benchings no longer lengthen its next pause.
-FORGIVE_AFTER = 10
 #: Requests in a row that no proxy got through, after which the host is taken to be at fault.
 HOPELESS_REQUESTS = 3
 #: Proxies that failed a request and have worked since, after which more will not help it.
@@ -32,19 +29,14 @@ MAX_HOSTS = 1000
 
 
 @dataclass(slots=True, eq=False)
-class Member:
+class Member(Ejectable):
+    FORGIVE_AFTER = 10
+
     name: str
     flying: int = 0
-    passed_at: float = 0.0
     failed_at: float = 0.0
-    strikes: int = 0
-    successes: int = 0
-    benched: bool = False
-    #: When it last came back from the bench.
+    #: When it was last restored.
     back_at: float = 0.0
-    #: How far its pause has grown, and when a benched one is probed next.
-    step: int = 0
-    probe_at: float = 0.0
     failed_probes: int = 0
 
 
@@ -100,10 +92,7 @@ class Pool:
         return member
 
     def passed(self, member: Member, host: str, now: float) -> None:
-        member.passed_at, member.strikes = now, 0
-        member.successes += 1
-        if member.successes >= FORGIVE_AFTER and not member.benched:
-            member.step = 0
+        member.passed(now)
         known = self._host(host)
         known.passed_at, known.hopeless_requests = now, 0
 
@@ -114,7 +103,7 @@ class Pool:
             for name, (failed_at, cause, challenged) in journey.suspects.items()
             if (member := self.up.get(name))
             and member is not carrier
-            and not carrier.benched
+            and not carrier.ejected
             and member.back_at < failed_at
             # A challenge is one host's, so successes elsewhere don't answer it.
             and (challenged or member.passed_at < failed_at)
@@ -125,7 +114,7 @@ class Pool:
         others_passed = self._host(host).passed_at > max(member.failed_at, member.passed_at)
         member.strikes += others_passed or not member.strikes
         member.failed_at = now
-        return others_passed and member.strikes >= STRIKES and len(self.up) > 1
+        return others_passed and member.is_outlier and len(self.up) > 1
 
     def leaves_dead_end(self, journey: Journey) -> bool:
         """Whether a request goes on from a dead proxy. The bound is for proxies that flap."""
@@ -155,20 +144,20 @@ class Pool:
         known.hopeless_requests += 1
         return False
 
-    def bench(self, member: Member, now: float) -> None:
-        member.benched, member.successes, member.failed_probes = True, 0, 0
+    def eject(self, member: Member, now: float) -> None:
+        member.failed_probes = 0
+        member.eject(now, self._rules.pauses, self._chance.random())
         del self.up[member.name]
-        self._pause(member, now)
         if not self.up:
             self.down_since = now
 
     def probe_failed(self, member: Member, now: float) -> None:
         member.failed_probes += 1
-        self._pause(member, now)
+        member.eject(now, self._rules.pauses, self._chance.random())
 
     def restore(self, member: Member, now: float) -> None:
-        member.benched, member.strikes = False, 0
-        member.passed_at = member.back_at = now
+        member.restore(now)
+        member.back_at = now
         self.up[member.name] = member
 
     def hopeless(self, now: float) -> bool:
@@ -179,10 +168,6 @@ class Pool:
         never_worked = not any(member.passed_at for member in members)
         out_of_time = now - self.down_since >= self._rules.outage_patience
         return out_of_time or (never_worked and probes >= MORE_PROBES)
-
-    def _pause(self, member: Member, now: float) -> None:
-        member.probe_at = now + self._rules.pauses.delay(member.step, self._chance.random())
-        member.step += 1
 
     def _host(self, name: str) -> Host:
         host = self._hosts.get(name) or self._hosts.setdefault(name, Host())

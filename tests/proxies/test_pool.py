@@ -82,8 +82,8 @@ def test_pauses_grow_while_a_proxy_flaps_and_shrink_once_it_works():
     pool, a = pool_of("a")
     pauses = []
     for successes in [1] * 12 + [10, 0]:
-        pool.bench(a, 0)
-        pauses.append(a.probe_at)
+        pool.eject(a, 0)
+        pauses.append(a.retry_at)
         pool.restore(a, 0)
         for _ in range(successes):
             pool.passed(a, "host", 1)
@@ -96,7 +96,7 @@ def test_a_pool_that_has_worked_is_waited_for(worked, early):
     pool, a = pool_of("a")
     if worked:
         pool.passed(a, "host", 1)
-    pool.bench(a, 2)
+    pool.eject(a, 2)
     assert not pool.hopeless(5000)
     for _ in range(6):
         pool.probe_failed(a, 30)

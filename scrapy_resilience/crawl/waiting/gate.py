@@ -118,7 +118,7 @@ class Gate:
         if attempt.key:
             keys = [key for key in self._controller.keys.keys if key.entry is attempt.key.entry]
             names = {key: (carried.home, key.on(carried).identity) for key in keys}
-            benched = [key for key in keys if key.benched_until > now and key is not attempt.key]
+            benched = [key for key in keys if key.retry_at > now and key is not attempt.key]
             choices.offer(
                 [names[key] for key in keys if key not in benched], [names[key] for key in benched]
             )

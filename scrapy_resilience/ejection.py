@@ -1,0 +1,50 @@
+"""Outlier ejection: taking a failing key or proxy out of its pool, for longer each time.
+
+Each pool decides what counts as a strike, and how a member shows that it works again. Logs and
+stats call an ejected member "benched". Nothing here reads a clock.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from scrapy_resilience.policy.backoff import Backoff
+
+#: Failures in a row, of the kind that its pool counts, that make a member an outlier.
+STRIKES = 3
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Ejectable:
+    #: Successes after which earlier ejections no longer lengthen the next.
+    FORGIVE_AFTER: ClassVar[int] = 1
+
+    strikes: int = 0
+    #: Since its last ejection.
+    successes: int = 0
+    passed_at: float = 0.0
+    ejected: bool = False
+    ejections: int = 0
+    #: When an ejected member may be tried again.
+    retry_at: float = 0.0
+
+    @property
+    def is_outlier(self) -> bool:
+        return self.strikes >= STRIKES
+
+    def passed(self, now: float) -> None:
+        self.strikes, self.passed_at = 0, now
+        self.successes += 1
+        if self.successes >= self.FORGIVE_AFTER and not self.ejected:
+            self.ejections = 0
+
+    def eject(self, now: float, pauses: Backoff, chance: float = 0.5) -> None:
+        """Also for an ejected one that has failed its trial. By default there is no jitter."""
+        self.ejected, self.strikes, self.successes = True, STRIKES, 0
+        self.retry_at = now + pauses.delay(self.ejections, chance)
+        self.ejections += 1
+
+    def restore(self, now: float) -> None:
+        self.ejected, self.retry_at = False, 0.0
+        self.strikes, self.passed_at = 0, now
