@@ -11,7 +11,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import urlencode
 
 from scrapy import Request
 from scrapy.utils.defer import ensure_awaitable
@@ -21,6 +21,7 @@ from w3lib.url import add_or_replace_parameters
 from scrapy_resilience.crawl import clock, state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.masking import scrub
+from scrapy_resilience.masking.submissions import Submission, query_fields
 from scrapy_resilience.policy.retry import Attempts
 
 if TYPE_CHECKING:
@@ -48,14 +49,12 @@ async def authorize(spider: Any, request: Request) -> Request:
     return answer or copy
 
 
-def _body_fields(request: Request) -> tuple[str, dict[str, Any]]:
-    try:
-        if b"x-www-form-urlencoded" in (request.headers.get("Content-Type") or b""):
-            return "form", dict(parse_qsl(request.body.decode(), keep_blank_values=True))
-        document = json.loads(request.body) if request.body[:1] == b"{" else {}
-    except (ValueError, RecursionError):
-        return "json", {}
-    return "json", document
+def _body_fields(request: Request) -> tuple[str, list[tuple[str, Any]]]:
+    """Of a form or of one JSON object. No other body can be written anew from its fields."""
+    sent = Submission(request, len(request.body))
+    if b"x-www-form-urlencoded" in (request.headers.get("Content-Type") or b""):
+        return "form", sent.fields if sent.kind == "form" else []
+    return "json", sent.fields if len(sent.calls) == 1 and sent.text[0] == "{" else []
 
 
 def _fields(request: Request) -> dict[Field, Any]:
@@ -63,9 +62,9 @@ def _fields(request: Request) -> dict[Field, Any]:
     parts: dict[str, Mapping[Any, Any]] = {
         "header": {name.title(): value for name, value in request.headers.items()},
         "cookie": request.cookies if isinstance(request.cookies, dict) else {},
-        "query": dict(parse_qsl(urlparse_cached(request).query, keep_blank_values=True)),
+        "query": dict(query_fields(request.url)),
         "meta": {key: value for key, value in request.meta.items() if isinstance(value, str)},
-        kind: body,
+        kind: dict(body),
     }
     return {(part, name): value for part in parts for name, value in parts[part].items()}
 
@@ -80,12 +79,10 @@ def _with_fields(request: Request, values: Mapping[Field, Any]) -> Request:
     if (cookies := part("cookie")) and isinstance(request.cookies, dict):
         changes["cookies"] = {**request.cookies, **cookies}
     if form := part("form"):
-        pairs = parse_qsl(request.body.decode(), keep_blank_values=True)
-        changes["body"] = urlencode(
-            [pair for pair in pairs if pair[0] not in form] + [*form.items()]
-        )
+        others = [pair for pair in _body_fields(request)[1] if pair[0] not in form]
+        changes["body"] = urlencode([*others, *form.items()])
     if document := part("json"):
-        changes["body"] = json.dumps({**_body_fields(request)[1], **document})
+        changes["body"] = json.dumps(dict(_body_fields(request)[1]) | document)
     changed: Request = request.replace(**changes)
     changed.headers.update(part("header"))
     return changed

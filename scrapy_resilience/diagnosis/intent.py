@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from enum import Enum, auto
 from functools import lru_cache
+from urllib.parse import unquote
+
+from scrapy import Request
+from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_resilience.diagnosis import graphql, vocabulary
-from scrapy_resilience.diagnosis.submissions import Parameter, Submission
 from scrapy_resilience.diagnosis.vendors import plain
+from scrapy_resilience.masking.submissions import MAX_BODY, Parameter, Submission
 from scrapy_resilience.patterns import regex
 
 
@@ -30,7 +35,9 @@ _MAX_NAME_LENGTH = 200
 _WORD = regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 #: With this many hyphens a segment is a title, such as "how-to-add-a-column".
 _TITLE_HYPHENS = 4
-_OPERATION_HEADERS = ("SOAPAction", "X-Amz-Target", "X-HTTP-Method-Override", "X-HTTP-Method")
+_OPERATION_HEADERS = (b"soapaction", b"x-amz-target", b"x-http-method-override", b"x-http-method")
+_FILE_PART = regex(r'^content-disposition:.*; *filename="[^"]', re.I | re.M)
+_FILE_TYPES = (b"image/", b"audio/", b"video/", b"application/pdf", b"application/zip", b"text/csv")
 #: Searches by another name: Elasticsearch, Algolia, Notion, ArcGIS and Google's custom methods.
 #: Any other "/query" may take SQL, or be a contact form.
 _QUERY_PATH = regex(
@@ -48,26 +55,66 @@ _EMAIL_ADDRESS = regex(r"[^@\s]{1,64}@[\w-]+\.[\w.-]+")
 _UNSET = frozenset({"", "0", "false", "False"})
 
 
-def intent_of(submission: Submission) -> Intent:
+class Call(Submission):
+    """A submission, with the parts of it that name what the server is to do."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        # In one pass, since Headers goes through all of them for each that it lacks.
+        headers = {name.lower(): lines[-1] for name, lines in dict.items(request.headers) if lines}
+        content_type = headers.get(b"content-type", b"").lower()
+        self.path = unquote(urlparse_cached(request).path).rstrip("/")
+        self.segments = list(filter(None, map(_segment_words, self.path.split("/"))))
+        #: The names that pick an operation where one URL serves many, as ``action=save`` does.
+        self.operations = list(filter(None, self._operations(headers)))
+        self.uploads = (
+            len(request.body) > MAX_BODY
+            or content_type.startswith(_FILE_TYPES)
+            or (self.kind == "multipart" and bool(_FILE_PART.search(self.text)))
+        )
+        #: The ``query`` of each call that may be GraphQL.
+        self.documents = [c.get("query") if isinstance(c, dict) else None for c in self.calls]
+        if not self.documents:
+            self.documents = [each.value for each in self.parameters if each.name == "query"]
+        is_graphql = b"graphql" in content_type or "graphql" in self.path.lower()
+        if is_graphql and not any(self.documents):
+            self.documents = [self.text]
+
+    def _operations(self, headers: dict[bytes, bytes]) -> Iterator[Words]:
+        for header in filter(None, map(headers.get, _OPERATION_HEADERS)):
+            yield _words(header.decode("latin-1").rpartition("/")[2])
+        if self.kind == "xml":  # Its root, or the call in a SOAP envelope.
+            names = [name for name, _ in self.fields]
+            yield from map(_words, names[names.index("Body") + 1 if "Body" in names else 0 :][:1])
+        for name, value, _ in self.parameters:
+            key = plain(name)
+            if key in vocabulary.OPERATIONS and value.upper() != "POST":
+                yield _words(value)
+            elif value and (key == "eventtarget" or vocabulary.BUTTON.search(key)):
+                # ASP.NET puts the names of a control's containers before its own.
+                label = _words(name.rpartition("$")[2]) + _words(value.rpartition("$")[2])
+                yield tuple(word for word in label if word not in vocabulary.NEUTRAL_BUTTONS)
+
+
+def intent_of(call: Call) -> Intent:
     """Weigh the signs of a POST, the surest first."""
-    documents, path = submission.documents, _path_words(submission)
-    if documents and all(map(graphql.is_query, documents)):
+    path, operations = call.segments, call.operations
+    if call.documents and all(map(graphql.is_query, call.documents)):
         return Intent.SEARCH
-    operations = operations_of(submission)
-    fields = {plain(each.name): each.value for each in submission.parameters}
+    fields = {plain(each.name): each.value for each in call.parameters}
     if (grant := _grant(path, fields)) is not None:
         return grant
-    if _states_an_action(submission, path + operations) or _sends_a_message(submission):
+    if _states_an_action(call, path + operations) or _sends_a_message(call):
         return Intent.WRITE
     if any(_is_login(name) for name in path[-1:] + operations):
         return Intent.WRITE if _has_single_use(fields) else Intent.LOGIN
-    if _is_search(submission.path) and "viewstate" not in fields:
+    if _is_search(call.path) and "viewstate" not in fields:
         return Intent.SEARCH
     # The end of a path says more than its start: "/orders/search", but "/search/alerts".
     telling = [name for name in path if _reads(name) or _may_write(name)][-1:]
     if any(map(_reads, telling + operations)):
         return Intent.READ
-    if any(map(_changes, submission.parameters)) or _is_authored(fields):
+    if any(map(_changes, call.parameters)) or _is_authored(fields):
         return Intent.WRITE
     subjects = list(filter(_may_write, telling + operations))
     # Page 2 of "/reviews" is a list, but page 2 of "/survey" is a form.
@@ -75,43 +122,27 @@ def intent_of(submission: Submission) -> Intent:
         return Intent.READ
     if subjects:
         return Intent.WRITE
-    return Intent.READ if _holds_criteria(submission) else Intent.UNKNOWN
+    return Intent.READ if _holds_criteria(call) else Intent.UNKNOWN
 
 
-def shows_action(submission: Submission) -> bool:
+def shows_action(call: Call) -> bool:
     """Whether a GET does something. Its nouns say nothing: "/orders" is only a list."""
-    names = _path_words(submission) + operations_of(submission)
-    names += [_words(each.name)[:1] for each in submission.parameters if each.value != "0"]
-    return _states_an_action(submission, names) or any(
-        not vocabulary.LESSER_ACTIONS.isdisjoint(name[:1] + name[-1:]) and not _reads(name)
-        for name in names
-    )
+    names = call.segments + call.operations
+    names += [_words(each.name)[:1] for each in call.parameters if each.value != "0"]
+    return _states_an_action(call, names) or any(map(_is_lesser_action, names))
 
 
-def operations_of(submission: Submission) -> list[Words]:
-    """The names that pick an operation where one URL serves many, as ``action=save`` does."""
-    headers = (submission.headers.get(name) or b"" for name in _OPERATION_HEADERS)
-    names = [header.decode("latin-1").rpartition("/")[2] for header in headers]
-    found = [_words(name) for name in (*names, submission.element)]
-    for name, value, _ in submission.parameters:
-        key = plain(name)
-        if key in vocabulary.OPERATIONS and value.upper() != "POST":
-            found.append(_words(value))
-        elif value and (key == "eventtarget" or vocabulary.BUTTON.search(key)):
-            # ASP.NET puts the names of a control's containers before its own.
-            label = _words(name.rpartition("$")[2]) + _words(value.rpartition("$")[2])
-            found.append(tuple(word for word in label if word not in vocabulary.NEUTRAL_BUTTONS))
-    return list(filter(None, found))
+@lru_cache(maxsize=2048)
+def _is_lesser_action(name: Words) -> bool:
+    return not vocabulary.LESSER_ACTIONS.isdisjoint(name[:1] + name[-1:]) and not _reads(name)
 
 
-def _path_words(submission: Submission) -> list[Words]:
-    segments = submission.path.split("/")
-    found = (_words(each)[: 1 if each.count("-") >= _TITLE_HYPHENS else None] for each in segments)
-    return list(filter(None, found))
+def _segment_words(segment: str) -> Words:
+    return _words(segment)[: 1 if segment.count("-") >= _TITLE_HYPHENS else None]
 
 
 def _words(name: str) -> Words:
-    return _split(name[:_MAX_NAME_LENGTH])
+    return () if name.isdecimal() else _split(name[:_MAX_NAME_LENGTH])
 
 
 @lru_cache(maxsize=2048)
@@ -126,6 +157,7 @@ def _split(name: str) -> Words:
     return tuple(words)
 
 
+@lru_cache(maxsize=2048)
 def _acts(name: Words) -> bool:
     is_object = False
     for word in name:
@@ -150,12 +182,12 @@ def _is_login(name: Words) -> bool:
     return not vocabulary.LOGINS.isdisjoint(name) or (name[-1] == "token" and not _may_write(name))
 
 
-def _states_an_action(submission: Submission, names: list[Words]) -> bool:
-    texts = (submission.text, *(each.value for each in submission.parameters))
+def _states_an_action(call: Call, names: list[Words]) -> bool:
+    texts = (call.text, *(each.value for each in call.parameters))
     return (
-        submission.uploads
+        call.uploads
         or any(map(_acts, names))
-        or any(map(graphql.is_mutation, submission.documents))
+        or any(map(graphql.is_mutation, call.documents))
         or any(map(_STATEMENT.search, texts))
     )
 
@@ -175,12 +207,12 @@ def _has_single_use(fields: dict[str, str]) -> bool:
     return any(value and vocabulary.SINGLE_USE.fullmatch(name) for name, value in fields.items())
 
 
-def _sends_a_message(submission: Submission) -> bool:
+def _sends_a_message(call: Call) -> bool:
     return any(
         vocabulary.MESSAGE.fullmatch(plain(re.split(r"[$\[](?=\w)(?:txt)?", name)[-1]))
         and value not in _UNSET
         and value.lower() != "true"
-        for name, value, _ in submission.parameters
+        for name, value, _ in call.parameters
     )
 
 
@@ -221,8 +253,8 @@ def _pages(fields: dict[str, str]) -> bool:
     )
 
 
-def _holds_criteria(submission: Submission) -> bool:
+def _holds_criteria(call: Call) -> bool:
     """Whether most of the fields say what to look for."""
-    names = {plain(each.name) for each in submission.parameters if each.depth == 0}
+    names = {plain(each.name) for each in call.parameters if each.depth == 0}
     names = {name for name in names - vocabulary.INCIDENTAL if not name.endswith(("key", "token"))}
     return 2 * sum(bool(vocabulary.CRITERIA.fullmatch(name)) for name in names) > len(names)

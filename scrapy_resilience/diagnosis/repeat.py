@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Hashable
-from urllib.parse import parse_qsl
 
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_resilience.bounded import trim
-from scrapy_resilience.diagnosis.intent import Intent, intent_of, operations_of, shows_action
+from scrapy_resilience.diagnosis.intent import Call, Intent, intent_of, shows_action
 from scrapy_resilience.diagnosis.model import Diagnosis, is_unprocessed
 from scrapy_resilience.diagnosis.redirects import purpose_of
-from scrapy_resilience.diagnosis.submissions import Submission
 from scrapy_resilience.diagnosis.values import host_of
 from scrapy_resilience.diagnosis.vendors import plain
 from scrapy_resilience.masking import has_login
 from scrapy_resilience.masking.names import DEFAULT_NAMES, Level
+from scrapy_resilience.masking.submissions import query_fields
 from scrapy_resilience.patterns import regex
 
 #: Of the routes that write, and of the hosts with a login, the latest are remembered.
@@ -56,10 +55,10 @@ class Repeats:
         may_be_login = status in (302, 303) or _LOGIN_HINT.search(request.url.lower())
         if status >= 400 or not (may_be_login or status in _WRITE_STATUSES):
             return
-        submission = Submission(request)
+        call = Call(request)
         if status in _WRITE_STATUSES:
-            _remember(self._write_routes, _route(request, submission))
-        if may_be_login and (_has_password(submission) or purpose_of(request.url) == "login"):
+            _remember(self._write_routes, _route(call))
+        if may_be_login and (_has_password(call) or purpose_of(request.url) == "login"):
             _remember(self._logged_in_hosts, host_of(request.url))
 
     def is_safe(self, request: Request, diagnosis: Diagnosis) -> bool:
@@ -87,26 +86,22 @@ class Repeats:
         declared = request.meta.get("resilience_idempotent")
         if declared is not None or request.method in self._methods:
             return declared is None or bool(declared)
-        reads = intent_of(Submission(request)) in (Intent.SEARCH, Intent.READ)
-        return reads and self._is_safe_post(request)
+        return self._is_safe_post(request, (Intent.SEARCH, Intent.READ))
 
     def is_logged_in(self, request: Request) -> bool:
         """It has the cookies of a host that has taken a password."""
         return b"Cookie" in request.headers and host_of(request.url) in self._logged_in_hosts
 
-    def _is_safe_post(self, request: Request) -> bool:
-        submission = Submission(request)
-        intent = intent_of(submission)
+    def _is_safe_post(self, request: Request, among: Collection[Intent] = tuple(Intent)) -> bool:
+        call = Call(request)
+        if (intent := intent_of(call)) not in among:
+            return False
         # These two often answer 303, and NestJS answers 201 to every POST.
         if intent is Intent.SEARCH or (intent is Intent.LOGIN and not self._strict):
             return True
-        if self._strict or intent is Intent.WRITE:
+        if self._strict or intent is Intent.WRITE or _route(call) in self._write_routes:
             return False
-        if _route(request, submission) in self._write_routes:
-            return False
-        logged_in = self.is_logged_in(request)
-        fields = ((each.name, each.value) for each in submission.parameters)
-        return intent is Intent.READ or not (logged_in or has_login(request, fields))
+        return intent is Intent.READ or not (self.is_logged_in(request) or has_login(request))
 
 
 def has_idempotency_key(request: Request) -> bool:
@@ -118,13 +113,12 @@ def is_harmless(request: Request) -> bool:
     declared = request.meta.get("resilience_idempotent")
     if request.method not in ("GET", "HEAD") or not (declared is None or declared):
         return False
-    return not shows_action(Submission(request))
+    return not shows_action(Call(request))
 
 
 def is_lasting(url: str) -> bool:
     """Whether the URL will work later too: it is not signed, expiring or for a single use."""
-    query = url.partition("#")[0].partition("?")[2]
-    names = (plain(name) for name, _ in parse_qsl(query))
+    names = (plain(name) for name, value in query_fields(url) if value)
     return not (_FLEETING_TEXT.search(url) or any(map(_FLEETING_PARAMETER.fullmatch, names)))
 
 
@@ -138,8 +132,8 @@ def _was_not_processed(diagnosis: Diagnosis) -> bool:
     )
 
 
-def _has_password(submission: Submission) -> bool:
-    names = (each.name[-100:] for each in submission.parameters if each.value)
+def _has_password(call: Call) -> bool:
+    names = (each.name[-100:] for each in call.parameters if each.value)
     return Level.SURE in map(DEFAULT_NAMES.level, names)
 
 
@@ -148,7 +142,7 @@ def _remember(known: dict[Hashable, None], key: Hashable) -> None:
     trim(known, MAX_REMEMBERED)
 
 
-def _route(request: Request, submission: Submission) -> int:
+def _route(call: Call) -> int:
     """The same for requests that differ only in their IDs and data. A hash, to bound its size."""
-    path = _ID_SEGMENT.sub("/*", submission.path)
-    return hash((urlparse_cached(request).netloc, path, frozenset(operations_of(submission))))
+    path = _ID_SEGMENT.sub("/*", call.path)
+    return hash((urlparse_cached(call.request).netloc, path, frozenset(call.operations)))

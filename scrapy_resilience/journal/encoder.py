@@ -40,7 +40,6 @@ from scrapy_resilience.journal.values import (
 )
 from scrapy_resilience.masking.echoes import echo_spans
 from scrapy_resilience.masking.fields import (
-    MAX_BODY,
     MAX_DEPTH,
     MAX_VALUES,
     SCOPE_FIELD,
@@ -61,6 +60,7 @@ from scrapy_resilience.masking.known import hidden
 from scrapy_resilience.masking.names import Level, Names, is_volatile_header
 from scrapy_resilience.masking.scope_names import hashed_name, may_be_key
 from scrapy_resilience.masking.spans import Span, blank, disjoint, value_spans
+from scrapy_resilience.masking.submissions import MAX_BODY
 from scrapy_resilience.masking.text import printable, scrub_fields
 
 MAX_SIZE = 4 * 2**20

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
 from scrapy import Request
 
@@ -12,6 +12,7 @@ from scrapy_resilience.journal.routes import route_name
 from scrapy_resilience.masking.fields import as_text
 from scrapy_resilience.masking.inference import has_password
 from scrapy_resilience.masking.logins import Login, fields_show_login, login_by_url
+from scrapy_resilience.masking.submissions import query_fields
 
 #: A spider logs in early, so only its first pages and the requests that they yield are watched.
 MAX_PAGES, MAX_STARTS, MAX_REQUESTS = 100, 200, 1000
@@ -23,7 +24,7 @@ Way = tuple[int, ...]
 
 def step_of(method: str, url: str) -> int:
     """The same for a request on another day, when its tokens have changed."""
-    names = sorted(name for name, _ in parse_qsl(urlsplit(url).query, keep_blank_values=True))
+    names = sorted(name for name, _ in query_fields(url))
     return zlib.crc32(ascii((method, route_name(url), names)).encode())
 
 

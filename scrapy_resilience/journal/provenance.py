@@ -30,6 +30,7 @@ from scrapy_resilience.masking.inference import SHORT_TEXT, outside
 from scrapy_resilience.masking.names import Level, Names
 from scrapy_resilience.masking.shapes import is_like_password, is_opaque, is_sayable, unpacked
 from scrapy_resilience.masking.spans import Span, field_spans, forms
+from scrapy_resilience.masking.submissions import query_of
 
 #: A route is known by its first requests and its latest, as many of each, and their bodies' start.
 SAMPLES, MAX_ROUTES, SAMPLED_BODY = 8, 256, 8192
@@ -146,7 +147,7 @@ def _state(spider: Spider) -> Iterator[str]:
 
 def _sample(url: str, body: bytes) -> tuple[object, str]:
     """The route, which includes the names in the query, and the text that was sent to it."""
-    query = url.partition("#")[0].partition("?")[2]
+    query = "?" in url and query_of(url)
     route = route_name(url), query and frozenset(_QUERY_NAME.findall(query))
     return route, f"{url} {as_text(body[:SAMPLED_BODY])}" if body else url
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import base64
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote
 
 from scrapy_resilience.masking.fields import as_text, cookie_pairs, given_cookie_pairs, header_lines
 from scrapy_resilience.masking.known import is_hidden
 from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, is_plain, looks_secret, snake_case
 from scrapy_resilience.masking.roles import Role, role_of
 from scrapy_resilience.masking.shapes import is_jwt, is_opaque, is_vendor_key, unpacked
+from scrapy_resilience.masking.submissions import Submission
 
 if TYPE_CHECKING:
     from scrapy import Request
@@ -87,19 +88,16 @@ def credential_of(request: Request) -> str:
     return "\n".join(sorted(found))
 
 
-def has_login(request: Request, fields: Iterable[tuple[str, str]] = ()) -> bool:
-    """Whether it carries a key, a token, a password, or a cookie that only a login gives.
-
-    ``fields`` are the names and values in its body, for a caller that has parsed it.
-    """
+def has_login(request: Request) -> bool:
+    """Whether it carries a key, a token, a password, or a cookie that only a login gives."""
     headers = [(line.name, line.whole.value) for line in header_lines(request, DEFAULT_NAMES)]
     # A spider that sets even a framework's session cookie itself has it from a login.
     given = given_cookie_pairs(request)
-    address, _, query = request.url.partition("#")[0].partition("?")
+    sent = [(name, value) for name, value, _ in Submission(request).parameters]
     return (
-        any(_in_url(address))
+        any(_in_url(request.url.partition("?")[0]))
         or bool(request.meta.get("http_user"))
-        or any(_is_personal(*pair) for pair in (*headers, *given, *parse_qsl(query), *fields))
+        or any(_is_personal(*pair) for pair in (*headers, *given, *sent))
         or any(_is_login_cookie(*pair) for pair in cookie_pairs(request))
     )
 

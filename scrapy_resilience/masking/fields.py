@@ -29,6 +29,7 @@ from scrapy_resilience.masking.roles import Role, role_of
 from scrapy_resilience.masking.scope_names import SCOPE, may_be_key
 from scrapy_resilience.masking.shapes import is_opaque
 from scrapy_resilience.masking.spans import PROXY_USERINFO, Span
+from scrapy_resilience.masking.submissions import MAX_BODY
 
 if TYPE_CHECKING:
     from scrapy import Request
@@ -36,8 +37,6 @@ if TYPE_CHECKING:
 MAX_DEPTH = 32
 #: The most values that are looked at in one request's ``meta`` or ``cb_kwargs``.
 MAX_VALUES = 100_000
-#: The most of a body that is searched, and so the most that can be stored.
-MAX_BODY = 2**20
 #: A header value this short is a page or shop number, whatever the header is called.
 TRIVIAL = 5
 

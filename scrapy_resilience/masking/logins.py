@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
-from urllib.parse import parse_qsl
 
 from scrapy_resilience.masking.roles import LOGIN, Role, role_of, words_of
+from scrapy_resilience.masking.submissions import query_fields
 
 
 class Login(IntEnum):
@@ -57,9 +57,9 @@ def login_by_path(path: str) -> Login:
 
 def login_by_url(url: str) -> Login:
     """What a URL says of the body that is sent to it."""
-    address, _, query = url.partition("#")[0].partition("?")
-    if query and fields_show_login(parse_qsl(query)):
+    if fields_show_login(pair for pair in query_fields(url) if pair[1]):
         return Login.YES
+    address = url.partition("#")[0].partition("?")[0]
     return login_by_path("/" + "".join(address.split("/", 3)[3:]))
 
 

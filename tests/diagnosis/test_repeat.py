@@ -8,7 +8,7 @@ from twisted.internet.error import DNSLookupError
 
 from scrapy_resilience.diagnosis import Rules, diagnose_exception
 from scrapy_resilience.diagnosis.repeat import MAX_REMEMBERED, Repeats, is_harmless, is_lasting
-from scrapy_resilience.diagnosis.submissions import MAX_REQUEST_BYTES
+from scrapy_resilience.masking.submissions import MAX_BODY
 from tests.diagnosis.build import URL, read
 from tests.diagnosis.writes import ANONYMOUS, KEY, LOGIN, WITH_A_CREDENTIAL
 
@@ -154,7 +154,7 @@ def test_not_plainly_a_read(path, body):
         ("/a", "x", {"Content-Type": "image/png"}),
         ("/a", "", {"SOAPAction": '"http://example.com/DeleteRow"'}),
         ("/a", "request=%7B%22action%22%3A%22save%22%7D", {}),
-        ("/a", "a=" + "b" * MAX_REQUEST_BYTES, {}),
+        ("/a", "a=" + "b" * MAX_BODY, {}),
         ("/r%C3%A9server", "", {}),
     ],
     ids=short,
