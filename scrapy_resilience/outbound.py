@@ -8,7 +8,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING
+
+from scrapy.settings import BaseSettings
 
 from scrapy_resilience import settings
 from scrapy_resilience.diagnosis import Diagnosis
@@ -17,9 +18,6 @@ from scrapy_resilience.digests import digest
 from scrapy_resilience.masking import printable, shown_name
 from scrapy_resilience.masking.shapes import is_opaque
 from scrapy_resilience.patterns import regex
-
-if TYPE_CHECKING:
-    from scrapy.settings import BaseSettings
 
 logger = logging.getLogger(__name__)
 

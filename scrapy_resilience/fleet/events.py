@@ -11,7 +11,7 @@ import json
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from scrapy_resilience.bounded import trim
@@ -23,7 +23,8 @@ from scrapy_resilience.outbound import is_site
 CLAIM, WITHDRAW, ANSWER = "claim", "withdraw", "answer"
 #: Pages have passed that were not told singly; a limit was learnt.
 TALLY, LESSON = "tally", "lesson"
-_WINDOW_FIELDS = [window_field.name for window_field in fields(RateLimit)]
+#: Of a diagnosis, beside its kind and its windows.
+_SHARED_FIELDS = ("status", "retry_after", "bucket", "explicit", "cached", "timed_out")
 #: A status, a kind, or a key by its number or hash, which all workers must know by one name.
 _PLAIN = re.compile("|".join([r"\d{3}", r"key [\da-f]{1,6}\|", *Kind]))
 MAX_NAMES = 10_000
@@ -97,31 +98,17 @@ class Wait:
 
 
 def encode_diagnosis(diagnosis: Diagnosis) -> dict[str, Any]:
-    return {
+    return {name: getattr(diagnosis, name) for name in _SHARED_FIELDS} | {
         "kind": diagnosis.kind.value,
-        "status": diagnosis.status,
-        "retry_after": diagnosis.retry_after,
-        "bucket": diagnosis.bucket,
-        "explicit": diagnosis.explicit,
-        "cached": diagnosis.cached,
-        "timed_out": diagnosis.timed_out,
         "windows": [asdict(window) for window in diagnosis.windows],
         "binding": diagnosis.rate_limit and asdict(diagnosis.rate_limit),
     }
 
 
 def decode_diagnosis(data: dict[str, Any]) -> Diagnosis:
-    def window(values: dict[str, Any]) -> RateLimit:
-        return RateLimit(**{name: values[name] for name in _WINDOW_FIELDS if name in values})
-
     return Diagnosis(
+        **{name: data[name] for name in _SHARED_FIELDS},
         kind=Kind(data["kind"]),
-        status=data["status"],
-        retry_after=data["retry_after"],
-        bucket=data["bucket"],
-        explicit=data["explicit"],
-        cached=data["cached"],
-        timed_out=data.get("timed_out", False),
-        windows=tuple(map(window, data["windows"])),
-        rate_limit=data["binding"] and window(data["binding"]),
+        windows=tuple(RateLimit(**window) for window in data["windows"]),
+        rate_limit=data["binding"] and RateLimit(**data["binding"]),
     )

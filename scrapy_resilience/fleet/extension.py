@@ -15,15 +15,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from scrapy import signals as scrapy_signals
+from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.utils.asyncio import call_later
 
 from scrapy_resilience import settings, signals
 from scrapy_resilience.bounded import trim
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.extension import Attempt, Core, Lesson, News, Place
 from scrapy_resilience.fleet import events
@@ -32,9 +34,6 @@ from scrapy_resilience.fleet.mirror import Mirror
 from scrapy_resilience.fleet.turns import Turns
 from scrapy_resilience.masking import printable
 from scrapy_resilience.settings import SettingError
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 T = TypeVar("T")
 #: Redis counts as away once a claim has not come back for this long.
@@ -54,11 +53,7 @@ class Told:
     last: float = 0.0
 
 
-class Fleet:
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Fleet:
-        return cls(crawler)
-
+class Fleet(Component):
     def __init__(self, crawler: Crawler) -> None:
         self._url = settings.REDIS_URL.read(crawler.settings)
         prefix = settings.REDIS_PREFIX.read(crawler.settings)
@@ -186,17 +181,10 @@ class Fleet:
         place, permit, answer = attempt.place, attempt.permit, attempt.answer
         if not (self.is_up and place and permit and answer):
             return
-        told, offset, diagnosis = (
-            _entry(self._told, news.scope, Told),
-            self._link.offset,
-            answer.diagnosis,
-        )
-        if (
-            attempt.claim is not None
-            or diagnosis.retry_after is not None
-            or news.shut
-            or news.knows_limit
-        ):
+        told = _entry(self._told, news.scope, Told)
+        offset, diagnosis = self._link.offset, answer.diagnosis
+        asks_to_wait = diagnosis.retry_after is not None
+        if attempt.claim is not None or asks_to_wait or news.shut or news.knows_limit:
             data = {
                 "sent": permit.sent + offset,
                 "answered": permit.answered + offset,

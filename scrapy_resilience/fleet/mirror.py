@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from dataclasses import replace
 
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl.extension import (
     Answer,
     Attempt,
@@ -25,15 +25,14 @@ MAX_OPEN_CLAIMS = 10_000
 class Mirror:
     def __init__(self, desk: PeerDesk, max_wait: float) -> None:
         self._desk, self._max_wait = desk, max_wait
-        self._claims: OrderedDict[tuple[str, int | None], Attempt] = OrderedDict()
+        self._claims: dict[tuple[str, int | None], Attempt] = {}
 
     def apply(self, event: Message, offset: float, *, past: bool = False) -> None:
         """``offset`` is Redis's clock less ours. A ``past`` event is from before we started."""
         at, data, desk, place = event.at - offset, event.data, self._desk, event.place
         if event.type == events.CLAIM:
             self._claims[event.worker, event.claim] = desk.sent(place, at)
-            if len(self._claims) > MAX_OPEN_CLAIMS:
-                self._claims.popitem(last=False)
+            trim(self._claims, MAX_OPEN_CLAIMS)
         elif event.type == events.WITHDRAW:
             if attempt := self._claims.pop((event.worker, event.claim), None):
                 desk.withdrawn(attempt, at)
@@ -57,7 +56,7 @@ class Mirror:
             fault = None if diagnosis.kind is Kind.OK else Fault.of(diagnosis, told_wait(diagnosis))
             answer = Answer(diagnosis, data["latency"], fault)
             # A new run finds out for itself whether the site is open.
-            answer.excused = past or data.get("excused", False)
-            if earlier := data.get("earlier"):
+            answer.excused = past or data["excused"]
+            if earlier := data["earlier"]:
                 answer.earlier, answer.earlier_at = earlier[0], earlier[1] - offset
-            desk.answered(attempt, answer, answered, shut=data.get("shut", False))
+            desk.answered(attempt, answer, answered, shut=data["shut"])

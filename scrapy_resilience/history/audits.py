@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from scrapy_resilience import losses, signals
@@ -33,9 +34,6 @@ from scrapy_resilience.journal.records import (
     SamplePage,
 )
 from scrapy_resilience.losses.gaps import GapKind
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 #: Barren pages that a crawl holds until it knows whether their route is short.
 MAX_BARREN = 50_000

@@ -5,15 +5,17 @@ from __future__ import annotations
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from scrapy import Request, signals
 from scrapy.core.scheduler import Scheduler
+from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 from scrapy.utils.misc import load_object
 
 from scrapy_resilience.bounded import trim
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl.extension import state
 from scrapy_resilience.crawl.scrapy_api import in_thread
 from scrapy_resilience.history import past
@@ -26,9 +28,6 @@ from scrapy_resilience.journal.logins import Trail
 from scrapy_resilience.journal.records import Noted
 from scrapy_resilience.journal.routes import route_name
 from scrapy_resilience.sqlite import StorageError
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 logger = logging.getLogger(__name__)
 
@@ -50,12 +49,8 @@ class _Scrape:
     retried: int = 0
 
 
-class HistoryMiddleware:
+class HistoryMiddleware(Component):
     _audit: CrawlAudit | ReplayAudit
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> HistoryMiddleware:
-        return cls(crawler)
 
     def __init__(self, crawler: Crawler) -> None:
         journal = crawler.get_extension(Journal)

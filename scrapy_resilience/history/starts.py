@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from scrapy import Request, signals
+from scrapy.crawler import Crawler
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.url import url_is_from_any_domain
 
 from scrapy_resilience.origins import domain_of
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 #: A longer list of start URLs is a list of links, which may lead anywhere.
 MAX_STARTS = 1000

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from scrapy.crawler import Crawler
 
 from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.crawl.extension import lasting_jobdir
@@ -15,9 +15,6 @@ from scrapy_resilience.losses.gaps import (
     was_cut_short,
 )
 from scrapy_resilience.losses.ledger import Ledger
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 
 def has_work_left(crawler: Crawler, reason: str) -> bool:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet
 
 from scrapy import signals
+from scrapy.crawler import Crawler
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot
 
 from scrapy_resilience.losses.gaps import GapKind
 from scrapy_resilience.losses.ledger import Ledger
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 FAILURE_STATS = ("feedexport/failed_count/", "feedexport/conflicts/")
 NOT_STORED = "A feed was not stored."

@@ -5,12 +5,10 @@ from __future__ import annotations
 import sys
 from functools import cached_property
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from scrapy import Request
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
+from scrapy.crawler import Crawler
 
 
 class Injections:

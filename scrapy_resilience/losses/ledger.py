@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 
 from scrapy_resilience.crawl.extension import Core, state
 from scrapy_resilience.diagnosis import Diagnosis, Kind
@@ -13,9 +13,6 @@ from scrapy_resilience.losses.gaps import Gap, GapKind
 from scrapy_resilience.losses.injection import Injections
 from scrapy_resilience.losses.snapshots import Snapshots
 from scrapy_resilience.signals import Outcome
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 
 class Ledger:

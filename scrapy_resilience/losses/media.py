@@ -12,11 +12,12 @@ import uuid
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet
 
 from scrapy import Request
 from scrapy import signals as scrapy_signals
+from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.pipelines.media import MediaPipeline
@@ -32,9 +33,6 @@ from scrapy_resilience.losses.gaps import Gap, GapKind
 from scrapy_resilience.losses.ledger import Ledger, message_of, raised
 from scrapy_resilience.masking import mask_url, printable
 from scrapy_resilience.signals import Outcome
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 #: In ``meta``: the fingerprint of the request as the pipeline made it, before any redirect.
 FILE_KEY = "resilience_file"

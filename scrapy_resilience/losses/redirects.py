@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError, HttpErrorMiddleware
 
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl.scrapy_api import is_interactive
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.losses.watcher import watch
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 #: The answer to a conditional request, which the spider sent in order to skip the page.
 NOT_MODIFIED = 304
 
 
-class UnfollowedRedirects:
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> UnfollowedRedirects:
-        return cls(crawler)
-
+class UnfollowedRedirects(Component):
     def __init__(self, crawler: Crawler) -> None:
         if is_interactive(crawler):
             raise NotConfigured

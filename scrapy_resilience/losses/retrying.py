@@ -8,32 +8,25 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from logging import LogRecord
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import scrapy
 from scrapy import Request
 from scrapy import signals as scrapy_signals
-from scrapy.downloadermiddlewares.retry import get_retry_request
-from scrapy.statscollectors import DummyStatsCollector
+from scrapy.crawler import Crawler
 
 from scrapy_resilience.crawl.extension import ROBOTS_TXT, state
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.losses.ledger import Ledger, message_of
 from scrapy_resilience.losses.logs import LogTap
 
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
-
 logger = logging.getLogger(__name__)
 
 #: Crawlers in one process share the logger.
 _TAP = LogTap("scrapy.downloadermiddlewares.retry")
-#: How the add-on's own line begins, for a request that it has recorded itself.
-OWN_LINE = "Gave up retrying"
+#: How Scrapy's line begins, and the add-on's own, for a request that it has recorded itself.
+GAVE_UP, OWN_LINE = "Gave up retrying", "Gave up retrying <"
 
 
 class RetryWatcher:
@@ -42,14 +35,7 @@ class RetryWatcher:
         #: Given up by a middleware ahead of ours, which may yet retry or record them.
         self._undecided: WeakKeyDictionary[Request, Diagnosis] = WeakKeyDictionary()
         self._known = 0
-        sample = _sample_line(crawler)
-        self._format = sample and sample.msg
-        if not (sample and isinstance(_arguments(sample).get("request"), Request)):
-            logger.warning(
-                "On Scrapy %s, requests that get_retry_request() gives up on are counted but not"
-                " recorded. Upgrade scrapy-resilience.",
-                scrapy.__version__,
-            )
+        self._warned = False
         _TAP.add(self._logged)
 
     def close(self) -> None:
@@ -58,14 +44,23 @@ class RetryWatcher:
         self._ledger.unrecorded(unknown, "get_retry_request() gave up unseen")
 
     def _logged(self, record: LogRecord) -> None:
-        if getattr(record, "spider", None) is not self._crawler.spider:
+        line, spider = str(record.msg), getattr(record, "spider", None)
+        if not line.startswith(GAVE_UP) or spider is not self._crawler.spider:
             return
-        if record.msg != self._format:
-            self._known += str(record.msg).startswith(OWN_LINE)
-        elif isinstance(request := _arguments(record).get("request"), Request):
+        arguments = record.args if isinstance(record.args, Mapping) else {}
+        if line.startswith(OWN_LINE):
+            self._known += 1
+        elif isinstance(request := arguments.get("request"), Request):
             self._known += 1
             if not request.url.endswith(ROBOTS_TXT):  # A crawl can do without it.
-                self._gave_up(request, _arguments(record).get("reason"))
+                self._gave_up(request, arguments.get("reason"))
+        elif not self._warned:
+            self._warned = True
+            logger.warning(
+                "On Scrapy %s, requests that get_retry_request() gives up on are counted but not"
+                " recorded. Upgrade scrapy-resilience.",
+                scrapy.__version__,
+            )
 
     def _gave_up(self, request: Request, reason: object) -> None:
         detail = f"get_retry_request() gave up: {message_of(reason)}"
@@ -79,19 +74,3 @@ class RetryWatcher:
     def _received(self, request: Request) -> None:
         if diagnosis := self._undecided.pop(request, None):
             self._ledger.unscraped(request, diagnosis)
-
-
-def _sample_line(crawler: Crawler) -> LogRecord | None:
-    """What this Scrapy logs as it gives up, from a trial that no log or stat gets to see."""
-    records: list[LogRecord] = []
-    private = logging.Logger("sample")
-    vars(private).update(isEnabledFor=lambda level: True, handle=records.append)
-    stand_in = SimpleNamespace(settings=crawler.settings, stats=DummyStatsCollector(crawler))
-    spider: Any = SimpleNamespace(crawler=stand_in)
-    with suppress(Exception):  # The caller warns.
-        get_retry_request(Request("data:,"), spider=spider, max_retry_times=0, logger=private)
-    return records[-1] if records else None
-
-
-def _arguments(record: LogRecord) -> Mapping[str, object]:
-    return record.args if isinstance(record.args, Mapping) else {}

@@ -6,9 +6,10 @@ For some of them Scrapy only writes to its log, so the calls that raise them are
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from scrapy import Request, signals
+from scrapy.crawler import Crawler
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
@@ -16,9 +17,6 @@ from scrapy_resilience.crawl import scrapy_api
 from scrapy_resilience.losses.gaps import GapKind
 from scrapy_resilience.losses.ledger import Ledger, raised
 from scrapy_resilience.signals import Outcome
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 
 class ScrapingWatcher:

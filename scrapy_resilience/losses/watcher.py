@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from scrapy import signals
+from scrapy.crawler import Crawler
 
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.losses import events
@@ -15,9 +14,6 @@ from scrapy_resilience.losses.ledger import Ledger
 from scrapy_resilience.losses.media import MediaWatcher
 from scrapy_resilience.losses.retrying import RetryWatcher
 from scrapy_resilience.losses.scraping import ScrapingWatcher
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 
 def watch(crawler: Crawler) -> Ledger:

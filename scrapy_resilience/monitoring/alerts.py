@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import logging
 import math
-from typing import TYPE_CHECKING
 
+from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
 from scrapy_resilience import losses, settings, signals
 from scrapy_resilience.bounded import trim
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.extension import QUOTA_EXHAUSTED, Core, spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
@@ -22,9 +23,6 @@ from scrapy_resilience.monitoring.digest import Digest, Incident, lines, quoted
 from scrapy_resilience.monitoring.webhook import Delivery
 from scrapy_resilience.outbound import FINISH_REASONS, AllowList
 from scrapy_resilience.signals import Outcome
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 logger = logging.getLogger(__name__)
 
@@ -38,11 +36,7 @@ RETRY_PAUSE = 1.1
 MAX_CAUSES = 1000
 
 
-class Alerts:
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Alerts:
-        return cls(crawler)
-
+class Alerts(Component):
     def __init__(self, crawler: Crawler) -> None:
         url = settings.WEBHOOK_URL.read(crawler.settings)
         if url is None or scrapy_api.is_interactive(crawler):
@@ -160,23 +154,21 @@ class Alerts:
             self._count(problem)
 
     def _ending(self, reason: str) -> list[str]:
-        stats = self._crawler.stats
-        assert stats is not None
-        lost, delivered = (stats.get_value(f"resilience/{n}", 0) for n in ("lost", "delivered"))
+        stat = self._ledger.stat
+        lost, delivered = stat("resilience/lost"), stat("resilience/delivered")
         # A gap's own text may name a route or a field, so only its kind is told.
         gaps = [kind for kind in self._ledger.gaps if kind is not GapKind.PAUSED]
-        if lost <= self._ledger.stat("resilience/known_losses") and not gaps:
+        if lost <= stat("resilience/known_losses") and not gaps:
             return []
-        outcomes = {outcome: stats.get_value(f"resilience/lost/{outcome}") for outcome in Outcome}
+        outcomes = {outcome: stat(f"resilience/lost/{outcome}") for outcome in Outcome}
         split = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items() if count)
         how = f"as {quoted(reason)}" if str(reason) in FINISH_REASONS else "for a reason of its own"
         losing = f"{lost:,} of {lost + delivered:,} requests lost: {split}"
         ending = [f"Ended {how} with {losing if lost else 'no request lost'}"]
         if gaps:
             ending.append(f"Incomplete: {', '.join(gaps)}")
-        if GapKind.SHORT in gaps and (usual := self._ledger.stat("resilience/usual_items")):
-            items = self._ledger.stat("item_scraped_count")
-            ending.append(f"Items: {items:,}, against the usual {usual:,}")
+        if GapKind.SHORT in gaps and (usual := stat("resilience/usual_items")):
+            ending.append(f"Items: {stat('item_scraped_count'):,}, against the usual {usual:,}")
         if command := self._core.reporter.see_failures:
             ending.append(f"To see them: {quoted(command, longest=1000)}")
         return ending

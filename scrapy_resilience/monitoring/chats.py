@@ -102,19 +102,11 @@ class TeamsWorkflow(Chat):
         return len(json.dumps(payload))
 
 
-class TeamsConnector(TeamsWorkflow):
-    """It answers 200 to failures too."""
-
-    def confirms(self, answer: str) -> bool:
-        return answer.strip() == "1"
-
-
 #: By path, because the hosts differ between regions and clouds, and Microsoft's have changed.
 _BY_PATH: dict[str, Chat] = {
     r"/services/T\w+/B\w+/\w+/?$": Slack(),
     r"/api(/v\d+)?/webhooks/\d{17,}/[\w-]+(/slack)?/?$": Discord(),
     r"/workflows/.+/triggers/manual/paths/invoke/?$": TeamsWorkflow(),
-    r"/webhook(b2)?/.+/IncomingWebhook/": TeamsConnector(),
 }
 
 

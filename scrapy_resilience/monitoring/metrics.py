@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 from scrapy import Spider
 from scrapy import signals as scrapy_signals
+from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
 from scrapy_resilience import settings, signals
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.scrapy_api import in_thread
 from scrapy_resilience.monitoring.survey import Survey
@@ -18,18 +20,12 @@ from scrapy_resilience.outbound import AllowList
 from scrapy_resilience.settings import SettingError
 
 if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
-
     from scrapy_resilience.monitoring.endpoint import Endpoint
 
 logger = logging.getLogger(__name__)
 
 
-class Metrics:
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Metrics:
-        return cls(crawler)
-
+class Metrics(Component):
     def __init__(self, crawler: Crawler) -> None:
         self._ports = settings.METRICS_PORT.read(crawler.settings)
         self._host = settings.METRICS_HOST.read(crawler.settings)

@@ -6,20 +6,18 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from scrapy import signals as scrapy_signals
+from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
 from scrapy_resilience import settings, signals
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl import clock
 from scrapy_resilience.crawl.extension import Budget, Key, spoken
 from scrapy_resilience.masking import printable
 from scrapy_resilience.monitoring.forecast import GIVEN_UP, Shortfall
 from scrapy_resilience.monitoring.survey import Overview, ScopeStatus, Survey
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 MAX_LINES = 5
 MAX_WARNINGS = 20
@@ -31,11 +29,7 @@ FAR_BELOW, MIN_BACKLOG = 3, 20
 CENTURY = 100 * 365 * 86400
 
 
-class Progress:
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Progress:
-        return cls(crawler)
-
+class Progress(Component):
     def __init__(self, crawler: Crawler) -> None:
         if not settings.PROGRESS.read(crawler.settings):
             raise NotConfigured

@@ -10,17 +10,15 @@ import logging
 import math
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from scrapy import signals as scrapy_signals
+from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.extension import Core
 from scrapy_resilience.monitoring.forecast import Forecast, Pace, forecast
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from collections import Counter
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
 
 from scrapy import signals as scrapy_signals
+from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
 from scrapy_resilience import settings, signals
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl.extension import RESPONSE_STATS, Decision
 from scrapy_resilience.crawl.scrapy_api import is_interactive
 from scrapy_resilience.diagnosis import Kind
@@ -22,18 +23,11 @@ from scrapy_resilience.monitoring.series import Point, ScopePoint, Series, most_
 from scrapy_resilience.monitoring.survey import Overview, ScopeStatus, Survey
 from scrapy_resilience.settings import journal_folder
 
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
-
 #: Decisions that a run keeps of each action, so that many pauses do not crowd out a giving-up.
 MAX_DECISIONS = 50
 
 
-class Timeline:
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Timeline:
-        return cls(crawler)
-
+class Timeline(Component):
     def __init__(self, crawler: Crawler) -> None:
         wanted = settings.TIMELINE.read(crawler.settings)
         if not wanted or is_interactive(crawler) or journal_folder(crawler.settings) is None:
@@ -42,16 +36,15 @@ class Timeline:
         self._series = Series()
         self._decisions: Counter[str] = Counter()
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
-        crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
-        self._recording = False
 
     def _opened(self) -> None:
         if journal := self._crawler.get_extension(Journal):
-            self._journal, self._recording = journal, True
+            self._journal = journal
             # Masking is dear, and the same few names come with every survey.
             self._shown = lru_cache(maxsize=256)(partial(journal.shown, is_id=True))
             self._survey.listeners.append(self._record)
             self._crawler.signals.connect(self._decided, signals.decision_made)
+            self._crawler.signals.connect(self._closed, scrapy_signals.spider_closed)
 
     def _decided(self, scope: str | None, decision: Decision) -> None:
         self._decisions[decision.action] += 1
@@ -61,8 +54,7 @@ class Timeline:
             self._journal.add(Decided(time.time(), name, decision.action, *grounds))
 
     def _closed(self) -> None:
-        if self._recording:
-            self._record(self._survey.look(), last=True)
+        self._record(self._survey.look(), last=True)
 
     def _record(self, overview: Overview, *, last: bool = False) -> None:
         assert self._crawler.stats is not None

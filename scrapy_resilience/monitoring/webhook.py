@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import re
 import threading
 from urllib.error import HTTPError, URLError
 from urllib.parse import unquote, urlsplit
@@ -49,9 +48,6 @@ class Delivery(threading.Thread):
     def _post(self) -> str | None:
         with build_opener(NoRedirects).open(self._request(), timeout=TIMEOUT) as response:
             answer = response.read(LONGEST_ANSWER).decode("utf-8-sig", "replace")
-        # A Teams connector passes on the status that it got, in words.
-        if relayed := re.search(r"^[^{]*endpoint returned HTTP error (\d{3})", answer):
-            return f"HTTP {relayed[1]}, in the body of a {response.status}"
         if not self._chat.confirms(answer):
             return f"HTTP {response.status}, but the body does not confirm the message"
         return None

@@ -50,6 +50,7 @@ class PreflightConfig(NamedTuple):
             degraded_below=table.PREFLIGHT_DEGRADED_BELOW.read(settings),
             slow_ms=table.PREFLIGHT_SLOW_MS.read(settings),
         )
+        fields = setting_fields(settings, masked_names(settings))
         if thresholds.critical_below > thresholds.degraded_below:
             raise SettingError(
                 "RESILIENCE_PREFLIGHT_CRITICAL_BELOW is wrong: it is above "
@@ -66,11 +67,7 @@ class PreflightConfig(NamedTuple):
             wait=table.PREFLIGHT_WAIT.read(settings),
             concurrency=max(1, settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN")),
             delay=settings.getfloat("DOWNLOAD_DELAY"),
-            secrets=tuple(
-                found
-                for found in setting_fields(settings, masked_names(settings))
-                if found.distinctive
-            ),
+            secrets=tuple(field for field in fields if field.distinctive),
         )
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from scrapy import Request
 from scrapy import signals as scrapy_signals
+from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
 from scrapy_resilience import signals
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.extension import Backoff, Caution, Core, GivenUp, Visitor, spoken
 from scrapy_resilience.diagnosis import Diagnosis, Kind
@@ -25,18 +26,11 @@ from scrapy_resilience.proxies.blame import Finding, Involvement
 from scrapy_resilience.proxies.keeper import Keeper
 from scrapy_resilience.settings import BACKOFF_CAP, BACKOFF_START, MAX_WAIT, set_by_user
 
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
-
 HOLD = "preflight"
 CUT_OFF = Diagnosis(kind=Kind.TRANSIENT, code="no answer by the deadline", timed_out=True)
 
 
-class Preflight:
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Preflight:
-        return cls(crawler)
-
+class Preflight(Component):
     def __init__(self, crawler: Crawler) -> None:
         self._config = config = PreflightConfig.from_settings(crawler.settings)
         if not config.targets or Core.of(crawler).interactive:

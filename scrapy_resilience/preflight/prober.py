@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
@@ -20,9 +20,6 @@ from scrapy_resilience.preflight.walls import behind_wall
 from scrapy_resilience.proxies.blame import Finding, Involvement, judge_error, judge_response
 from scrapy_resilience.proxies.proxy import Proxy, send_through
 from scrapy_resilience.settings import LIMITS
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 MAX_REDIRECTS = 5
 #: A probe's diagnosis, finding, latency and last request.

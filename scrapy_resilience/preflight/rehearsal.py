@@ -8,19 +8,17 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from pydispatch import dispatcher  # type: ignore[import-untyped]
 from scrapy import Request, Spider
+from scrapy.crawler import Crawler
 from scrapy.signalmanager import SignalManager
 from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_resilience.crawl import clock
 from scrapy_resilience.crawl.extension import ALL_BILLED, BROWSER_META, HANDLER, is_billed
 from scrapy_resilience.diagnosis.repeat import is_harmless, is_lasting
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 #: ``start()`` may be endless, and a sample of each host says as much as all of its pages.
 MAX_YIELDED, MAX_SAMPLED, MAX_PER_HOST = 1000, 100, 5

@@ -50,12 +50,8 @@ def document(
             for target, own in by_target.items()
         ],
         "proxies": [
-            {
-                "proxy": proxy.name,
-                "state": states.get(proxy, "unknown"),
-                **_figures(by_proxy[proxy]),
-            }
-            for proxy in proxies
+            {"proxy": each.name, "state": states.get(each, "unknown"), **_figures(by_proxy[each])}
+            for each in proxies
         ],
     }
 

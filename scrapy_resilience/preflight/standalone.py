@@ -11,9 +11,10 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from scrapy import Spider
+from scrapy.crawler import Crawler, CrawlerProcessBase
 from scrapy.settings import BaseSettings, Settings, default_settings
 
 from scrapy_resilience.crawl import clock, scrapy_api
@@ -26,12 +27,9 @@ from scrapy_resilience.preflight import report
 from scrapy_resilience.preflight.config import PreflightConfig
 from scrapy_resilience.preflight.prober import Prober
 from scrapy_resilience.preflight.rehearsal import Rehearsal
-from scrapy_resilience.preflight.run import Run
+from scrapy_resilience.preflight.run import TICK, Run
 from scrapy_resilience.proxies.config import proxy_checker
 from scrapy_resilience.proxies.proxy import Proxy
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler, CrawlerProcessBase
 
 #: 1 is what a traceback gives, and 2 is misuse.
 EXIT_CODES = {"HEALTHY": 0, "DEGRADED": 3, "CRITICAL": 4}
@@ -161,9 +159,11 @@ class Standalone:
 
     def _watch(self) -> None:
         """Keep the deadline even if the event loop is blocked, or a DNS thread never ends."""
-        self._ended.wait(self._ends + self._margin / 4 - clock.now())
+        latest = self._ends + self._margin / 4
+        while clock.now() < latest and not self._ended.is_set():
+            self._ended.wait(TICK)
         self._report()
-        if not self._closed.wait(min(CLOSING, self._ends + self._margin / 4 - clock.now())):
+        if not self._closed.wait(min(CLOSING, latest - clock.now())):
             os._exit(self._exit_code or 0)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING
 
 from scrapy import Request
 
@@ -11,24 +10,17 @@ from scrapy_resilience.crawl import clock
 from scrapy_resilience.crawl.extension import state
 from scrapy_resilience.proxies.blame import Finding
 from scrapy_resilience.proxies.pool import Member
-from scrapy_resilience.proxies.proxy import detach
-
-if TYPE_CHECKING:
-    from scrapy_resilience.proxies.keeper import Keeper
+from scrapy_resilience.proxies.proxy import Proxy, detach
 
 
 class Flight:
-    def __init__(self, keeper: Keeper, request: Request, member: Member) -> None:
-        self._keeper, self._request = keeper, weakref.ref(request)
-        self.member, self.sent = member, clock.now()
+    def __init__(self, request: Request, member: Member, proxy: Proxy) -> None:
+        self.member, self.proxy, self.sent = member, proxy, clock.now()
         #: For a download that failed, judged before its error was rid of credentials.
         self.finding: Finding | None = None
-        self._landed = False
+        self._request, self._landed = weakref.ref(request), False
         member.flying += 1
-        self._put_on(request, member)
-
-    def _put_on(self, request: Request, member: Member) -> None:
-        self._keeper.proxies[member.name].attach(request)
+        proxy.attach(request)
         request.meta[state.PROXY] = member.name
 
     def land(self) -> bool:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import logging
 import random
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from scrapy import Request, signals
+from scrapy.crawler import Crawler
 
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.extension import (
@@ -28,9 +28,6 @@ from scrapy_resilience.proxies.config import PoolConfig
 from scrapy_resilience.proxies.flight import Flight
 from scrapy_resilience.proxies.pool import Member, Pool
 from scrapy_resilience.proxies.proxy import Proxy, send_through
-
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
 
 HOLD = "proxies"
 #: Probes of benched proxies at a time.

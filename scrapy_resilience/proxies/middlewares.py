@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Awaitable
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from scrapy import Request, signals
+from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured, NotSupported
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl import clock, scrapy_api
 from scrapy_resilience.crawl.extension import BROWSER_META, HANDLER, diagnosis_of, is_billed, state
 from scrapy_resilience.exceptions import NotSent
@@ -21,30 +22,22 @@ from scrapy_resilience.proxies.keeper import Keeper
 from scrapy_resilience.proxies.pool import Journey, Member
 from scrapy_resilience.signals import Outcome
 
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
-
 #: Their handlers would ignore the proxy.
 UNPROXIED_SCHEMES, UNPROXIED_META = ("ftp", "ftps", "sftp"), BROWSER_META | {"splash"}
 
 
-def _keeper_of(crawler: Crawler) -> Keeper:
-    keeper = Keeper.of(crawler)
-    if keeper is None:
-        raise NotConfigured
-    return keeper
+class _PoolMiddleware(Component):
+    def __init__(self, crawler: Crawler) -> None:
+        if (keeper := Keeper.of(crawler)) is None:
+            raise NotConfigured
+        self._keeper, self._core, self._pool = keeper, keeper.core, keeper.pool
 
 
-class ProxyMiddleware:
+class ProxyMiddleware(_PoolMiddleware):
     """Puts a proxy on the request last of all, and takes it off before anything can copy it."""
 
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> ProxyMiddleware:
-        return cls(crawler)
-
     def __init__(self, crawler: Crawler) -> None:
-        self._keeper = _keeper_of(crawler)
-        self._core = self._keeper.core
+        super().__init__(crawler)
         self._handlers = fit_handlers(crawler.settings, self._keeper.config.proxies)
         # Ahead of any process_response(), whose exception would pass for the download's.
         crawler.signals.connect(self._land, signals.response_downloaded)
@@ -54,7 +47,7 @@ class ProxyMiddleware:
         request.meta.pop(state.PROXY, None)
         if not self._is_ours(request):
             return None
-        if not self._keeper.pool.up:
+        if not self._pool.up:
             return self._wait_for_proxy(request)
         self._assign(request)
         return None
@@ -83,13 +76,13 @@ class ProxyMiddleware:
         tried = state.of(request).get("journey", {}).get("tried", ())
         member = keeper.pool.choose(tried, self._with_room(request))
         assert member is not None
-        flight = keeper.flights[request] = Flight(keeper, request, member)
+        flight = keeper.flights[request] = Flight(request, member, keeper.proxies[member.name])
         if attempt:
             attempt.carrier = flight
 
     def _with_room(self, request: Request) -> list[Member]:
         """The proxies whose budgets have room soonest. Empty if they share one."""
-        up = self._keeper.pool.up
+        up = self._pool.up
         outlooks = self._core.outlooks(request, iter(up), clock.now())
         best = min(outlooks.values(), default=None)
         return [up[name] for name, outlook in outlooks.items() if outlook == best]
@@ -121,23 +114,18 @@ class ProxyMiddleware:
 
     def process_exception(self, request: Request, exception: Exception) -> None:
         if flight := self._land(request):
-            flight.finding = judge_error(exception, self._keeper.proxies[flight.member.name])
+            flight.finding = judge_error(exception, flight.proxy)
 
     def _land(self, request: Request) -> Flight | None:
         flight = self._keeper.flights.get(request)
         return flight if flight and flight.land() else None
 
 
-class FailoverMiddleware:
+class FailoverMiddleware(_PoolMiddleware):
     """Moves a request to another proxy before its failure is laid to the host or to itself."""
 
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> FailoverMiddleware:
-        return cls(crawler)
-
     def __init__(self, crawler: Crawler) -> None:
-        self._keeper = keeper = _keeper_of(crawler)
-        self._core, self._pool = keeper.core, keeper.pool
+        super().__init__(crawler)
         self._may_retry = crawler.settings.getbool("RETRY_ENABLED")
 
     def process_response(self, request: Request, response: Response) -> Request | Response:

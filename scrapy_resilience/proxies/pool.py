@@ -16,6 +16,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl.extension import ScopeRules
 from scrapy_resilience.ejection import Ejectable
 
@@ -73,7 +74,7 @@ class Pool:
         self.up = OrderedDict(self.members)
         self.down_since = 0.0
         self._rules, self._moves, self._chance = rules, moves, chance
-        self._hosts: OrderedDict[str, Host] = OrderedDict()
+        self._hosts: dict[str, Host] = {}
 
     def choose(self, tried: Collection[str] = (), among: Collection[Member] = ()) -> Member | None:
         """The next in turn that is least busy, or the safest one for a request that has failed."""
@@ -170,8 +171,6 @@ class Pool:
         return out_of_time or (never_worked and probes >= MORE_PROBES)
 
     def _host(self, name: str) -> Host:
-        host = self._hosts.get(name) or self._hosts.setdefault(name, Host())
-        self._hosts.move_to_end(name)
-        if len(self._hosts) > MAX_HOSTS:
-            self._hosts.popitem(last=False)
+        host = self._hosts[name] = self._hosts.pop(name, Host())
+        trim(self._hosts, MAX_HOSTS)
         return host

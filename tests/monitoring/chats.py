@@ -89,20 +89,6 @@ class Workflow(Mock):
             self.live += re.findall(r"\{\{(?:DATE|TIME)", self.shown[-1])
 
 
-class Connector(Workflow):
-    path = "/webhookb2/0f3a@77c1/IncomingWebhook/s3cret/9d2e"
-
-    def take(self, payload, hit):
-        if len(hit.body) > 28_000:
-            return self.failure(413)
-        self.read_cards(payload)
-        return Reply(200, "1")
-
-    @staticmethod
-    def failure(status):
-        return Reply(200, f"Microsoft Teams endpoint returned HTTP error {status} with ContextId 7")
-
-
 class Strict(Mock):
     """A Slack-compatible service that refuses unknown fields."""
 

@@ -4,11 +4,10 @@ import pytest
 
 from scrapy_resilience.monitoring.digest import Incident, lines, quoted
 from scrapy_resilience.monitoring.webhook import Delivery
-from tests.harness import Reply, crawl
-from tests.monitoring.chats import Connector, Discord, Slack, Strict, Workflow
-from tests.monitoring.support import alerting
+from tests.harness import Reply
+from tests.monitoring.chats import Discord, Slack, Strict, Workflow
 
-SERVICES = [Slack, Discord, Workflow, Connector]
+SERVICES = [Slack, Discord, Workflow]
 HOSTILE = (
     "` <!here> <@1> @everyone [a](https://b.example) *c* &lt; {{{DATE(2017-02-14T06:00:00Z)}} \\"
 )
@@ -66,8 +65,6 @@ def test_discords_slack_address_leads_to_the_same_thread(serve):
         (Discord, Reply(204, b""), UNCONFIRMED.replace("200", "204")),
         (Workflow, Reply(307, headers={"Location": "/"}), "HTTP 307"),
         (Workflow, LOGIN_PAGE, UNCONFIRMED),
-        (Connector, Connector.failure(413), "HTTP 413, in the body of a 200"),
-        (Connector, Reply(200, b""), UNCONFIRMED),
         (Strict, LOGIN_PAGE, UNCONFIRMED),
         (Strict, Reply(200, {"ok": False}), UNCONFIRMED),
         (Strict, Reply(200, {"success": False}), UNCONFIRMED),
@@ -80,12 +77,3 @@ def test_a_message_is_sent_only_if_the_answer_allows_it(serve, service, reply, p
     hook = serve(lambda hit: reply)
     assert deliver(hook.url + service.path) == problem
     assert len(hook.hits) == 1
-
-
-def test_a_crawls_last_message_is_repeated_after_a_refusal_inside_a_200(serve):
-    chat, site = Connector(), serve(lambda hit: 400)
-    hook = serve(lambda hit: chat(hit) if hit.index else chat.failure(429))
-    settings = alerting(hook.url + chat.path, GATHER=600)
-    result = crawl(urls=site.urls(1), settings=settings)
-    assert "Ended as finished with 1 of 1 requests lost" in chat.shown[0]
-    assert result.stats["resilience/alerts/sent"] == len(chat.shown) == 1
