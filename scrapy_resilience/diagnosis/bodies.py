@@ -86,6 +86,7 @@ class ErrorBody:
             *self._values("reason"),
         ]
         self._codes = [str(code) for code in found if code and self._is_code(code)]
+        self.point_bucket = trailers.point_bucket(self.member("cost"))
         #: What the server says in words. Of a web page that is the title alone.
         self.messages = self._messages(text, outer, first)
 
@@ -126,8 +127,8 @@ class ErrorBody:
         return self._members[name][0] if name in self._members else None
 
     def identifier(self, *names: str) -> str | None:
-        found = (value for value in self._values(*names) if value and type(value) in (str, int))
-        return one_line(str(next(found, "")), MAX_ID_LENGTH)
+        found = [value for value in self._values(*names) if value and type(value) in (str, int)]
+        return one_line(str(found[0]), MAX_ID_LENGTH) if found else None
 
     def periods(self) -> list[str]:
         """The names of the policies that were broken, such as HubSpot's ``DAILY``."""
@@ -135,18 +136,15 @@ class ErrorBody:
         return [name[:MAX_ID_LENGTH] for name in found if isinstance(name, str)]
 
     def retry_after(self, clock: Clock) -> float | None:
-        for name, unit in _WAITS.items():
-            for value in self._members.get(name, ()):
-                if (seconds := clock.until(value, unit)[0]) is not None:
+        for name in filter(self._members.get, _WAITS):
+            for value in self._members[name]:
+                if (seconds := clock.until(value, _WAITS[name])[0]) is not None:
                     return seconds
         # Shopify's GraphQL states the points that are missing and how fast they come back.
-        bucket = self.point_bucket()
+        bucket = self.point_bucket
         if bucket and bucket.cost and bucket.refill_rate:
             return duration((bucket.cost - (bucket.remaining or 0)) / bucket.refill_rate)
         return None
-
-    def point_bucket(self) -> RateLimit | None:
-        return trailers.point_bucket(self.member("cost"))
 
     def window(self, clock: Clock) -> RateLimit | None:
         for part in self._parts:

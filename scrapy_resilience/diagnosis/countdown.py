@@ -1,12 +1,12 @@
 """The commonest budget, read without reading again what the response before it said.
 
-From one success to the next only ``Remaining`` changes, and about once a second the reset. So
+From one response to the next only ``Remaining`` changes, and about once a second the reset. So
 ``WindowReader`` reads the other headers once, and its window is reused with the new count.
 """
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from scrapy_resilience.diagnosis.header_names import Layout
@@ -19,19 +19,18 @@ from scrapy_resilience.diagnosis.windows import WindowReader
 _MAX_DIGITS = 14
 
 
-def read_countdown(headers: ResponseHeaders, vendor: Vendor) -> RateLimit | None:
-    """The window, or None if its values are not plain and need the whole reader."""
-    lines = []
-    for name in headers.layout.countdown:
-        lines.append(b",".join(lines_of(headers.raw, name))[:MAX_VALUE_LENGTH])
-    left = lines.pop(0)
-    known, moment = _read_terms(headers.layout, vendor, *lines)
-    if known is None or not left.isdigit() or len(left) > _MAX_DIGITS:
-        return None
-    window = {**known, "remaining": float(left)}
-    if moment:
-        window["reset_in"], window["reset_on_clock"] = headers.clock().until(moment)
-    return RateLimit.of(window)
+def read_windows(headers: ResponseHeaders, vendor: Vendor, *, refused: bool) -> list[RateLimit]:
+    """What ``WindowReader`` gives, which is asked anew only if the values are not plain."""
+    if names := headers.layout.countdown:
+        left, *terms = map(b",".join, map(partial(lines_of, headers.raw), names))
+        if left.isdigit() and len(left) <= _MAX_DIGITS and sum(map(len, terms)) < MAX_VALUE_LENGTH:
+            known, moment = _read_terms(headers.layout, vendor, *terms)
+            if known:
+                window = {**known, "remaining": float(left)}
+                if moment:
+                    window["reset_in"], window["reset_on_clock"] = headers.clock().until(moment)
+                return [RateLimit.of(window)]
+    return WindowReader(headers, vendor, refused=refused).read()
 
 
 @lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ from scrapy.http import Response
 
 from scrapy_resilience.diagnosis import vendors
 from scrapy_resilience.diagnosis.bodies import bare_code, read_error
+from scrapy_resilience.diagnosis.countdown import read_windows
 from scrapy_resilience.diagnosis.documents import MAX_BODY_BYTES, tamed
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
 from scrapy_resilience.diagnosis.messages import Said, said_in
@@ -24,8 +25,8 @@ from scrapy_resilience.diagnosis.model import (
 )
 from scrapy_resilience.diagnosis.repeat import has_idempotency_key
 from scrapy_resilience.diagnosis.values import DAY, HOUR, duration, one_line
-from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, plain
-from scrapy_resilience.diagnosis.windows import WindowReader, binding, combine
+from scrapy_resilience.diagnosis.vendors import Meaning, Vendor
+from scrapy_resilience.diagnosis.windows import binding, combine, used_weight
 from scrapy_resilience.patterns import regex
 
 #: Statuses that limiters refuse with. A 404 that took the last of a budget is still a 404.
@@ -101,8 +102,7 @@ class Failure:
             explicit = explicit or kind is not meaning.kind
         elif wait is not None and self._wait_echoes_reset():
             wait = None
-        names_a_time = wait is not None or states_a_reset(windows)
-        assumed = meaning.wait is not None and not names_a_time
+        assumed = meaning.wait is not None and wait is None and not states_a_reset(windows)
         if kind is Kind.BLOCKED and self._vendor is vendors.CLOUDFLARE:
             challenger = challenger or "cloudflare"
         return Diagnosis(
@@ -125,14 +125,13 @@ class Failure:
     def _find_vendor(self, url: str) -> Vendor:
         if self._body.from_cloudflare:
             return vendors.CLOUDFLARE
-        vendor = vendors.vendor_at(self._problem_type[:256])
-        return (
-            vendors.vendor_of_error(url, self._body.member) if vendor is vendors.UNKNOWN else vendor
-        )
+        if self._problem_type and (vendor := vendors.vendor_at(self._problem_type[:256])).domains:
+            return vendor
+        return vendors.vendor_of_error(url, self._body.member)
 
     def _find_codes(self) -> list[str]:
         stated = self._headers.get("code") or self._headers.get("mediawiki_error") or ""
-        code = one_line(bare_code(stated), MAX_CODE_LENGTH)
+        code = stated and one_line(bare_code(stated), MAX_CODE_LENGTH)
         in_body = self._body.codes(self._vendor.code_member)
         return [code, *in_body] if code else in_body
 
@@ -146,8 +145,9 @@ class Failure:
         )
 
     def _read_windows(self, headers: ResponseHeaders, *, refused: bool) -> list[RateLimit]:
-        reader = WindowReader(headers, self._vendor, refused=refused)
-        return [*reader.read(), *filter(None, (reader.used_weight(), self._body.point_bucket()))]
+        windows = read_windows(headers, self._vendor, refused=refused)
+        windows += used_weight(headers, self._vendor, refused=refused)
+        return [*windows, self._body.point_bucket] if self._body.point_bucket else windows
 
     def _stated_wait(self) -> float | None:
         header, body = self._headers.retry_after(), self._body.retry_after(self._clock)
@@ -175,10 +175,9 @@ class Failure:
         if self._problem_type in vendors.PROBLEM_TYPES:
             return vendors.PROBLEM_TYPES[self._problem_type]
         type_name = _TYPE_SEPARATOR.split(self._problem_type[-MAX_CODE_LENGTH:].rstrip("/"))[-1]
-        codes = (*self._codes[:8], type_name)
-        for code in map(plain, codes):
-            if code in self._vendor.codes:
-                return self._vendor.codes[code]
+        codes = list(filter(None, (*self._codes[:8], type_name)))
+        if own := vendors.first_known(codes, self._vendor.codes):
+            return own
         for code in codes:
             if (meaning := vendors.meaning_of_code(code)) and self._fits_status(meaning):
                 return meaning

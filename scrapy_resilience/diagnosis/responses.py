@@ -10,14 +10,14 @@ from typing import Any
 from scrapy.http import Response
 
 from scrapy_resilience.diagnosis import challenges, successes, trailers, unfinished, vendors
-from scrapy_resilience.diagnosis.countdown import read_countdown
+from scrapy_resilience.diagnosis.countdown import read_windows
 from scrapy_resilience.diagnosis.documents import MARKUP, MAX_BODY_BYTES
 from scrapy_resilience.diagnosis.failures import Failure
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
 from scrapy_resilience.diagnosis.model import Diagnosis, Kind, is_unprocessed
 from scrapy_resilience.diagnosis.notices import notice_in_page
 from scrapy_resilience.diagnosis.vendors import Vendor, kind_of_status, plain, vendor_at
-from scrapy_resilience.diagnosis.windows import WindowReader, binding
+from scrapy_resilience.diagnosis.windows import binding, used_weight
 
 logger = logging.getLogger(__name__)
 
@@ -109,22 +109,17 @@ def _success(
         found["request_id"] = headers.identifier(layout.id_role) or headers.identifier("trace_id")
     if layout.states_budget or tail:
         vendor = vendor or vendor_at(response.url)
-        if layout.countdown and not tail and (window := read_countdown(headers, vendor)):
-            found["rate_limit"], found["windows"] = window, (window,)
-        else:
-            found |= _budget(headers, vendor, tail)
+        windows = read_windows(headers, vendor, refused=False)
+        budget, backoff = trailers.trailing_budget(tail, vendor) if tail else (None, None)
+        if budget:
+            windows.append(budget)
+        found["rate_limit"] = binding(windows)
+        # The weight's size is only assumed: it paces the crawl, but is not the server's limit.
+        if "used_weight" in layout.named:
+            windows += used_weight(headers, vendor, refused=False)
+        found["windows"] = tuple(windows)
+        if layout.waits or tail:
+            found["retry_after"] = headers.retry_after() if backoff is None else backoff
         if "bucket" in layout.named:
             found["bucket"] = headers.identifier("bucket")
     return Diagnosis.of(found)
-
-
-def _budget(headers: ResponseHeaders, vendor: Vendor, tail: bytes) -> dict[str, Any]:
-    reader = WindowReader(headers, vendor, refused=False)
-    budget, backoff = trailers.trailing_budget(tail, vendor) if tail else (None, None)
-    windows = [*reader.read(), *filter(None, [budget])]
-    return {
-        "retry_after": headers.retry_after() if backoff is None else backoff,
-        "rate_limit": binding(windows),
-        # The weight's size is only assumed: it paces the crawl, but is not the server's limit.
-        "windows": (*windows, *filter(None, [reader.used_weight()])),
-    }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote_plus
 
@@ -15,7 +14,7 @@ from scrapy_resilience.diagnosis.documents import decode, parse
 from scrapy_resilience.diagnosis.headers import ResponseHeaders
 from scrapy_resilience.diagnosis.messages import said_in
 from scrapy_resilience.diagnosis.model import MAX_CODE_LENGTH, REFUSALS
-from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, plain, vendor_of_error
+from scrapy_resilience.diagnosis.vendors import Meaning, Vendor, first_known, plain, vendor_of_error
 from scrapy_resilience.patterns import regex
 
 #: A larger successful body is data, and is never parsed.
@@ -141,27 +140,23 @@ def meaning_of_envelope(
     error: ErrorBody, headers: ResponseHeaders, vendor: Vendor, url: str
 ) -> Meaning | None:
     """What the envelope means, if it bears a vendor's signature or says that a budget is spent."""
-    document = error.document
-    codes = [plain(code) for code in error.codes()]
+    document, codes, messages = error.document, error.codes(), error.messages
     if document.get("ok") is False and _is_from_slack(headers, vendor):
-        return vendors.SLACK.codes.get(codes[0], vendors.PERMANENT) if codes else None
-    if _is_from_mediawiki(error) and (known := _first_known(codes, vendors.MEDIAWIKI_CODES)):
+        return (first_known(codes[:1], vendors.SLACK.codes) or vendors.PERMANENT) if codes else None
+    if _is_from_mediawiki(error) and (known := first_known(codes, vendors.MEDIAWIKI_CODES)):
         return known
     if _is_graphql(document):
-        message = next(iter(error.messages), "")
-        starts = filter(message.startswith, vendors.GRAPHQL_MESSAGES)
-        return (
-            _first_known(codes, vendors.GRAPHQL_CODES)
-            or _first_known(starts, vendors.GRAPHQL_MESSAGES)
-            or _refusal(error.codes(), [] if _lists_errors(error) else error.messages)
-        )
+        if "maxcostexceeded" in map(plain, codes):  # Shopify
+            return vendors.PERMANENT
+        if messages and messages[0].startswith(vendors.GRAPHQL_FAULTS):
+            return vendors.TRANSIENT
+        return _refusal(codes, [] if _lists_errors(error) else messages)
     if known := _by_vendors_code(error, url):
         return known
     if _is_report(error, url):
         return None
     # The code inside an error may be quoted from a manual, unless more than that says "failed".
     has_outcome = any(_OUTCOME.fullmatch(plain(name)) for name in document)
-    codes, messages = error.codes(), error.messages
     is_quoted = not has_outcome and not set(messages) <= set(codes) and "429" not in codes
     return _refusal([] if is_quoted else codes, messages)
 
@@ -200,13 +195,8 @@ def _lists_errors(error: ErrorBody) -> bool:
 
 def _by_vendors_code(error: ErrorBody, url: str) -> Meaning | None:
     vendor = vendor_of_error(url, error.member)
-    if not vendor.fails_with_200:
-        return None
-    return _first_known(map(plain, error.codes(vendor.code_member)), vendor.codes)
-
-
-def _first_known(keys: Iterable[str], meanings: Mapping[str, Meaning]) -> Meaning | None:
-    return next((meanings[key] for key in keys if key in meanings), None)
+    codes = error.codes(vendor.code_member) if vendor.fails_with_200 else []
+    return first_known(codes, vendor.codes)
 
 
 def _is_graphql(document: dict[str, Any]) -> bool:

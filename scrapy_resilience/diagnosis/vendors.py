@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import InitVar, dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -41,6 +41,10 @@ def plain(name: str) -> str:
 
 def _table(codes: Mapping[Meaning, str]) -> dict[str, Meaning]:
     return {plain(code): meaning for meaning, names in codes.items() for code in names.split()}
+
+
+def first_known(codes: Iterable[str], table: Mapping[str, Meaning]) -> Meaning | None:
+    return next(filter(None, map(table.get, map(plain, codes))), None)
 
 
 _STATUSES = {
@@ -111,41 +115,33 @@ PROBLEM_TYPES = {
 }
 
 
-class Phrase(NamedTuple):
-    """A vendor's own wording, which says more than the code or the status that it comes with."""
-
-    statuses: tuple[int, ...]
-    text: str
-    meaning: Meaning
-
-
-PHRASES = (
+#: A vendor's own wording, which says more than the code or the statuses that it comes with.
+_PHRASES = (
     # Amazon's Selling Partner API, whose "QuotaExceeded" is a bucket that refills by the second.
-    Phrase((429,), "exceeded your quota for the requested resource", LIMITED),
+    ((429,), "exceeded your quota for the requested resource", LIMITED),
     # OpenAI and those that copy it: the request is larger than the whole budget.
-    Phrase((413, 429), "request too large for", PERMANENT),
+    ((413, 429), "request too large for", PERMANENT),
     # Alpha Vantage, which recites its terms and does not say that they were broken.
-    Phrase((200,), "our standard api rate limit is", QUOTA),
-    Phrase((200,), "our standard api call frequency is", LIMITED),
-    Phrase((400,), "you have reached your specified", QUOTA),  # Anthropic's spend limit.
-    Phrase((429,), "plan upgrade required", PERMANENT),  # OpenAlex, for a paid filter.
-    Phrase((403,), "requires moderation", PERMANENT),  # OpenRouter, about the input.
-    Phrase((508,), "resource limit is reached", RETRYABLE),  # CloudLinux, on shared hosts.
-    Phrase((409,), "outstanding for this idempotency-key", RETRYABLE),  # The IETF's draft.
+    ((200,), "our standard api rate limit is", QUOTA),
+    ((200,), "our standard api call frequency is", LIMITED),
+    ((400,), "you have reached your specified", QUOTA),  # Anthropic's spend limit.
+    ((429,), "plan upgrade required", PERMANENT),  # OpenAlex, for a paid filter.
+    ((403,), "requires moderation", PERMANENT),  # OpenRouter, about the input.
+    ((508,), "resource limit is reached", RETRYABLE),  # CloudLinux, on shared hosts.
+    ((409,), "outstanding for this idempotency-key", RETRYABLE),  # The IETF's draft.
 )
 
 
 def meaning_of_phrase(status: int, prose: str) -> Meaning | None:
-    prose = prose.lower()
-    return next((p.meaning for p in PHRASES if status in p.statuses and p.text in prose), None)
+    found = (m for statuses, text, m in _PHRASES if status in statuses and text in prose.lower())
+    return next(found, None) if prose else None
 
 
-#: The errors of a GraphQL answer that has no data, by their code or the start of their message.
-GRAPHQL_CODES = _table({PERMANENT: "MAX_COST_EXCEEDED"})
-GRAPHQL_MESSAGES = {
-    "Something went wrong while executing your query": TRANSIENT,  # GitHub
-    "Internal error. Looks like something went wrong on our end": TRANSIENT,  # Shopify
-}
+#: How the message begins in a GraphQL answer that has no data, for a fault of the server's.
+GRAPHQL_FAULTS = (
+    "Something went wrong while executing your query",  # GitHub
+    "Internal error. Looks like something went wrong on our end",  # Shopify
+)
 
 
 @dataclass(slots=True, eq=False)
@@ -291,6 +287,7 @@ _VENDORS = (
     STACK_EXCHANGE,
 )
 _BY_DOMAIN = {domain: vendor for vendor in _VENDORS for domain in vendor.domains.split()}
+_ON_ANY_HOST = [vendor for vendor in _VENDORS if vendor.path or vendor.signature]
 #: Buckets that are counted in points.
 POINT_BUCKETS = frozenset({"graphql"})
 
@@ -311,7 +308,7 @@ def vendor_of_error(url: str, member: Callable[[str], object]) -> Vendor:
     """The vendor by its domain, or else by its path or by a member of the error."""
     if (known := vendor_at(url)).domains:
         return known
-    for vendor in _VENDORS:
+    for vendor in _ON_ANY_HOST:
         if (vendor.path and vendor.path in url) or (vendor.signature and member(vendor.signature)):
             return vendor
     return UNKNOWN

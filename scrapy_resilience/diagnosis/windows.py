@@ -43,14 +43,6 @@ class WindowReader:
             windows += structured.read_ratios(self._headers.text(header), name, RATIOS[name])
         return merge(windows) if len(windows) > 1 else windows
 
-    def used_weight(self) -> RateLimit | None:
-        """Binance's budget for the minute on the clock. Its size is not in the response."""
-        used, limit = count(self._headers.get("used_weight")), self._vendor.weight_limit
-        if used is None or (used > limit and not self._refused):
-            return None
-        reset_in = MINUTE - self._clock.server_time() % MINUTE
-        return RateLimit(limit, max(limit - used, 0.0), reset_in, MINUTE, "weight", True, False)
-
     def _is_usable(self, window: RateLimit) -> bool:
         if window.limit is None and window.remaining is None:
             return self._refused and window.reset_in is not None
@@ -187,6 +179,15 @@ class WindowReader:
             else window
             for window, length in zip(windows, _USAGE_WINDOWS, strict=True)
         ]
+
+
+def used_weight(headers: ResponseHeaders, vendor: Vendor, *, refused: bool) -> list[RateLimit]:
+    """Binance's budget for the minute on the clock. Its size is not in the response."""
+    stated, limit = headers.get("used_weight"), vendor.weight_limit
+    if not stated or (used := count(stated)) is None or (used > limit and not refused):
+        return []
+    reset_in = MINUTE - headers.clock().server_time() % MINUTE
+    return [RateLimit(limit, max(limit - used, 0.0), reset_in, MINUTE, "weight", True, False)]
 
 
 def _amount(text: str | None) -> tuple[float | None, float | None]:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
-from urllib.parse import urlsplit
 
 from scrapy_resilience.crawl.extension import route_of
+
+# As ``urlsplit`` reads it, which is many times slower.
+_HOST = re.compile(r"//(?:[^/?#]*@)?(?:\[([^\]]*)|([^:/?#]*))")
 
 
 @lru_cache(maxsize=128)  # Each page is asked for twice.
 def route_name(url: str) -> str:
-    return _host(url.partition("//")[2].partition("/")[0]) + route_of(url)
-
-
-@lru_cache(maxsize=512)
-def _host(netloc: str) -> str:
-    return urlsplit(f"//{netloc}").hostname or ""
+    host = _HOST.search(url)
+    return ((host[1] or host[2] or "").lower() if host else "") + route_of(url)

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 
 from scrapy_resilience.masking.names import Level
-from scrapy_resilience.masking.spans import Span, forms
+from scrapy_resilience.masking.spans import Span, forms, occurrences
 
 #: A shorter secret is found only as a whole word, and one under ``TOO_SHORT`` not at all.
 UNMISTAKABLE = 8
@@ -68,16 +68,6 @@ def echo_spans(text: str, secrets: Collection[str]) -> Iterator[Span]:
         if not TOO_SHORT <= len(secret) <= len(text):
             continue
         for spelling in _spellings(secret):
-            for found in _occurrences(unescaped.text, spelling, len(secret) < UNMISTAKABLE):
+            for found in occurrences(unescaped.text, spelling, len(secret) < UNMISTAKABLE):
                 start, end = map(unescaped.original, found)
                 yield Span(start, end, "", text[start:end], "plain", Level.SURE)
-
-
-def _occurrences(text: str, part: str, whole_word: bool) -> Iterator[tuple[int, int]]:
-    start = text.find(part)
-    while start >= 0:
-        end = start + len(part)
-        neighbours = text[start - 1 : start] + text[end : end + 1]
-        if not whole_word or not re.search("[a-z0-9]", neighbours):
-            yield start, end
-        start = text.find(part, end)

@@ -86,6 +86,7 @@ _ENCODED_VALUE = re.compile(r"(?<==)[^&#\s\"=]+")
 _JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"?', re.DOTALL)
 _NUMBER = re.compile(r"\d+(?![\w.])")
 _JSON_SCALAR = re.compile(rf"{_JSON_STRING.pattern}(\s*:)?|(?<![\w.]){_NUMBER.pattern}", re.DOTALL)
+_ALPHANUMERIC = re.compile("[A-Za-z0-9]")
 _JSON = json.JSONDecoder(strict=False)
 
 #: Gives a name's level, which is ``Level.DATA`` for the fields to pass over.
@@ -246,15 +247,20 @@ def forms(value: str) -> dict[str, str]:
     return {encode(value): name for name, encode in reversed(ENCODINGS.items())}
 
 
-def value_spans(text: str, values: Iterable[str]) -> Iterator[Span]:
+def occurrences(text: str, part: str, whole_word: bool = False) -> Iterator[tuple[int, int]]:
+    end = 0
+    while (start := text.find(part, end)) >= 0:
+        end = start + len(part)
+        if not (whole_word and _ALPHANUMERIC.search(text[start - 1 : start] + text[end : end + 1])):
+            yield start, end
+
+
+def value_spans(text: str, values: Iterable[str], whole_word: bool = False) -> Iterator[Span]:
     for value in values:
-        if len(value) > len(text):
-            continue
-        for form, encoding in forms(value).items():
-            start = text.find(form)
-            while start >= 0:
-                yield Span(start, start + len(form), "", value, encoding, Level.SURE)
-                start = text.find(form, start + len(form))
+        for form, encoding in forms(value).items() if len(value) <= len(text) else ():
+            if form in text:
+                for found in occurrences(text, form, whole_word):
+                    yield Span(*found, "", value, encoding, Level.SURE)
 
 
 def disjoint(spans: Iterable[Span]) -> list[Span]:

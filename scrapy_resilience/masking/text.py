@@ -11,7 +11,7 @@ from scrapy_resilience.masking.fields import Field, request_fields, with_parts
 from scrapy_resilience.masking.inference import credential_spans
 from scrapy_resilience.masking.known import hidden, is_hidden, remember
 from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, Names
-from scrapy_resilience.masking.spans import Span, blank, value_spans
+from scrapy_resilience.masking.spans import Span, blank, occurrences, value_spans
 
 if TYPE_CHECKING:
     from scrapy import Request
@@ -63,25 +63,17 @@ def scrub_fields(text: str, fields: Iterable[Field], names: Names = DEFAULT_NAME
             distinctive.add(field.value)
             spans += value_spans(text, [field.value])
         elif field.secret and len(field.value) >= (4 if field.level >= Level.SURE else 8):
-            spans += (span for span in value_spans(text, [field.value]) if _is_word(text, span))
+            spans += value_spans(text, [field.value], whole_word=True)
     spans += echo_spans(text, distinctive)
     for value in distinctive:
         spans += _cut_short(text, value)
     return blank(text, spans)
 
 
-def _is_word(text: str, span: Span) -> bool:
-    neighbours = text[span.start - 1 : span.start] + text[span.end : span.end + 1]
-    return not any(character.isascii() and character.isalnum() for character in neighbours)
-
-
 def _cut_short(text: str, value: str) -> Iterator[Span]:
     """The start of a value, where the text or the server's quotation of it was truncated."""
-    start = text.find(value[:8]) if len(value) > 8 else -1
-    while start >= 0:
-        end = start + 8
+    for start, end in occurrences(text, value[:8]) if len(value) > 8 else ():
         while end < len(text) and end - start < len(value) and text[end] == value[end - start]:
             end += 1
         if end == len(text) or text.startswith(("...", "…", "*"), end):
             yield Span(start, end, "", value, "plain", Level.SURE)
-        start = text.find(value[:8], end)
