@@ -25,7 +25,7 @@ from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_resilience.journal.display import history_lines
 from scrapy_resilience.journal.encoder import Encoder, EncodingContext
-from scrapy_resilience.journal.identity import Identities, as_number
+from scrapy_resilience.journal.identity import Identities
 from scrapy_resilience.journal.reader import Reader
 from scrapy_resilience.journal.records import PENDING, Cause, Ended, Failed, Stored
 from scrapy_resilience.journal.store import Store
@@ -79,7 +79,7 @@ def write_journal(path, attempts):
     for number in range(attempts // ATTEMPTS_PER_REQUEST):
         request = request_for(number)
         text = Encoder(request, context).encode(logged_in=False)
-        identity = as_number(identities.of(request))
+        identity = identities.of(request)
         stored = Stored(identity, "GET", request.url, "127.0.0.1", "parse", True, None, text)
         id = random.randbytes(16).hex()
         for attempt in range(ATTEMPTS_PER_REQUEST):
@@ -87,9 +87,9 @@ def write_journal(path, attempts):
             batch.append(Failed(id, time.time(), PENDING, cause, stored))
         batch.append(Failed(id, time.time(), "failed", cause, stored))
         if len(batch) >= 5000:
-            store.write(batch, random.randbytes(8 * 4000))
+            store.write(batch, [random.getrandbits(63) for _ in range(4000)])
             batch.clear()
-    store.write([*batch, Ended("finished", {})], b"")
+    store.write([*batch, Ended("finished", {})], [])
     store.close()
 
 

@@ -5,6 +5,7 @@ import ipaddress
 import sqlite3
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 from urllib.parse import quote
 
 import pytest
@@ -17,7 +18,8 @@ from scrapy.utils.request import RequestFingerprinter
 
 from scrapy_resilience.cache import SqliteCacheStorage, database
 from scrapy_resilience.cache.entries import to_entry, to_response
-from scrapy_resilience.masking import hide, known
+from scrapy_resilience.masking import hide
+from scrapy_resilience.masking.names import HIDDEN
 from tests.harness import Reply, crawl, start_crawl
 
 CACHE = {
@@ -167,8 +169,8 @@ def test_no_credential_is_stored_even_where_the_server_echoes_it(zipped):
         assert secret.encode() not in stored
 
 
-def test_a_pools_key_is_not_stored_although_the_request_does_not_have_it(monkeypatch):
-    monkeypatch.setattr(known, "_secrets", {})
+@patch.dict(HIDDEN, clear=True)
+def test_a_pools_key_is_not_stored_although_the_request_does_not_have_it():
     hide(f"Bearer {TOKEN}")
     hide(KEY)
     headers = {"Link": f"<{URL}?k={quote(KEY, safe='')}>", "X-Seen": f"Bearer {TOKEN}"}
@@ -176,7 +178,7 @@ def test_a_pools_key_is_not_stored_although_the_request_does_not_have_it(monkeyp
     with opened() as cache:
         cache.put(Request(URL), sent)
         found = cache.get(Request(URL))
-        monkeypatch.setattr(known, "_secrets", {})
+        HIDDEN.clear()
         assert cache.get(Request(URL)) is None
     assert (found.body, found.headers) == (sent.body, sent.headers)
     stored = FILE.read_bytes()

@@ -21,7 +21,7 @@ from scrapy.responsetypes import responsetypes
 
 from scrapy_resilience.crawl.scrapy_api import decompressed
 from scrapy_resilience.masking.fields import PROXY_HEADERS, request_fields
-from scrapy_resilience.masking.known import hidden
+from scrapy_resilience.masking.names import HIDDEN
 from scrapy_resilience.masking.spans import forms
 
 #: The most of a compressed body that is decoded to look for credentials.
@@ -48,7 +48,7 @@ def _spellings(request: Request) -> set[bytes]:
     fields = request_fields(request)
     sent = [field.value for field in fields if field.name.startswith(_SENT) and field.distinctive]
     # A pool's key is added on the way out, so the request that the cache sees does not have it.
-    values = (*sent, *hidden())
+    values = (*sent, *HIDDEN)
     return {form.encode(errors="backslashreplace") for value in values for form in forms(value)}
 
 

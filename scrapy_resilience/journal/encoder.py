@@ -56,8 +56,7 @@ from scrapy_resilience.masking.fields import (
     text_spans,
 )
 from scrapy_resilience.masking.inference import outside
-from scrapy_resilience.masking.known import hidden
-from scrapy_resilience.masking.names import Level, Names, is_volatile_header
+from scrapy_resilience.masking.names import HIDDEN, Level, Names, is_volatile_header
 from scrapy_resilience.masking.scope_names import hashed_name, may_be_key
 from scrapy_resilience.masking.spans import Span, blank, disjoint, value_spans
 from scrapy_resilience.masking.submissions import MAX_BODY
@@ -71,6 +70,8 @@ MAX_MASKED = 500
 #: Gives what is stored for a span, from its place and its text.
 _Cover = Callable[[Span, str, str], dict[str, Any]]
 
+#: Keys that nearly every ``meta`` has, and that need not be searched for credentials.
+_SCRAPYS_KEYS = frozenset({"depth", "is_start_request", "rule", "link_text", "redirect_urls"})
 _SCHEMES = frozenset({"bearer", "basic", "token", "client-id", "apikey", "key"})
 _SCALAR_TAGS = {cls: tag for tag, (cls, _, _) in SCALARS.items()}
 _SEQUENCE_TAGS = {cls: tag for tag, cls in SEQUENCES.items()}
@@ -145,7 +146,6 @@ class Encoder:
         fields = self._own + context.sources.distinctive()
         self._fields = [field for field in fields if isinstance(field.value, str)]
         self._secrets = {field.value for field in self._fields if field.distinctive}
-        self._hidden = hidden()
         self._values_left = MAX_VALUES
         self._url_keys = context.provenance.keys(request.url, request)
         self._url_steady = context.provenance.steady(request.url, request)
@@ -199,7 +199,7 @@ class Encoder:
         return not self._url_covers and not any(f.name.startswith("url:") for f in self._own)
 
     def has_secret(self, text: str) -> bool:
-        return any(value_spans(text, self._secrets)) or any(echo_spans(text, self._hidden))
+        return any(value_spans(text, self._secrets)) or any(echo_spans(text, HIDDEN))
 
     def encode(self, *, logged_in: bool) -> str:
         text = json.dumps({key: v for key, v in self._arguments(logged_in).items() if v})
@@ -279,7 +279,7 @@ class Encoder:
 
     def _label(self, name: str) -> str:
         """An origin or a field's name, which may have a key in it as a host or a dict's key."""
-        secrets = [s for s in (*self._secrets, *self._hidden) if s.lower() in name.lower()]
+        secrets = [s for s in (*self._secrets, *HIDDEN) if s.lower() in name.lower()]
         return blank(name, echo_spans(name, secrets)) if secrets else name
 
     def _scope(self, scope: object) -> dict[str, Any] | None:
@@ -301,8 +301,8 @@ class Encoder:
         found = text_spans(prefix, text, self._names, self._request.url)
         spans = [span for span in found if self._masks(Field(span.name, span.value, span.level))]
         spans += value_spans(text, self._secrets)
-        if self._hidden:
-            spans += list(outside(echo_spans(text, self._hidden), spans))
+        if HIDDEN:
+            spans += list(outside(echo_spans(text, HIDDEN), spans))
         return spans and disjoint(spans)
 
     def _covers(self, text: str, prefix: str) -> list[tuple[Span, _Cover]]:
@@ -426,7 +426,8 @@ class Encoder:
         return stored
 
     def _mapping(self, value: Mapping[Any, Any], prefix: str, depth: int) -> Any:
-        keys = [self._value(key, f"{prefix}key", depth + 1) for key in value]
+        place = f"{prefix}key"
+        keys = [k if k in _SCRAPYS_KEYS else self._value(k, place, depth + 1) for k in value]
         values = self._each(value, prefix, depth)
         if type(value) is dict and all(isinstance(key, str) and key != "$" for key in keys):
             return dict(zip(keys, values, strict=True))

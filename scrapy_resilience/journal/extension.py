@@ -33,7 +33,7 @@ from scrapy_resilience.journal.arguments import (
 from scrapy_resilience.journal.config import journal_file, masked_names
 from scrapy_resilience.journal.encoder import Encoder, EncodingContext
 from scrapy_resilience.journal.followed import FOLLOWED_KEY, Links, count_kinds
-from scrapy_resilience.journal.identity import Identities, as_number
+from scrapy_resilience.journal.identity import Identities
 from scrapy_resilience.journal.logins import is_login
 from scrapy_resilience.journal.packing import Packer
 from scrapy_resilience.journal.records import (
@@ -202,21 +202,22 @@ class Journal:
 
     def _response_received(self, request: Request) -> None:
         meta = request.meta
-        if not self._writer.working or _is_aside(meta) or self.is_lost(request):
+        is_noted = state.STATE in meta or LOGIN_KEY in meta  # Few healthy pages are.
+        if not self._writer.working or (is_noted and (_is_aside(meta) or request in self._lost)):
             return
         self._snapshots.take(request)
         self.context.provenance.see(request)
         identity = self.identities.of(request)
         self._writer.add_done(identity)
         if "redirect_urls" in meta and request.method == "GET":
-            self._writer.add_done(self.identities.of_url(meta["redirect_urls"][0], meta))
+            self._writer.add_done(self.identities.before_redirects(request))
         if self.replaying:
             replayed = meta.pop(REPLAY_KEY, None)
             if replayed and not replayed["files"]:  # A file's entry waits for the file.
                 self.add(Resolved(replayed["id"], "replayed"))
                 self.resolving[request] = replayed["id"], Cause(*replayed["cause"]).kind
             elif not replayed and not request.dont_filter:
-                self.add(Fetched(as_number(identity)))
+                self.add(Fetched(identity))
 
     def _attempt_failed(self, request: Request, diagnosis: Diagnosis, failure_id: str) -> None:
         self._record(request, diagnosis, failure_id, PENDING)
@@ -258,15 +259,15 @@ class Journal:
 
     def note_arguments(self, request: Request) -> None:
         """As late as can be: each request may show that one of them is a credential."""
-        if not self.replaying and self._given:
+        self._given_noted = True
+        if self.replaying:
+            return
+        if self._given:
             fields = request_fields(request, self._names) if is_login(request) else []
             sent = [str(f.value) for f in fields if f.secret and f.name.startswith("body:")]
-            self._given = without_credentials(
-                self._given, self._packer.encoder(request).shown, sent
-            )
-        if not self.replaying:
-            self.add(Noted("given", list(self._given.items())))
-            self._given_noted = True
+            shown = self._packer.encoder(request).shown
+            self._given = without_credentials(self._given, shown, sent)
+        self.add(Noted("given", list(self._given.items())))
 
     def _record(
         self, request: Request, diagnosis: Diagnosis | None, failure_id: str, outcome: str
@@ -296,7 +297,7 @@ class Journal:
     def _pack(self, request: Request, said: Cause, id: str, outcome: str) -> tuple[Stored, Cause]:
         """An entry keeps its request as first stored, and a retry mostly fails as before."""
         stored, said_before, cause = self._pending.pop(id, (None, None, said))
-        if not stored or stored.identity != as_number(self.identities.of(request)):
+        if not stored or stored.identity != self.identities.of(request):
             pack = self._packer.pack_queued if outcome == Outcome.UNSENT else self._packer.pack
             stored, encoder = pack(request)
             cause = _masked(said, encoder, id)
@@ -317,7 +318,7 @@ class Journal:
     ) -> None:
         """Have the file's entry hold its page's request, which a replay can send."""
         file, encoder = self._packer.pack(request)
-        sent = self._packer.pack(page).stored
+        sent, _ = self._packer.pack(page)
         stored = sent._replace(
             identity=file.identity,
             method=file.method,
@@ -330,7 +331,7 @@ class Journal:
         self.add(Failed(failure_id, time.time(), str(outcome), cause, stored, since))
 
     def _file_stored(self, request: Request) -> None:
-        self.add(Fetched(as_number(self.identities.of(request))))
+        self.add(Fetched(self.identities.of(request)))
 
     def shown(self, text: object, *, is_id: bool = False) -> str | None:
         """A text of no request's, fit to be kept."""

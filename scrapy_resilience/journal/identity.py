@@ -18,22 +18,22 @@ from scrapy_resilience.crawl.extension import HANDLER
 from scrapy_resilience.journal.sources import Sources
 from scrapy_resilience.masking.fields import as_text
 from scrapy_resilience.masking.inference import has_password
-from scrapy_resilience.masking.known import is_hidden
-from scrapy_resilience.masking.names import Level, Names, is_plain
+from scrapy_resilience.masking.names import HIDDEN, Level, Names, is_plain
 from scrapy_resilience.masking.spans import blank, named_spans
 
 #: A larger body is hashed as it is.
 SEARCHED_BODY = 64 * 1024
 
 
-def as_number(identity: bytes) -> int:
-    return int.from_bytes(identity, "big", signed=True)
+def _number(data: bytes) -> int:
+    return int.from_bytes(blake2b(data, digest_size=8).digest(), "big", signed=True)
 
 
-def _handler(url: str, meta: dict[str, Any]) -> str:
+def _head(method: str, url: str, meta: dict[str, Any]) -> bytes:
     """A page that a browser fetches is another request, as in Scrapy's fingerprint."""
-    handler = meta.get(HANDLER)
-    return f" {handler}" if handler and not url.startswith(f"{handler}:") else ""
+    if (handler := meta.get(HANDLER)) and not url.startswith(f"{handler}:"):
+        method = f"{method} {handler}"
+    return f"{method} {url} ".encode()
 
 
 class Identities:
@@ -45,23 +45,22 @@ class Identities:
         #: Whether a password has been posted, so that the cookies may hold a login.
         self.saw_login = False
 
-    def of(self, request: Request) -> bytes:
+    def of(self, request: Request) -> int:
         url = self._url(request.url)
         body = self._body(request.body) if request.body else b""
         if not self._custom:
-            head = f"{request.method}{_handler(url, request.meta)} {url} "
-            return blake2b(head.encode() + body, digest_size=8).digest()
+            return _number(_head(request.method, url, request.meta) + body)
         # The project has its own idea of which requests are equal.
         if len(url) != len(request.url) or body != request.body:
             request = request.replace(url=url, body=body)
-        return blake2b(self._custom.fingerprint(request), digest_size=8).digest()
+        return _number(self._custom.fingerprint(request))
 
-    def of_url(self, url: str, meta: dict[str, Any]) -> bytes:
-        """The identity of the GET that was redirected to a request with this ``meta``."""
+    def before_redirects(self, request: Request) -> int:
+        """The identity of the GET that was redirected to this one."""
+        meta, url = request.meta, request.meta["redirect_urls"][0]
         if self._custom:
             return self.of(Request(url, meta={HANDLER: meta.get(HANDLER)}))
-        head = f"GET{_handler(url, meta)} {self._url(url)} "
-        return blake2b(head.encode(), digest_size=8).digest()
+        return _number(_head("GET", self._url(url), meta))
 
     def _url(self, url: str) -> str:
         if "#" in url and not self._custom:
@@ -78,7 +77,7 @@ class Identities:
         pairs = []
         for pair in query.split("&"):
             name, _, value = pair.partition("=")
-            if is_hidden(unquote(value) if "%" in value else value):  # A pool's keys take turns.
+            if HIDDEN and unquote(value) in HIDDEN:  # A pool's keys take turns.
                 continue
             level = self._names.level(name)
             if (
@@ -92,7 +91,7 @@ class Identities:
 
     def _is_credential(self, level: Level, value: str) -> bool:
         # Any other ``token`` may be what tells this page from the next.
-        return level == Level.SURE or self._sources.has_named(value) or is_hidden(value)
+        return level == Level.SURE or self._sources.has_named(value) or value in HIDDEN
 
     def _body(self, body: bytes) -> bytes:
         if len(body) > SEARCHED_BODY:

@@ -6,28 +6,25 @@ import json
 import marshal
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_resilience.journal.encoder import MAX_SHOWN, Encoder, EncodingContext, extra_attributes
-from scrapy_resilience.journal.identity import Identities, as_number
+from scrapy_resilience.journal.identity import Identities
 from scrapy_resilience.journal.records import Stored
 from scrapy_resilience.journal.sources import written_origin
 from scrapy_resilience.journal.values import Unreplayable
 from scrapy_resilience.masking import printable
-from scrapy_resilience.masking.known import hidden
+from scrapy_resilience.masking.names import HIDDEN
 from scrapy_resilience.masking.spans import blank
 
 #: A number that stands alone. A single digit may be a flag, and a long number may be a key.
 _NUMBER = re.compile(r"(?<![\w%])[0-9]{2,9}(?!\w)")
 
 
-class Packed(NamedTuple):
-    stored: Stored
-    #: Makes a server's or an exception's text about the request fit to be kept.
-    encoder: Encoder
+#: The encoder makes a server's or an exception's text about the request fit to be kept.
+Packed = tuple[Stored, Encoder]
 
 
 class Packer:
@@ -59,7 +56,7 @@ class Packer:
             reason = encoder.shown(f"storing it raised {type(error).__name__}")
         url, host = encoder.shown_url(), urlparse_cached(request).hostname or ""
         stored = Stored(
-            identity=as_number(self._identities.of(request)),
+            identity=self._identities.of(request),
             method=printable(request.method),
             url=url,
             host=host if host in url else encoder.shown(host, is_id=True) or "",
@@ -68,7 +65,7 @@ class Packer:
             unreplayable=reason,
             request=text,
         )
-        return Packed(stored, encoder)
+        return stored, encoder
 
     def pack_queued(self, request: Request) -> Packed:
         """The same, but quick, as a stop must be, for a run of requests that differ in a number."""
@@ -77,16 +74,17 @@ class Packer:
             _, first_url, (first, encoder) = self._queued
             if first.request and not encoder.has_secret(request.url):
                 stored = first._replace(
-                    identity=as_number(self._identities.of(request)),
+                    identity=self._identities.of(request),
                     url=printable(blank(request.url, encoder.unshown_in_url))[:MAX_SHOWN],
                     repeatable=self._is_repeatable(request),
                     request=first.request.replace(first_url, url, 1),
                 )
-                return Packed(stored, encoder)
-        packed = self.pack(request)
-        is_plain = outline and packed.encoder.url_is_plain
-        self._queued = (outline, url, packed) if is_plain else None
-        return packed
+                return stored, encoder
+        stored, encoder = self.pack(request)
+        self._queued = (
+            (outline, url, (stored, encoder)) if outline and encoder.url_is_plain else None
+        )
+        return stored, encoder
 
     def _outline(self, request: Request) -> object:
         """Equal for requests that masking judges alike. None unless all of it is plain data."""
@@ -103,7 +101,7 @@ class Packer:
             )
         except ValueError:
             return None
-        known = self._context.sources.distinctive(), len(hidden()), self._identities.saw_login
+        known = self._context.sources.distinctive(), len(HIDDEN), self._identities.saw_login
         # A body's login is known by its URL.
         where = request.body and request.url
         return data, type(request), request.callback, request.errback, where, known

@@ -277,7 +277,8 @@ class Provenance:
             is_word = span.name == WHOLE and (spelt.isalnum() or span.value in self.given.passed)
             return is_word and len(samples) > 2 and all(spelt in sample for sample in samples)
 
-        return self._values(text, request, filter(is_steady, spans))
+        found = list(filter(is_steady, spans))
+        return found and self._values(text, request, found)
 
     def acquired(self) -> set[str]:
         """The environment's secrets, and what the spider has stored since it opened, as a token."""

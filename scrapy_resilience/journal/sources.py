@@ -23,8 +23,7 @@ from scrapy_resilience.masking.fields import (
     member_fields,
     request_fields,
 )
-from scrapy_resilience.masking.known import hidden
-from scrapy_resilience.masking.names import Level, Names
+from scrapy_resilience.masking.names import HIDDEN, Level, Names
 
 #: How many start requests a crawl looks at.
 START_REQUESTS = 100
@@ -80,7 +79,7 @@ def _constants(settings: BaseSettings, spider: Spider) -> dict[str, str]:
 def _configured(prefix: str, values: dict[Any, Any], names: Names) -> Iterator[Field]:
     for name, value in values.items():
         if type(value) is list and len(value) > 2 and set(map(type, value[:VALUES])) == {str}:
-            yield from _listed(prefix, name, tuple(value[:VALUES]), names, len(hidden()))
+            yield from _listed(prefix, name, tuple(value[:VALUES]), names, len(HIDDEN))
         elif isinstance(value, str | bytes | dict | list | tuple | BaseSettings):
             yield from member_fields(prefix, {name: value}, names, limit=VALUES)
 

@@ -123,7 +123,7 @@ class Store:
                 (jobdir / JOB_FILE).write_text(uuid.uuid4().hex)
         return job_id(jobdir)
 
-    def write(self, records: Sequence[Record], done: bytes) -> None:
+    def write(self, records: Sequence[Record], done: Sequence[int]) -> None:
         """Apply a batch whole or not at all. ``done`` is the identities of answered requests."""
         with transaction(self._db):
             self._db.execute("UPDATE runs SET updated = ? WHERE id = ?", (time.time(), self.run))
@@ -133,10 +133,9 @@ class Store:
             self._note(records)
             fetched = [record.identity for record in records if isinstance(record, Fetched)]
             if done:
-                self._db.execute("INSERT INTO done VALUES (?, ?)", (self.run, done))
-                if self._has_backlog and not self._replay:
-                    fetched += struct.unpack(f">{len(done) // 8}q", done)
-            self._resolve_earlier(fetched, "fetched")
+                packed = struct.pack(f">{len(done)}q", *done)
+                self._db.execute("INSERT INTO done VALUES (?, ?)", (self.run, packed))
+            self._resolve_earlier(fetched if self._replay else done, "fetched")
             if records and isinstance(records[-1], Ended):
                 self._end(records[-1])
 

@@ -30,7 +30,7 @@ class Writer:
         self._path, self._open_store = path, open_store
         self._store: Store | None = None
         self._records: deque[Record] = deque()
-        self._done: deque[bytes] = deque()
+        self._done: deque[int] = deque()
         self._closing = threading.Event()
         #: False once the journal has proved unusable. Nothing should be added then.
         self.working = True
@@ -46,7 +46,7 @@ class Writer:
 
     def _work(self) -> None:
         try:
-            self._write([], b"")
+            self._write([], [])
             while not self._closing.wait(FLUSH_SECONDS):
                 self._flush()
             self._flush()
@@ -67,13 +67,13 @@ class Writer:
 
     def _flush(self) -> None:
         while self._records or self._done:
-            done = b"".join([self._done.popleft() for _ in range(len(self._done))])
+            done = [self._done.popleft() for _ in range(len(self._done))]
             count = min(len(self._records), BATCH)
             self._write([self._records.popleft() for _ in range(count)], done)
             if count < BATCH:
                 return
 
-    def _write(self, records: list[Record], done: bytes) -> None:
+    def _write(self, records: list[Record], done: list[int]) -> None:
         began = time.monotonic()
         while True:
             try:

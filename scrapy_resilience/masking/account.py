@@ -11,8 +11,14 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from scrapy_resilience.masking.fields import as_text, cookie_pairs, given_cookie_pairs, header_lines
-from scrapy_resilience.masking.known import is_hidden
-from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, is_plain, looks_secret, snake_case
+from scrapy_resilience.masking.names import (
+    DEFAULT_NAMES,
+    HIDDEN,
+    Level,
+    is_plain,
+    looks_secret,
+    snake_case,
+)
 from scrapy_resilience.masking.roles import Role, role_of
 from scrapy_resilience.masking.shapes import is_jwt, is_opaque, is_vendor_key, unpacked
 from scrapy_resilience.masking.submissions import Submission
@@ -178,7 +184,7 @@ def _in_url(url: str) -> Iterator[str]:
 
 def _is_key(name: str, value: str, query: str) -> bool:
     """Judge a bare ``key`` or ``token``, which may as well be a sort key or a cursor."""
-    if is_vendor_key(value) or is_hidden(value):
+    if is_vendor_key(value) or value in HIDDEN:
         return True
     if not name.endswith("token"):
         return is_opaque(value) or (name.endswith(("appid", "app_id")) and value.isalnum())

@@ -22,9 +22,15 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from scrapy_resilience.crawl.scrapy_api import SLOT_STAMP
 from scrapy_resilience.masking.inference import LONG, credential_spans, is_credential
-from scrapy_resilience.masking.known import hidden
 from scrapy_resilience.masking.logins import Login, login_by_url, names_a_login
-from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, Names, is_plain, looks_secret
+from scrapy_resilience.masking.names import (
+    DEFAULT_NAMES,
+    HIDDEN,
+    Level,
+    Names,
+    is_plain,
+    looks_secret,
+)
 from scrapy_resilience.masking.roles import Role, role_of
 from scrapy_resilience.masking.scope_names import SCOPE, may_be_key
 from scrapy_resilience.masking.shapes import is_opaque
@@ -262,9 +268,8 @@ class HeaderLine(NamedTuple):
 
 
 def header_lines(request: Request, names: Names) -> list[HeaderLine]:
-    count = len(hidden())
     return [
-        _header_line(name, index, value, names, count)
+        _header_line(name, index, value, names, len(HIDDEN))
         for name, values in dict.items(request.headers)
         for index, value in enumerate(values)
     ]

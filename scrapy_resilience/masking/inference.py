@@ -13,14 +13,13 @@ from itertools import islice
 from urllib.parse import unquote
 
 from scrapy_resilience.masking.echoes import TOO_SHORT
-from scrapy_resilience.masking.known import hidden, is_hidden
 from scrapy_resilience.masking.logins import (
     Login,
     fields_show_login,
     login_by_path,
     operation_is_login,
 )
-from scrapy_resilience.masking.names import Level, Names, is_plain
+from scrapy_resilience.masking.names import HIDDEN, Level, Names, is_plain
 from scrapy_resilience.masking.roles import Role, role_of
 from scrapy_resilience.masking.shapes import is_opaque, shaped, unpacked
 from scrapy_resilience.masking.spans import (
@@ -52,7 +51,7 @@ _NOTHING = frozenset({"null", "none", "undefined"})
 
 def is_credential(name: str, value: str, beside: Collection[str], *, login: bool = False) -> bool:
     """Judge one field, given the names of those ``beside`` it."""
-    if is_hidden(value):
+    if value in HIDDEN:
         return True
     role = role_of(name)
     if not value or is_plain(name, value) or value.lower() in _NOTHING:
@@ -87,7 +86,7 @@ def credential_spans(
     if names.is_kept(under):
         return named_spans(text, names)
     search = _search if len(text) > SHORT_TEXT else _remembered
-    return search(text, names, login, role_of(under) == Role.CURSOR, len(hidden()))
+    return search(text, names, login, role_of(under) == Role.CURSOR, len(HIDDEN))
 
 
 def _search(text: str, names: Names, login: Login, is_cursor: bool, _hidden: int) -> list[Span]:
@@ -129,7 +128,7 @@ def _inferred(text: str, names: Names, login: Login, is_cursor: bool, depth: int
     def is_telling(name: str) -> bool:
         return role_of(name) != Role.UNKNOWN or names.is_kept(name) or name in ("u", "p")
 
-    fields = _fields(text, (lambda name: True) if hidden() else is_telling)
+    fields = _fields(text, (lambda name: True) if HIDDEN else is_telling)
     is_login = _is_login(text, fields, login)
     found = _judged(_all_fields(text) if is_login else fields, login=is_login)
     if "?" in text:

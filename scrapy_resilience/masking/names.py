@@ -149,3 +149,5 @@ def is_volatile_header(name: str) -> bool:
 
 
 DEFAULT_NAMES = Names()
+#: The values that this process was told are secret, under whatever name they turn up.
+HIDDEN: dict[str, None] = {}

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 
 from scrapy_resilience.digests import digest
-from scrapy_resilience.masking.known import is_hidden
+from scrapy_resilience.masking.names import HIDDEN
 from scrapy_resilience.masking.shapes import is_sayable
 
 SCOPE = "resilience_scope"
@@ -23,7 +23,7 @@ _BLOCKS = re.compile(r"(\w{4}[ -]){2,}\w{4}|(\w{5}[ -]){3,}\w{5}")
 
 def shown_name(chosen: str) -> str:
     """The name itself if it is plainly a label, and else a hash of it."""
-    return chosen if _is_label(chosen) and not is_hidden(chosen) else hashed_name(chosen)
+    return chosen if _is_label(chosen) and chosen not in HIDDEN else hashed_name(chosen)
 
 
 def hashed_name(chosen: str) -> str:
@@ -40,7 +40,7 @@ def may_be_key(chosen: str) -> bool:
     """False for words, hosts and small numbers, which a spider may also read as data."""
     if _HASHED_NAME.fullmatch(chosen):
         return False
-    if is_hidden(chosen) or _TELLTALE.search(chosen) or _BLOCKS.fullmatch(chosen):
+    if chosen in HIDDEN or _TELLTALE.search(chosen) or _BLOCKS.fullmatch(chosen):
         return True
     rest = _ADDRESS.sub(" ", chosen)
     groups = [group for group in re.findall(r"[^\W_]+", rest) if group.isascii()]

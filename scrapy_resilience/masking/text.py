@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 from scrapy_resilience.masking.echoes import echo_spans
 from scrapy_resilience.masking.fields import Field, request_fields, with_parts
 from scrapy_resilience.masking.inference import credential_spans
-from scrapy_resilience.masking.known import hidden, is_hidden, remember
-from scrapy_resilience.masking.names import DEFAULT_NAMES, Level, Names
+from scrapy_resilience.masking.names import DEFAULT_NAMES, HIDDEN, Level, Names
 from scrapy_resilience.masking.spans import Span, blank, occurrences, value_spans
 
 if TYPE_CHECKING:
@@ -34,8 +33,8 @@ def hide(value: str) -> None:
 
     So too the parts that a server may quote alone, such as the token of ``Bearer token``.
     """
-    if (value := value.strip()) and not is_hidden(value):
-        remember(value)
+    if (value := value.strip()) and value not in HIDDEN:
+        HIDDEN[value] = None
         for part in with_parts(Field("", value, Level.SURE)):
             if part.name == "#token" or part.distinctive:
                 hide(part.value)
@@ -55,7 +54,7 @@ def scrub(text: str, request: Request) -> str:
 
 def scrub_fields(text: str, fields: Iterable[Field], names: Names = DEFAULT_NAMES) -> str:
     spans = [span for span in credential_spans(text, names) if span.secret]
-    distinctive = set(hidden())
+    distinctive = set(HIDDEN)
     for field in fields:
         if not isinstance(field.value, str):
             continue

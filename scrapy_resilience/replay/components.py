@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakKeyDictionary
@@ -14,7 +14,6 @@ from scrapy import Request, signals
 from scrapy.core.scheduler import Scheduler
 from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.settings import default_settings
-from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
 from scrapy.utils.asyncio import call_later
 from scrapy.utils.conf import build_component_list
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
@@ -26,8 +25,6 @@ from scrapy_resilience.crawl.clock import sleep
 from scrapy_resilience.crawl.extension import Core
 from scrapy_resilience.journal.extension import REPLAY_KEY, SINCE_KEY, Journal
 from scrapy_resilience.journal.followed import FOLLOWED_KEY, unfollowed
-from scrapy_resilience.journal.identity import as_number
-from scrapy_resilience.journal.logins import step_of
 from scrapy_resilience.journal.provenance import shares_start
 from scrapy_resilience.journal.reader import Entry
 from scrapy_resilience.journal.records import BARREN, Resolved, Sending
@@ -161,17 +158,11 @@ class ReplayGuard(_Component):
             journal.add(Sending(marker["id"]))
 
 
-def _is_sifted(response: Response | None) -> bool:
-    """Whether the crawl has had part of what the page yields, which only all of it can show."""
-    return response is not None and not response.meta.keys().isdisjoint((FILES_KEY, FOLLOWED_KEY))
-
-
-class ReplaySpiderMiddleware(BaseSpiderMiddleware):
+class ReplaySpiderMiddleware(_Component):
     """Puts the journal's requests in place of the start requests, and drops links already done."""
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
-        self._replay = _REPLAYS[crawler]
         self._plan = self._replay.plan
         self._journal = _journal(crawler)
         self._journal.replaying = self._plan.reader.path
@@ -191,11 +182,10 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             crawler.signals.disconnect(spider.spider_idle, signals.spider_idle)
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        credentials = FreshCredentials(self._journal.context)
+        credentials = FreshCredentials(self._journal.context, needs_login=self._plan.logs_in)
         # A spider that has this hook logs in there.
-        credentials.needs_login = self._plan.logs_in
         ways = () if hasattr(self.crawler.spider, "resilience_authorize") else self._plan.ways
-        login = Relogin(self.crawler, ways, lambda r: credentials.add_start_request(r, None))
+        login = Relogin(self.crawler, ways, credentials.add_start_request)
         try:
             if self._plan.wants_credentials and not self._shares_start:
                 await self._read_start(start, credentials, login)
@@ -239,10 +229,9 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
         def learn() -> None:
             # In hundreds: an identity depends on what the first start requests have in common.
             for request in pending:
-                identity = as_number(self._journal.identities.of(request))
-                credentials.add_start_request(
-                    request, identity if self._plan.wants(identity) else None
-                )
+                identity = self._journal.identities.of(request)
+                wanted = identity if self._plan.wants(identity) else None
+                credentials.add_start_request(request, wanted)
             pending.clear()
 
         pending: list[Request] = []
@@ -270,7 +259,7 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
         request.meta[SINCE_KEY] = entry.since
         request.meta[REPLAY_KEY] = {
             "id": entry.id,
-            "identity": as_number(self._journal.identities.of(request)),
+            "identity": self._journal.identities.of(request),
             "cause": list(entry.cause),
             "unknown": entry.may_have_run,
             "repeatable": bool(entry.repeatable),
@@ -286,36 +275,30 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
             request.meta["dont_cache"] = True
         return request
 
-    def process_spider_output(  # type: ignore[override]
-        self, response: Response, result: Iterable[Any]
-    ) -> Iterator[Any]:
-        held = []
-        try:
-            for entry in super().process_spider_output(response, result):
-                if _is_sifted(response):
-                    held.append(entry)
-                else:
-                    yield entry
-        finally:
-            yield from self._sifted(response, held)
-
-    async def process_spider_output_async(  # type: ignore[override]
-        self, response: Response, result: AsyncIterator[Any]
+    async def process_spider_output(
+        self, response: Response | None, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
-        held = []
+        page = response.request if response else None
+        meta = page.meta if page else {}
+        # The crawl has had part of what such a page yields, and only all of it can show which.
+        is_sifted, held = FILES_KEY in meta or FOLLOWED_KEY in meta, []
         try:
-            async for entry in super().process_spider_output_async(response, result):
-                if _is_sifted(response):
+            async for entry in result:
+                if page and SINCE_KEY in meta and entry is not None:
+                    if isinstance(entry, Request):
+                        entry.meta[SINCE_KEY] = meta[SINCE_KEY]
+                    elif self._plan.is_repeated(entry, page, meta[SINCE_KEY]):
+                        self._count("repeated_items")
+                        continue
+                if is_sifted:
                     held.append(entry)
                 else:
                     yield entry
         finally:
-            for entry in self._sifted(response, held):
+            for entry in self._sifted(page, held) if page and held else ():
                 yield entry
 
-    def _sifted(self, response: Response, output: list[Any]) -> list[Any]:
-        if not output or not (page := response.request):
-            return output
+    def _sifted(self, page: Request, output: list[Any]) -> list[Any]:
         if FILES_KEY in page.meta:
             return for_files(page, output)
         kept = unfollowed(page, output, self._is_done)
@@ -323,25 +306,12 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
         return kept
 
     def _is_done(self, request: Request) -> bool:
-        identity = as_number(self._journal.identities.of(request))
-        return self._plan.is_done(identity, request.meta.get(SINCE_KEY, self._plan.since))
+        since = request.meta.get(SINCE_KEY, self._plan.since)
+        return self._plan.is_done(self._journal.identities.of(request), since)
 
     def _count(self, name: str, count: int = 1) -> None:
         if count:
             Core.of(self.crawler).reporter.count(f"replay/{name}", count)
-
-    def get_processed_item(self, item: Any, response: Response | None) -> Any:
-        if response is not None and (page := response.request) and SINCE_KEY in page.meta:
-            step = step_of(page.method, page.url)
-            if self._plan.is_repeated(item, step, page.meta[SINCE_KEY]):
-                self._count("repeated_items")
-                return None
-        return item
-
-    def get_processed_request(self, request: Request, response: Response | None) -> Request:
-        if response is not None and SINCE_KEY in response.meta:
-            request.meta[SINCE_KEY] = response.meta[SINCE_KEY]
-        return request
 
     def _scheduled(self, request: Request) -> None:
         if request.dont_filter or request.meta.get("skip_dupefilter_once"):
@@ -349,7 +319,7 @@ class ReplaySpiderMiddleware(BaseSpiderMiddleware):
         marker = request.meta.get(REPLAY_KEY, {})
         if marker.get("files"):
             return  # The page is done, and so is any that it redirects to.
-        if marker and as_number(self._journal.identities.of(request)) == marker["identity"]:
+        if marker and self._journal.identities.of(request) == marker["identity"]:
             return  # A redirect back to itself, to set a cookie.
         if self._is_done(request):
             self._count("already_done")

@@ -79,14 +79,14 @@ def explain(need: list[str]) -> str:
 
 
 class FreshCredentials:
-    def __init__(self, context: EncodingContext) -> None:
+    def __init__(self, context: EncodingContext, *, needs_login: bool) -> None:
         self._spider, self._names = context.spider, context.names
         self._by_origin: dict[tuple[str, str | None], Fields] = defaultdict(dict)
         self._by_identity: dict[int, Fields] = {}
         self._authorized: dict[tuple[str, str | None], Fields] = {}
         self._beyond_the_hook: set[tuple[str, str]] = set()
         #: The crawl had logged in, which a request that was never sent does not show.
-        self.needs_login = False
+        self._needs_login = needs_login
         self._configured: Fields = {}
         self._header_spellings: dict[str, bytes] = {}
         self._constants = context.sources.constants
@@ -102,7 +102,7 @@ class FreshCredentials:
         self._configured = {field.name: field for field in fields}
         self._scopes |= {hashed_name(f.value): f.value for f in fields if isinstance(f.value, str)}
 
-    def add_start_request(self, request: Request, identity: int | None) -> None:
+    def add_start_request(self, request: Request, identity: int | None = None) -> None:
         """``identity`` is given if this very request is among those to replay."""
         fields = self._fields(request)
         for part in _USERINFO.keys() & fields.keys():
@@ -132,7 +132,7 @@ class FreshCredentials:
         wanted = "login" in stored or any(hole.get("sure") for hole in decoder.holes)
         if hasattr(self._spider, "resilience_authorize") and (
             lacking - self._beyond_the_hook
-            or ((wanted or self.needs_login) and key not in self._authorized)
+            or ((wanted or self._needs_login) and key not in self._authorized)
         ):
             before = request
             authorized, fresh = await self._authorize(request, key)

@@ -12,7 +12,9 @@ from collections.abc import Callable, Collection, Iterator
 from hashlib import sha256
 from typing import Any
 
-from scrapy_resilience.journal.logins import Way
+from scrapy import Request
+
+from scrapy_resilience.journal.logins import Way, step_of
 from scrapy_resilience.journal.reader import IN_JOBDIR, RUNNING, Entry, Filters, Reader
 from scrapy_resilience.journal.records import DISMISSED, KNOWN
 from scrapy_resilience.journal.schema import JOURNAL
@@ -20,6 +22,16 @@ from scrapy_resilience.sqlite import temporary
 
 #: Later than any run, so that no link to the request is followed.
 _ALWAYS = 2**62
+
+
+def _obstacle(entry: Entry, include_unknown: bool) -> str | None:
+    if entry.state == RUNNING:
+        return f"run {entry.run} is still working on it"
+    if entry.state == IN_JOBDIR:
+        return "it is waiting in JOBDIR; resume the crawl"
+    if entry.may_have_run and not include_unknown:
+        return "the server may have carried it out; --include-unknown sends it anyway"
+    return entry.unreplayable
 
 
 class Plan:
@@ -48,16 +60,6 @@ class Plan:
             """
         )
 
-    @staticmethod
-    def _obstacle(entry: Entry, include_unknown: bool) -> str | None:
-        if entry.state == RUNNING:
-            return f"run {entry.run} is still working on it"
-        if entry.state == IN_JOBDIR:
-            return "it is waiting in JOBDIR; resume the crawl"
-        if entry.may_have_run and not include_unknown:
-            return "the server may have carried it out; --include-unknown sends it anyway"
-        return entry.unreplayable
-
     def select(
         self,
         filters: Filters,
@@ -71,7 +73,7 @@ class Plan:
         crawls = set()
         with JOURNAL.explained(self.reader.path):
             for entry in self.reader.entries(Filters()):
-                obstacle = self._obstacle(entry, include_unknown)
+                obstacle = _obstacle(entry, include_unknown)
                 selected = filters.match(entry) and entry.run in runs and entry.since not in but
                 if selected and obstacle:
                     skip(entry, obstacle)
@@ -160,7 +162,7 @@ class Plan:
         statement = "SELECT 1 FROM done WHERE identity = ? AND run >= ?"
         return self._db.execute(statement, (identity, since)).fetchone() is not None
 
-    def is_repeated(self, item: object, step: int, since: int) -> bool:
+    def is_repeated(self, item: object, page: Request, since: int) -> bool:
         """Whether such a page of another crawl has given this very item in this replay.
 
         Where cursors are new each time, only their items show that two crawls lost the same pages.
@@ -168,7 +170,7 @@ class Plan:
         if self._oldest == self.since:
             return False
         try:
-            digest = sha256(pickle.dumps((step, item))).digest()
+            digest = sha256(pickle.dumps((step_of(page.method, page.url), item))).digest()
         except Exception:  # A class of the user's may raise anything.
             return False
         self._db.execute("INSERT OR IGNORE INTO items VALUES (?, ?)", (digest, since))

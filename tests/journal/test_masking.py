@@ -1,9 +1,11 @@
 import base64
 import json
 import re
+import struct
 from hashlib import sha256
 from random import Random
 from string import ascii_letters, digits
+from unittest.mock import patch
 from urllib.parse import quote, quote_plus, urlencode
 
 import pytest
@@ -20,13 +22,12 @@ from scrapy_resilience.masking import (
     has_login,
     hide,
     inference,
-    known,
     mask_url,
     printable,
     scrub,
     shown_name,
 )
-from scrapy_resilience.masking.names import Names
+from scrapy_resilience.masking.names import HIDDEN, Names
 from scrapy_resilience.masking.shapes import is_opaque
 from tests.journal.planted import GLUED_OR_WRAPPED, LOOKALIKES, PLANTED, SITE
 from tests.journal.test_codec import CONTEXT, SPIDER, comes_back, encode
@@ -223,9 +224,9 @@ def test_a_login_is_told_from_a_visit(cookies, expected):
 
 
 @pytest.fixture
-def nothing_hidden(monkeypatch):
-    monkeypatch.setattr(known, "_secrets", {})
-    yield
+def nothing_hidden():
+    with patch.dict(HIDDEN, clear=True):
+        yield
     inference._remembered.cache_clear()
     fields._header_line.cache_clear()
 
@@ -353,7 +354,8 @@ def test_nor_do_their_lookalikes_stop_a_replay(query):
 def test_identities_are_those_that_journals_hold_already():
     """If a case is added, take the new digest from the last release's code."""
     requests = [request for _, request in PLANTED.values()] + list(LOOKALIKES.values())
-    assert sha256(b"".join(map(identity, requests))).hexdigest()[:16] == "8b5a0c157842f985"
+    packed = struct.pack(f">{len(requests)}q", *map(identity, requests))
+    assert sha256(packed).hexdigest()[:16] == "8b5a0c157842f985"
 
 
 def test_the_user_may_keep_what_is_inferred():

@@ -45,7 +45,7 @@ def packer():
 def assert_stored_alike(requests):
     quick, slow = packer(), packer()
     for request in requests:
-        first, second = quick.pack_queued(request).stored, slow.pack(request).stored
+        first, second = quick.pack_queued(request)[0], slow.pack(request)[0]
         assert first._replace(request=None) == second._replace(request=None)
         assert json.loads(first.request or "0") == json.loads(second.request or "0")
 
