@@ -130,7 +130,8 @@ class Layout:
     families: list[Family] = field(default_factory=list)
     ratios: list[bytes] = field(default_factory=list)
     waits: list[Header] = field(default_factory=list)
-    may_be_challenge: bool = False
+    #: Some header may announce a challenge or an error, whatever the status.
+    may_fail: bool = False
     #: Some header states a window or a wait.
     states_budget: bool = False
     #: If the only budget is one plain counter: its ``Remaining``, then the headers of its terms.
@@ -239,7 +240,7 @@ def _layout(names: tuple[bytes, ...]) -> Layout:
         bucket = filter(None, [layout.named.get("bucket")])
         layout.countdown = (only["remaining"].name, *terms, *bucket)
     layout.id_role = next(filter(layout.named.get, ("request_id", "trace_id")), None)
-    layout.may_be_challenge = not layout.named.keys().isdisjoint([*CHALLENGES, "x-dd-b"])
+    layout.may_fail = any(map(layout.named.get, (*CHALLENGES, "x-dd-b", "mediawiki_error")))
     return layout
 
 

@@ -47,19 +47,18 @@ def _by_status(status: int) -> Diagnosis:
 def _diagnose(response: Response, now: float | None) -> Diagnosis:
     # A response that ``meta["body_file"]`` had written to disk has no body.
     headers, body = ResponseHeaders(response.headers, now), getattr(response, "body", b"")
-    found = _by_signs(response, headers, body) or _by_data(response, headers, body)
+    has_signs = response.status >= 300 or headers.layout.may_fail or MARKUP.match(body)
+    found = _by_signs(response, headers, body) if has_signs else _by_data(response, headers, body)
     if "cached" in response.flags or ("age" in headers.layout.named and headers.has_age()):
         wait = None if found.kind is _OK else found.retry_after
         return replace(found, cached=True, windows=(), rate_limit=None, retry_after=wait)
     return found
 
 
-def _by_signs(response: Response, headers: ResponseHeaders, body: bytes) -> Diagnosis | None:
-    """By its status, a header or a page's markup. None leaves it to a success's data."""
+def _by_signs(response: Response, headers: ResponseHeaders, body: bytes) -> Diagnosis:
+    """By its status, a header or a page's markup."""
     status, layout, is_markup = response.status, headers.layout, MARKUP.match(body)
-    challenger = (
-        challenges.challenge_in_headers(headers, status, body) if layout.may_be_challenge else None
-    )
+    challenger = challenges.challenge_in_headers(headers, status, body) if layout.may_fail else None
     if status >= 400:
         challenger = challenger or challenges.challenge_in_error(body, headers, status)
     elif status >= 300 and "location" in layout.named:
@@ -73,7 +72,7 @@ def _by_signs(response: Response, headers: ResponseHeaders, body: bytes) -> Diag
         meaning = vendors.MEDIAWIKI_CODES.get(plain(headers.get("mediawiki_error") or ""))
     if meaning or status >= 400:
         return Failure(response, headers, body).diagnose(meaning, challenger)
-    return _success(response, headers) if is_markup else None
+    return _success(response, headers) if is_markup else _by_data(response, headers, body)
 
 
 def _by_data(response: Response, headers: ResponseHeaders, body: bytes) -> Diagnosis:
