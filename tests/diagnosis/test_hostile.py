@@ -118,8 +118,9 @@ MEMBERS = st.sampled_from(
     "error errors code type title status detail details message retryAfter limit remaining used"  # noqa: SIM905
     " resetAt requestId ok data extensions __type headers metadata period restoreRate".split()
 )
+TEXTS = st.text("aZ19 .:/-\0\x1b\né页\u202e\ud800\U0001f600", max_size=9)
 DOCUMENTS = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=9),
+    st.none() | st.booleans() | st.integers() | st.floats() | TEXTS,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(MEMBERS, inner, max_size=5),
     max_leaves=12,
 )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 import attrs
@@ -24,6 +25,7 @@ from scrapy.utils.request import RequestFingerprinter
 from scrapy_resilience.diagnosis import Diagnosis, Kind, RateLimit
 from scrapy_resilience.journal.encoder import Encoder, EncodingContext
 from scrapy_resilience.journal.identity import Identities
+from scrapy_resilience.journal.routes import route_name
 from scrapy_resilience.journal.rules import describe_rule, restore_rule
 from scrapy_resilience.journal.values import Unreplayable
 from scrapy_resilience.masking.names import Names
@@ -116,7 +118,7 @@ def test_values_come_back_as_they_were(value):
 
 
 @settings(max_examples=30)
-@given(st.binary(), st.text())
+@given(st.binary(), st.text("a1 =&%\"'\\<>{}\0\n\x85é页\u202e\U0001f600"))
 def test_any_body_and_text_come_back(body, text):
     stored = encode(Request(URL, method="POST", body=body, meta={"text": text}))
     if "masked" not in json.dumps(stored):
@@ -292,3 +294,10 @@ def test_headers_copied_from_a_browser_and_an_apps_name_are_kept():
     request = Request(URL, headers=headers, cb_kwargs={"app_id": "com.example.music"})
     assert comes_back(request)
     assert "hunter22" not in json.dumps(encode(Request(URL, headers={"path": "/?pwd=hunter22"})))
+
+
+@pytest.mark.parametrize(
+    "netloc", ["a.example", "Ann:p@ss@A.Example.:81", "[::1]:80", "10.0.0.1", "a.example?b=c@d", ""]
+)
+def test_a_routes_host_is_the_one_that_journals_hold_already(netloc):
+    assert route_name(f"http://{netloc}") == f"{urlsplit(f'//{netloc}').hostname or ''}/"

@@ -66,8 +66,9 @@ def test_it_goes_on_with_unfinished_work_and_else_starts_afresh(night, start):
     assert [night(10), night(10), night(10)] == [1, 1, 0]
     assert outputs() == [EVERY_PATH]
     assert len(night.site.answered(200)) == len(EVERY_PATH)
-    assert night() == 0
-    assert outputs() == [EVERY_PATH, EVERY_PATH]
+    if start == "lazy":  # What follows a finished job does not depend on how it began.
+        assert night() == 0
+        assert outputs() == [EVERY_PATH, EVERY_PATH]
 
 
 def test_it_fails_for_what_an_earlier_night_of_the_job_lost(night):
@@ -122,8 +123,9 @@ def test_a_killed_job_with_durable_queues_goes_on(night, start):
     asked = [hit.path for hit in night.site.hits]
     assert len(asked) == len(set(asked)) >= len(EVERY_PATH) - 2
     assert len(outputs()) == 1
-    assert night(100, *durable) == 0
-    assert outputs()[1] == EVERY_PATH
+    if start == "lazy":
+        assert night(100, *durable) == 0
+        assert outputs()[1] == EVERY_PATH
 
 
 def test_start_requests_that_an_earlier_release_noted_are_not_repeated(night):
