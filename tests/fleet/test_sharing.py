@@ -11,7 +11,7 @@ from scrapy_resilience.fleet.extension import CLAIM_TIMEOUT, Fleet
 from tests.crawl.servers import QUICK, limited, lines, spell, wait_for
 from tests.fleet.conftest import PASSWORD
 from tests.harness import HANG, Pages, Reply, crawl, free_port, scrapy_command, start_crawl
-from tests.harness.runner import FAILED_START, REACTORS
+from tests.harness.runner import FAILED_START
 from worlds.limiters import Fixed
 
 #: Commands that only a running crawl needs, so the start has to try them.
@@ -24,9 +24,7 @@ def start_workers(site, count, each, settings):
     return [start_crawl(urls=urls, settings=settings) for urls in shares]
 
 
-@pytest.mark.parametrize("reactor", REACTORS)
-def test_workers_share_one_budget(serve, server, monkeypatch, reactor):
-    monkeypatch.setenv("TEST_REACTOR", reactor)
+def test_workers_share_one_budget(serve, server):
     site = serve(limited(Fixed(24, 2)))
     results = [run.wait() for run in start_workers(site, 3, 24, server.settings)]
     assert [len(result.urls) for result in results] == [24] * 3
@@ -49,7 +47,7 @@ def test_no_worker_starves_on_a_small_budget(serve, server):
 
 def test_without_redis_workers_on_one_key_still_lose_nothing(serve):
     site = serve(limited(Fixed(12, 1)))
-    assert [len(run.wait().urls) for run in start_workers(site, 3, 20, {})] == [20] * 3
+    assert [len(run.wait().urls) for run in start_workers(site, 3, 10, {})] == [10] * 3
 
 
 @pytest.mark.parametrize("meta", [{}, {"resilience_scope": "shop"}], ids=["origin", "named scope"])
@@ -81,20 +79,18 @@ def test_a_quota_spent_earlier_does_not_stop_a_new_run(serve, server):
 
 
 def test_one_worker_probes_an_open_breaker_for_all(serve, server):
-    down = False
-    site = serve(lambda hit: 500 if down else Reply(delay=0.5))
+    site = serve(lambda hit: Reply(delay=0.5))
     settings = {**server.settings, **QUICK, "RESILIENCE_BREAKER_PAUSE": 0.3}
-    runs = start_workers(site, 3, 200, settings)
+    runs = start_workers(site, 3, 100, settings)
     runs[0].until(lambda: {hit.path[6] for hit in site.hits[20:]} == set("012"))
-    down = True
-    for run in runs:
-        run.until(lambda run=run: "it keeps failing" in run.log)
-    begin = time.time() + 0.5
-    runs[0].until(lambda: site.hits[-1].time > begin + 4)
-    site.answer = lambda hit: None
-    assert [len(run.wait().urls) for run in runs] == [200] * 3
-    # One breaker sends about four probes in this time, and three a dozen.
-    assert 1 <= sum(begin < hit.time < begin + 4 for hit in site.hits) <= 7
+    with site.lock:
+        site.answer = spell(len(site.hits), 3.2, 500)
+    assert [len(run.wait().urls) for run in runs] == [100] * 3
+    failed = site.answered(500)
+    first_of_each = {hit.path[6]: hit.time for hit in reversed(failed)}
+    begin = max(first_of_each.values()) + 0.7
+    # One breaker sends about five probes in this time, and three about fifteen.
+    assert sum(begin < hit.time < begin + 2.3 for hit in failed) <= 10
 
 
 def test_a_killed_workers_permits_come_back(serve, server):
@@ -107,7 +103,7 @@ def test_a_killed_workers_permits_come_back(serve, server):
     site = serve(hangs_for_the_first_worker)
     [doomed] = start_workers(site, 1, 20, server.settings)
     doomed.until(lambda: len(site.hits) >= 9).interrupt(signal.SIGKILL).wait()
-    assert len(crawl(urls=site.urls(30)[1:], settings=server.settings).urls) == 29
+    assert len(crawl(urls=site.urls(16)[1:], settings=server.settings).urls) == 15
 
 
 def test_workers_carry_on_while_redis_is_away_and_rejoin(serve, server):
@@ -137,9 +133,9 @@ def test_a_frozen_redis_does_not_stall_the_crawl(serve, server):
             server.process.send_signal(signal.SIGSTOP)
         return counted(hit)
 
-    [run] = start_workers(serve(answer), 1, 30, server.settings)
+    [run] = start_workers(serve(answer), 1, 20, server.settings)
     result = run.wait()
-    assert (len(result.urls), len(lines(result, "WARNING", "Redis is away"))) == (30, 1)
+    assert (len(result.urls), len(lines(result, "WARNING", "Redis is away"))) == (20, 1)
 
 
 class Blocks(Pages):

@@ -9,6 +9,7 @@ import scrapy
 from tests.harness import HANG, Reply, Site, start_command
 from tests.harness.network import Network
 from tests.harness.runner import REACTORS
+from tests.preflight.skipping import skip, skipping
 from tests.proxies.servers import (
     CHALLENGE,
     EXIT_ADDRESS,
@@ -63,7 +64,7 @@ def test_a_pool_of_which_half_hangs(start, scheme):
     hanging = [start(Hanging, stages[n % 4]) for n in range(12)]
     pairs = zip(hanging, real.urls, strict=True)
     Path("proxies.txt").write_text("".join(f"{bad.url}\n{good}\n" for bad, good in pairs))
-    result, report = preflight(site.url, "--proxies", "proxies.txt", "--timeout", 5)
+    result, report = preflight(site.url, "--proxies", "proxies.txt", *skipping(100, (24, 12)))
     assert [proxy["state"] for proxy in report["proxies"]] == ["bad", "good"] * 12
     assert (result.exit_code, report["success_rate"]) == (3, 0.5)
     assert (len(site.hits), site.peers) == (12, {EXIT_ADDRESS})
@@ -73,19 +74,21 @@ def test_a_pool_of_which_half_hangs(start, scheme):
 def test_the_deadline_cuts_off_sockets_that_hang(start):
     urls = [start(Hanging, stage).name for stage in ("connect", "silent", "body")]
     urls += [start(Hanging).name.replace("http", "https"), start(Site).url]
-    result, report = preflight(*urls, "--deadline", 7, "--timeout", 600, "--probes", 1)
+    argv = ["--deadline", 100, "--timeout", 600, "--probes", 1, *skipping(100, (5, 1))]
+    result, report = preflight(*urls, *argv)
     assert [target["cut_off"] for target in report["targets"]] == [1, 1, 1, 1, 0]
     assert (result.exit_code, report["success_rate"]) == (4, 0.2)
 
 
 class Blocking:
     def process_request(self, request):
+        skip(100)
         time.sleep(600)
 
 
 def test_the_deadline_holds_when_the_event_loop_is_blocked(start):
     middleware = json.dumps({f"{__name__}.Blocking": 100})
-    argv = ["--deadline", 7, "-s", f"DOWNLOADER_MIDDLEWARES={middleware}"]
+    argv = ["--deadline", 100, "-s", f"DOWNLOADER_MIDDLEWARES={middleware}"]
     result, report = preflight(start(Site).url, *argv)
     assert (result.exit_code, report["cut_off"], report["skipped"]) == (4, 1, 2)
 
@@ -208,7 +211,7 @@ def test_no_probe_times_out_waiting_for_a_connection(start, monkeypatch):
     monkeypatch.setenv("TEST_REACTOR", "none")
     proxies = [start(Hanging), start(Hanging), start(Hanging), start(Site)]
     argv = [f"--proxy={proxy.url}" for proxy in proxies]
-    argv += ["-sCONCURRENT_CONNECTIONS_PER_HANDLER=2", "--timeout", 4]
+    argv += ["-sCONCURRENT_CONNECTIONS_PER_HANDLER=2", *skipping(100, (2, 0), (4, 1))]
     result, report = preflight(start(Site).url, *argv)
     assert [proxy["state"] for proxy in report["proxies"]] == ["bad", "bad", "bad", "good"]
     assert "is lower than" not in result.log

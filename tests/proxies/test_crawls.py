@@ -9,7 +9,18 @@ import scrapy
 from scrapy.http import Response
 
 from scrapy_resilience.policy.symptoms import SAMPLES
-from tests.harness import DROP, Pages, Reply, Site, crawl, free_port, scrapy_command, start_crawl
+from tests.crawl.servers import spell
+from tests.harness import (
+    DROP,
+    HANG,
+    Pages,
+    Reply,
+    Site,
+    crawl,
+    free_port,
+    scrapy_command,
+    start_crawl,
+)
 from tests.harness.network import Network
 from tests.proxies.servers import (
     CHALLENGE,
@@ -113,7 +124,7 @@ def test_nothing_goes_out_directly_and_no_password_is_kept(start, scheme, monkey
 def test_a_dead_target_does_not_bench_the_pool(start, scheme):
     proxy, site = start(Tinyproxy, users=4), start(Target, scheme=scheme)
     dead = [f"{scheme}://127.0.0.1:{port}/{n}" for port in [free_port()] for n in range(4)]
-    result = crawl(settings=pool(*proxy.urls), urls=dead + site.urls(8))
+    result = crawl(settings=pool(*proxy.urls, RESILIENCE_GIVE_UP_AFTER=1), urls=dead + site.urls(8))
     assert (result.urls, result.failed) == (sorted(site.urls(8)), dead)
     assert stat(result, "proxies/benched") == 0
     assert_no_secret(result)
@@ -222,14 +233,13 @@ def test_a_host_that_challenges_every_proxy_does_not_burn_the_queue(start):
     assert stat(result, "proxies/benched") == 0
 
 
+@pytest.mark.virtual_time
 def test_a_pool_that_hangs_for_a_while_loses_nothing(start):
-    proxy = start(Tinyproxy, users=3)
-    site = start(Target, lambda hit: proxy.freeze() if hit.index == 20 else None)
-    run = start_crawl(Watching, pool(*proxy.urls, DOWNLOAD_TIMEOUT=0.7), urls=site.urls(60))
-    run.until(lambda: len(site.hits) > 20 and "keeps failing" in run.log)
-    proxy.thaw()
-    result = run.wait()
-    assert (result.urls, site.peers) == (sorted(site.urls(60)), {EXIT_ADDRESS})
+    hangs = spell(7, 300, HANG)
+    proxies, site = [start(Site, hangs) for _ in range(3)], start(Site)
+    result = crawl(Watching, pool(*proxies, DOWNLOAD_TIMEOUT=10), urls=site.urls(60))
+    assert (result.urls, site.hits) == (sorted(site.urls(60)), [])
+    assert "keeps failing" in result.log
     assert (None, "open") in result.stats["breakers"]
 
 
