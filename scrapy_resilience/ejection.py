@@ -6,10 +6,9 @@ stats call an ejected member "benched". Nothing here reads a clock.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
-
-from scrapy_resilience.policy.backoff import Backoff
 
 #: Failures in a row, of the kind that its pool counts, that make a member an outlier.
 STRIKES = 3
@@ -39,10 +38,10 @@ class Ejectable:
         if self.successes >= self.FORGIVE_AFTER and not self.ejected:
             self.ejections = 0
 
-    def eject(self, now: float, pauses: Backoff, chance: float = 0.5) -> None:
-        """Also for an ejected one that has failed its trial. By default there is no jitter."""
+    def eject(self, now: float, pause: Callable[[int], float]) -> None:
+        """Also after a failed trial. ``pause`` gives the seconds, by the ejections so far."""
         self.ejected, self.strikes, self.successes = True, STRIKES, 0
-        self.retry_at = now + pauses.delay(self.ejections, chance)
+        self.retry_at = now + pause(self.ejections)
         self.ejections += 1
 
     def restore(self, now: float) -> None:

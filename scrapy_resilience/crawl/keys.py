@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections.abc import Callable
 from operator import attrgetter
 from urllib.parse import parse_qsl
@@ -18,14 +17,12 @@ from scrapy_resilience.crawl.reporting import Reporter
 from scrapy_resilience.masking import hide
 from scrapy_resilience.origins import ByHost, parse_host
 from scrapy_resilience.parsers import KeySet
-from scrapy_resilience.policy.backoff import Backoff
 from scrapy_resilience.policy.retry import LONG_WAIT
 from scrapy_resilience.policy.routes import ROBOTS_TXT
 from scrapy_resilience.policy.stated.members import credential_in
 
 #: A benched key is tried again after this long, and four times as long each time.
 FIRST_BENCHING = 600.0
-_PAUSES = Backoff(FIRST_BENCHING, math.inf, 4)
 _TURN = attrgetter("turn")
 
 
@@ -160,7 +157,7 @@ class KeyPool:
         if not key.ejected:
             message = "Key %d of RESILIENCE_KEYS is turned down by %s, so it is benched"
             self._reporter.log(logging.WARNING, message, key.number, key.entry.host)
-        key.eject(now, _PAUSES)
+        key.eject(now, lambda earlier: FIRST_BENCHING * 4**earlier)
         self._set_state(key, "benched")
 
     def _set_state(self, key: Key, text: str) -> None:

@@ -147,14 +147,14 @@ class Pool:
 
     def eject(self, member: Member, now: float) -> None:
         member.failed_probes = 0
-        member.eject(now, self._rules.pauses, self._chance.random())
+        member.eject(now, self._pause)
         del self.up[member.name]
         if not self.up:
             self.down_since = now
 
     def probe_failed(self, member: Member, now: float) -> None:
         member.failed_probes += 1
-        member.eject(now, self._rules.pauses, self._chance.random())
+        member.eject(now, self._pause)
 
     def restore(self, member: Member, now: float) -> None:
         member.restore(now)
@@ -169,6 +169,9 @@ class Pool:
         never_worked = not any(member.passed_at for member in members)
         out_of_time = now - self.down_since >= self._rules.outage_patience
         return out_of_time or (never_worked and probes >= MORE_PROBES)
+
+    def _pause(self, ejections: int) -> float:
+        return self._rules.pauses.delay(ejections, self._chance.random())
 
     def _host(self, name: str) -> Host:
         host = self._hosts[name] = self._hosts.pop(name, Host())
