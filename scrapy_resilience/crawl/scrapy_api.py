@@ -76,6 +76,8 @@ ATTEMPT_NOTES = frozenset(
     {SLOT_STAMP, "_auth_proxy", "_scheme_proxy", "_dont_cache", "_httpcache_downloading"}
     | {"_delay_deadline"}
 )
+#: A request's own delay, before and after Scrapy has begun to count it down.
+DELAY_META = ("delay", "_delay_deadline")
 #: A server could otherwise have a body decoded thousands of times over.
 MAX_ENCODINGS = 3
 

@@ -35,9 +35,11 @@ def test_bodies_written_to_files_are_paced_and_none_is_overwritten(serve):
 def test_a_delayed_request_does_not_hold_up_its_host(serve, queue):
     site = serve()
     delayed = {"url": f"{site.url}/late", "meta": {"delay": 600}}
+    later = {**delayed, "url": f"{site.url}/late?again", "priority": -1}
+    last = {"url": f"{site.url}/last", "priority": -2}
     settings = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, **queue}
-    run = start_crawl(urls=[delayed, *site.urls(5)], settings=settings)
-    run.until(lambda: len(site.hits) == 5, timeout=5).interrupt().wait()
+    run = start_crawl(urls=[delayed, *site.urls(5), later, last], settings=settings)
+    run.until(lambda: len(site.hits) == 6, timeout=5).interrupt().wait()
     assert "/late" not in site.counts
 
 

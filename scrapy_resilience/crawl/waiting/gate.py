@@ -36,7 +36,7 @@ WORTH_A_REFUSAL = 30.0
 PUT_OFF = 5.0
 #: How often the queue may let a request out too early before it is put off, lest the two spin.
 DISAGREEMENTS = 3
-_ROUTING_META = frozenset({"proxy", "download_slot", "delay", state.SCOPE, state.STATE})
+_ROUTING_META = frozenset({"proxy", "download_slot", state.SCOPE, *scrapy_api.DELAY_META})
 
 
 def _put_off(request: Request, ready: float) -> None:
