@@ -150,38 +150,3 @@ class Shutdown:
         self._alarm.set(now() + POLL)
         for listener in list(self._listeners) if self._is_closing() else ():
             listener()
-
-
-class Interruptible(Generic[T]):
-    """Awaits a coroutine that can be broken off, and have another result put in its place."""
-
-    __slots__ = ("_cancel", "_result", "on_asyncio")
-
-    def __init__(self, *, on_asyncio: bool) -> None:
-        self.on_asyncio = on_asyncio
-        self._cancel: Callable[[], object] | None = None
-        self._result: T | Exception | None = None
-
-    def interrupt(self, result: T | Exception) -> None:
-        if self._cancel and self._result is None:
-            self._result = result
-            self._cancel()
-
-    async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        # A task of its own for each download would cost as much as the rest of the add-on.
-        running = asyncio.current_task() if self.on_asyncio else Deferred.fromCoroutine(coroutine)
-        assert running is not None
-        self._cancel = running.cancel
-        try:
-            return await (running if isinstance(running, Deferred) else coroutine)
-        except (Exception, asyncio.CancelledError):
-            if self._result is None:
-                raise
-        finally:
-            self._cancel = None
-        if hasattr(running, "uncancel"):
-            running.uncancel()
-        result, self._result = self._result, None
-        if isinstance(result, Exception):
-            raise result
-        return result

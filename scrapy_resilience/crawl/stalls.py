@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.utils.asyncio import is_asyncio_available
+from twisted.internet.defer import Deferred
 
 from scrapy_resilience.crawl import clock, scrapy_api, state
 from scrapy_resilience.crawl.attempt import Attempt
@@ -23,8 +25,10 @@ PERIOD = 0.5
 @dataclass(slots=True, eq=False)
 class Transfer:
     attempt: Attempt
-    running: clock.Interruptible[Response]
     since: float
+    cancel: Callable[[], object]
+    #: What it ends with, once it has been broken off.
+    error: Exception | None = None
 
 
 class Stalls:
@@ -38,15 +42,23 @@ class Stalls:
         self._time_is_up = clock.now() + timeout if timeout else math.inf
 
     async def send(self, attempt: Attempt, send: Download, request: Request) -> Response:
-        now = clock.now()
-        running: clock.Interruptible[Response] = clock.Interruptible(on_asyncio=self._on_asyncio)
-        self._transfers[request] = Transfer(attempt, running, now)
         request.meta.pop("download_latency", None)  # it shows that the headers have come
+        now, download = clock.now(), send(request)
+        # A task of its own for each download would cost as much as the rest of the add-on.
+        running = asyncio.current_task() if self._on_asyncio else Deferred.fromCoroutine(download)
+        assert running is not None
+        transfer = self._transfers[request] = Transfer(attempt, now, running.cancel)
         self._alarm.set(now + SHORTEST)
         try:
-            return await running.run(send(request))
+            return await (running if isinstance(running, Deferred) else download)
+        except (Exception, asyncio.CancelledError):
+            if transfer.error is None:
+                raise
         finally:
             del self._transfers[request]
+        if hasattr(running, "uncancel"):
+            running.uncancel()
+        raise transfer.error
 
     def close(self) -> None:
         self._alarm.cancel()
@@ -60,8 +72,8 @@ class Stalls:
                 break
             if "download_latency" not in request.meta and self._has_stalled(transfer, age, now):
                 self._controller.broken_off(transfer.attempt)
-                message = f"No answer came for {age:.0f} seconds"
-                transfer.running.interrupt(scrapy_api.timeout_error(message))
+                transfer.error = scrapy_api.timeout_error(f"No answer came for {age:.0f} seconds")
+                transfer.cancel()
 
     def _has_stalled(self, transfer: Transfer, age: float, now: float) -> bool:
         attempt = transfer.attempt
