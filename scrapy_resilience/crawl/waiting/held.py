@@ -19,6 +19,8 @@ from scrapy_resilience.policy.retry import Blame, Fail, Hold, Retry
 PATIENCE = 10.0
 #: While the site is open they are looked at this often at most, and not for every page.
 PERIOD = 0.05
+#: Each look decides them all anew, so every so many that are held add a period.
+BATCH = 40
 
 Decide = Callable[[], Retry | Hold | Fail]
 
@@ -69,7 +71,8 @@ class HoldingArea:
         self.scope_changed()
 
     def scope_changed(self) -> None:
-        self._alarm.set(0.0 if self._scope.policy.is_shut else self._reviewed_at + PERIOD)
+        periods = len(self._held) // BATCH + (not self._scope.policy.is_shut)
+        self._alarm.set(self._reviewed_at + periods * PERIOD)
 
     def contents(self) -> tuple[str | None, int]:
         return None, 0
