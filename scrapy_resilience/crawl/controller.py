@@ -140,6 +140,8 @@ class Controller:
 
     def _recall(self, scope: LiveScope) -> None:
         policy, memory = scope.policy, self._memory
+        if memory.is_empty:
+            return
         lessons = memory.lessons(scope.name)
         for name in policy.shared_names:
             if lesson := memory.lessons(name).get(""):
@@ -432,6 +434,9 @@ class Controller:
         elif attempt.reserved and queued_in:
             self.slots.unreserve(attempt)
             self.changed(queued_in)
+        if isinstance(attempt.result, Exception):
+            # Its traceback keeps the attempt until the collector has run, but needn't keep a scope.
+            attempt.scope = attempt.queued_in = None
         # Exceptions keep their frames alive, and a live response counts toward Scrapy's limit.
         attempt.result = attempt.diagnosed = None
         if scope and not scope.watchers:

@@ -72,6 +72,10 @@ class Memory:
             except StorageError as error:
                 self._give_up(error)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._limits or self._own_answers)
+
     def lessons(self, scope: str) -> dict[str, Lesson]:
         """By circuit."""
         return {name: lesson for name, (_, lesson) in self._limits.get(scope, {}).items()}

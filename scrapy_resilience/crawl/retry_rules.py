@@ -109,8 +109,8 @@ class RetryRules:
             and not (theirs or attempt.aside or self._is_left_out(attempt, retryable))
         )
         capped = self.is_capped(request) and not refusal
-        strict = self._own_codes or not is_harmless(request)
-        unlisted = strict and not retryable and diagnosis.kind is not Kind.OK
+        unlisted = not (retryable or diagnosis.kind is Kind.OK)
+        unlisted = unlisted and (self._own_codes or not is_harmless(request))
         by_proxy = diagnosis.status == 407
         # A cache keeps an error, and a restart takes a while. A broken connection is neither.
         may_last = (diagnosis.status is not None and not by_proxy) or diagnosis.never_sent

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import uuid
 from dataclasses import fields
+from operator import attrgetter
 from typing import Any
 
 from scrapy import Request
@@ -20,6 +21,11 @@ PROXY = "resilience_proxy"
 TIME_BUDGET = "resilience_time_budget"
 
 _ATTEMPT_FIELDS = [field.name for field in fields(Attempts)]
+_attempt_values = attrgetter(*_ATTEMPT_FIELDS)
+_FOR_ONE_ATTEMPT = frozenset(
+    {"refresh", "queued_as", "bounces", "via", "pinned", "own_wait", "recalled"}
+    | {"skipped_cache", "filter_again", "obey_again", "usual_timeout"}
+)
 
 
 def of(request: Request) -> dict[str, Any]:
@@ -57,7 +63,7 @@ def attempts_of(request: Request) -> Attempts:
 
 
 def save_attempts(request: Request, attempts: Attempts) -> None:
-    values = {name: getattr(attempts, name) for name in _ATTEMPT_FIELDS}
+    values = dict(zip(_ATTEMPT_FIELDS, _attempt_values(attempts), strict=True))
     if (charged := values.pop("charged")) or "retry_times" in request.meta:
         request.meta["retry_times"] = charged
     note(request, **values)
@@ -86,17 +92,20 @@ def limit_timeout(request: Request, seconds: float) -> None:
 
 def restore(request: Request) -> None:
     """Undo what held for one attempt, before a redirect or the spider inherits it."""
-    if STATE in request.meta:
-        for key in ("refresh", "queued_as", "bounces", "via", "pinned", "own_wait", "recalled"):
-            take(request, key)
-        if take(request, "skipped_cache"):
-            request.meta.pop("dont_cache", None)
-        if take(request, "filter_again"):
-            request.dont_filter = False
-        if take(request, "obey_again"):
-            request.meta.pop("dont_obey_robotstxt", None)
-        if usual := take(request, "usual_timeout"):
-            request.meta["download_timeout"] = usual
+    meta, noted = request.meta, of(request)
+    if _FOR_ONE_ATTEMPT.isdisjoint(noted):
+        return
+    meta[STATE] = {key: value for key, value in noted.items() if key not in _FOR_ONE_ATTEMPT}
+    if not meta[STATE]:
+        del meta[STATE]
+    if noted.get("skipped_cache"):
+        meta.pop("dont_cache", None)
+    if noted.get("filter_again"):
+        request.dont_filter = False
+    if noted.get("obey_again"):
+        meta.pop("dont_obey_robotstxt", None)
+    if usual := noted.get("usual_timeout"):
+        meta["download_timeout"] = usual
 
 
 def forget_failures(request: Request) -> None:

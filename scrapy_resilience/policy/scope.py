@@ -201,7 +201,10 @@ class Scope:
         )
 
     def is_waiting(self, now: float) -> bool:
-        return self.is_shut or self.open_at(now) > now
+        return self._may_wait(now) and (self.is_shut or self.open_at(now) > now)
+
+    def _may_wait(self, now: float) -> bool:
+        return not self.tree.is_calm or self.stated.pause.until > now or self.stated.knows_limit
 
     def awaits_answers(self, wait: float, *, reserved: int) -> bool:
         """Answers that are due may change a wait, unless they belong to other routes."""
@@ -264,8 +267,7 @@ class Scope:
 
     def is_notable(self, now: float) -> bool:
         """Whether it is limited or failing. This is asked of every scope, so it is quick."""
-        failing = self.judge.symptoms.known or not self.tree.is_calm
-        return bool(failing or self.stated.pause.until > now or self.stated.knows_limit)
+        return bool(self.judge.symptoms.known) or self._may_wait(now)
 
     def snapshot(self, backlog: Mapping[str | None, int], now: float) -> Snapshot:
         stated = self.stated

@@ -30,6 +30,8 @@ class Branch:
     """What is kept for one route."""
 
     circuit: Circuit
+    #: The circuits of its requests, the widest first, less that of a key or proxy.
+    path: tuple[Circuit, ...]
     record: TrackRecord = field(default_factory=TrackRecord)
     deadline: Deadline = field(default_factory=Deadline)
 
@@ -47,17 +49,16 @@ class Tree:
         self.active: list[Circuit] = []
 
     def branch(self, route: str) -> Branch:
-        branch = self.branches.get(route)
-        if branch is None:
-            route = route if len(self.branches) < 4 * MAX_ROUTES else ""
-            branch = self.branches.setdefault(
-                route, Branch(Circuit(Tier.ROUTE, route, self.whole.bans))
-            )
-        return branch
+        return self.branches.get(route) or self._grow(route)
+
+    def _grow(self, route: str) -> Branch:
+        route = route if len(self.branches) < 4 * MAX_ROUTES else ""
+        circuit = Circuit(Tier.ROUTE, route, self.whole.bans)
+        return self.branches.setdefault(route, Branch(circuit, (*self.shared, self.whole, circuit)))
 
     def path(self, route: str, identity: str) -> tuple[Circuit, ...]:
         """A request's circuits, the widest first."""
-        path = (*self.shared, self.whole, self.branch(route).circuit)
+        path = self.branch(route).path
         if not identity:
             return path
         if identity not in self.identities and len(self.identities) < MAX_MEMBERS:

@@ -32,7 +32,7 @@ MAX_STEPS = 500
 #: Requests held for each lane before a lazy ``start()`` is told to stop.
 BACKLOG = 32
 #: Beyond so many lanes, the requests for new hosts share one, and are sorted as they come out.
-MAX_LANES = 1000
+MAX_LANES = 128
 #: The key of that one, which no name of a scope can be.
 UNSORTED = "\t"
 #: Meta that may put a request in another lane than that of its origin.

@@ -44,6 +44,10 @@ class Stated:
     #: Requests that may surely leave at once, so that a healthy crawl skips the reckoning.
     headroom: float = 0.0
 
+    def __post_init__(self) -> None:
+        # Only the user's limits can hold the first request back.
+        self.headroom = 0.0 if self.given else 1.0
+
     @property
     def rations(self) -> tuple[Ration, ...]:
         return (*self.given, self.declared) if self.declared else self.given
