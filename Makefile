@@ -13,7 +13,8 @@ BENCHMARKS = $(addprefix bench-,overhead arena fleet forecast trouble simulated 
 # Each test worker and crawl would otherwise compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-neighbours test-package lint worlds apps bench bench-quick arena-setup $(BENCHMARKS)
+.PHONY: demo test test-neighbours test-package lint worlds worlds-basic worlds-stacks worlds-generated
+.PHONY: apps bench bench-quick arena-setup $(BENCHMARKS)
 
 demo: $(VENV)/.package
 	cd example_project && $(BIN)/python demo.py
@@ -33,8 +34,15 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy --strict
 
 worlds: $(VENV)/.package
-	$(BIN)/python -m worlds --seeds 5 --mean 0.88
-	$(BIN)/python -m worlds --seeds 5 --mean 0.80 --suite stacks
+	$(MAKE) --keep-going --jobs 1 worlds-basic worlds-stacks worlds-generated
+
+worlds-basic: $(VENV)/.package
+	$(BIN)/python -m worlds --client all --seeds 5 --mean 0.88
+
+worlds-stacks: $(VENV)/.package
+	$(BIN)/python -m worlds --client all --seeds 5 --mean 0.80 --suite stacks
+
+worlds-generated: $(VENV)/.package
 	$(BIN)/python -m worlds.generated --count 300
 
 apps: $(VENV)/.package

@@ -100,7 +100,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", help="names of worlds of either suite, with commas between them")
     parser.add_argument("--mean", type=float, default=0, help="the add-on's least mean speed")
     parser.add_argument("--client", default="addon", help=f"all, or some of {','.join(CLIENTS)}")
-    parser.add_argument("--seeds", type=int, default=1, help="crawls of each world by each client")
+    parser.add_argument("--seeds", type=int, default=1, help="the add-on's crawls; others get one")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--json", type=Path, help="also write the scores to this file")
@@ -125,7 +125,7 @@ def main() -> bool:
         cells = {
             (name, client): [
                 pool.submit(play, WORLDS[name], client, name=name, seed=seed, trace=args.trace)
-                for seed in seeds
+                for seed in (seeds if client == "addon" else seeds[:1])
             ]
             for name in rows
             for client in args.client
