@@ -99,8 +99,11 @@ class RetryRules:
         retryable = allowed and self.is_retryable(attempt, diagnosis)
         refusal = retryable and diagnosis.kind in REFUSALS and not attempt.handled and bool(scope)
         retries = max(times, AFTER_REFUSAL) if refusal else times if retryable else 0
-        stalls = state.of(request).get("stalls", 0)  # those were our own doing
-        retries = 0 if arrivals > times else retries + stalls * retryable
+        noted = state.of(request)
+        # A break-off is our own doing, so it uses up no retry, and is always followed by one.
+        retries += noted.get("stalls", 0) * retryable
+        retries = max(retries, noted.get("tries", 0) + 1) if attempt.stalled else retries
+        retries = 0 if arrivals > times else retries
         # Beyond that, it is ours to judge only where the user has not.
         theirs = attempt.handled or attempt.left_to_spider
         ours = (

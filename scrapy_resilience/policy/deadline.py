@@ -43,7 +43,7 @@ class Deadline:
         may_try = independent and (self.phase is Phase.UNKNOWN or probe)
         if self.answers < KNOWN or not (may_try or self.phase is Phase.STALLS):
             return math.inf
-        return self.usual if probe else float(self.usual * LONGER**timeouts)
+        return float(self.usual * LONGER**timeouts)
 
     def broken_off(self) -> None:
         if self.phase is Phase.UNKNOWN:

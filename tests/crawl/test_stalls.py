@@ -139,3 +139,24 @@ def test_hangs_among_refusals_cost_no_page(serve):
     bucket, hangs = Bucket(10, 3), by_chance(0.2, HANG)
     site = serve(lambda hit: hangs(hit) if bucket.admit(hit.time, "").allowed else 503)
     assert_complete(crawl(Reader, urls=site.urls(100)), site.urls(100))
+
+
+def test_slow_pages_that_are_the_probes_of_an_outage_arrive(serve):
+    def answer(hit):
+        return 503 if 5 < hit.at < 45 else page(hit, delay=18 if hit.number >= 20 else 0.1)
+
+    sites = [serve(answer, host=f"shop{n}.example.com") for n in range(4)]
+    urls = [url for site in sites for url in site.urls(21)]
+    assert_complete(crawl(Reader, urls=urls), urls)
+
+
+@pytest.mark.parametrize("refusals", [3, 4])
+def test_a_stall_is_never_a_pages_last_attempt(serve, refusals):
+    def answer(hit):
+        if hit.number == 30 and hit.attempt <= refusals + 1:
+            return 429 if hit.attempt <= refusals else HANG
+        return page(hit)
+
+    site = serve(answer)
+    assert_complete(crawl(Reader, urls=site.urls(100)), site.urls(100))
+    assert site.counts["/page/30"] == refusals + 2
