@@ -47,6 +47,7 @@ from scrapy_resilience.policy.limits import BRIEF
 from scrapy_resilience.policy.retry import LAST_RETRY
 from scrapy_resilience.policy.routes import ROBOTS_TXT
 from scrapy_resilience.policy.rules import GivenUp
+from scrapy_resilience.policy.stated.members import proxy_in
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -345,7 +346,7 @@ class Controller:
 
     def _note_failure(self, attempt: Attempt, scope: LiveScope, cause: str) -> None:
         if not attempt.aside:
-            proxy = attempt.place.identity.partition("|")[2] if attempt.place else ""
+            proxy = proxy_in(attempt.place.identity) if attempt.place else ""
             scope.cause = f"{cause} via {proxy}" if proxy else cause
             scope.visitor = self.visitor_of(attempt)
 

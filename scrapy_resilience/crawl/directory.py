@@ -22,6 +22,7 @@ from scrapy_resilience.policy.circuit import Circuit, Tier
 from scrapy_resilience.policy.limits import Ration, Window
 from scrapy_resilience.policy.rules import ScopeRules
 from scrapy_resilience.policy.scope import Scope
+from scrapy_resilience.policy.stated.members import proxy_in
 
 #: Idle scopes that keep what they have learnt, and parts that are remembered.
 MAX_IDLE, MAX_PARTS = 256, 4096
@@ -71,7 +72,7 @@ class Directory:
 
     def resolve(self, place: Place) -> LiveScope:
         scope = self.home(place.home, place.origin)
-        if self.per_address and (proxy := place.identity.partition("|")[2]):
+        if self.per_address and (proxy := proxy_in(place.identity)):
             scope = self._part_named(scope, f"{scope.name} via {proxy}", own_limits=True)
         if self._parts and (name := self._parts.get((scope.name, place.identity))):
             scope = self._part_named(scope, name)

@@ -20,7 +20,7 @@ from scrapy_resilience.ejection import Ejectable
 from scrapy_resilience.masking.echoes import echo_spans
 from scrapy_resilience.masking.spans import disjoint
 from scrapy_resilience.parsers import KeySet
-from scrapy_resilience.policy.stated.members import identity_of
+from scrapy_resilience.policy.stated.members import identity_of, proxy_in
 
 #: The headers in which a server hands a URL's query back.
 URL_HEADERS = (b"Location", b"Link", b"Content-Location", b"Refresh")
@@ -47,7 +47,7 @@ class Key(Ejectable):
         return f"key {self.number}"
 
     def on(self, place: Place) -> Place:
-        return place._replace(identity=identity_of(self.name, place.identity.partition("|")[2]))
+        return place._replace(identity=identity_of(self.name, proxy_in(place.identity)))
 
     async def send(self, send: Download, request: Request) -> Response:
         entry, url = self.entry, request.url

@@ -26,7 +26,7 @@ class Blaming:
             return Standing(blame=Blame.SITE)
         if fault is None:
             return Standing()
-        blame, outage = self.blame(permit, fault), fault.look in DOWN
+        blame, outage = self.blame(permit, fault, now), fault.look in DOWN
         symptoms, route, name = judge.symptoms, permit.route, fault.symptom
         alone = blame is not Blame.SITE and not any(c.pages > 1 for _, c in self.tree.closures())
         limiting = symptoms.closes(route, name) and fault.look is not Look.MISSING
@@ -48,7 +48,7 @@ class Blaming:
             sampled_until=known.sampled_at + SAMPLING if awaited else 0.0,
         )
 
-    def blame(self, permit: Permit, fault: Fault) -> Blame:
+    def blame(self, permit: Permit, fault: Fault, now: float) -> Blame:
         judge, path = self.judge, self.tree.path(permit.route, permit.identity)
         pasts = [past for circuit in path if (past := circuit.breaker.past_of(permit))]
         if any(past.verdict in REAL for past in pasts):
@@ -60,8 +60,10 @@ class Blaming:
             if closure and circuit.breaker.given_up:
                 return Blame.NOBODY
             if closure and (permit.answered >= closure.since or witnessed <= permit.arrived):
-                wanted = closure.wants_page(permit.sent + fault.told) or not judge.rules.guarded
-                return Blame.PROBE if wanted else Blame.IN_CLOSURE
+                had_turn = circuit.is_shared and permit.scope in closure.probers
+                wanted = closure.wants_page(permit.sent + fault.told)
+                wanted &= not had_turn or now > closure.next_probe
+                return Blame.PROBE if wanted or not judge.rules.guarded else Blame.IN_CLOSURE
         if any(past.verdict is Verdict.CONCEDED for past in pasts):
             return Blame.NOBODY
         # A host that has never answered, while others have, is most likely gone for good.

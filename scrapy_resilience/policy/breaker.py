@@ -134,6 +134,8 @@ class Closure:
     probe: Permit | None = None
     #: A failed page is on its way to be the next probe.
     recalled: bool = False
+    #: The hosts that have had their turn to probe. Of several, any one may be dead for good.
+    probers: set[str] = field(default_factory=set)
     rounds: int = 0
     skips: int = 0
     #: What is left of this round's untried pages, or of the proofs.
@@ -240,6 +242,7 @@ class Closure:
             self.next_probe = now + FIRST_PAUSE * (1 if self.doubtful else PROOFS - self.turns_left)
             return self.turns_left <= 0
         self.shut_until = probe.sent
+        self.probers = {probe.scope} | (set() if probe.scope in self.probers else self.probers)
         if fault.is_like(self.fault):
             self.fault = fault
         if self.turn is Turn.SKIP:

@@ -29,6 +29,7 @@ from scrapy_resilience.policy.judge import Judge
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT
 from scrapy_resilience.policy.patience import FEW, Evidence, patience
 from scrapy_resilience.policy.rules import CIRCUIT_OPEN, QUOTA_EXHAUSTED, GivenUp, ScopeRules
+from scrapy_resilience.policy.stated.members import proxy_in
 
 #: How long a circuit stays given up at first, and at most. A spent quota stays for the longest.
 FIRST_REST, LONGEST_REST = 2.0, 600.0
@@ -49,7 +50,9 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
         log, due = judge.tree.whole.window.log, closure.next_probe + RIGHT_OF_WAY
         if not queued or (log and log[-1].sent > due) or (circuit.is_shared and now > due + BRIEF):
             closure.next_round(now, judge.rules.pauses)
-    if closure.turn is Turn.PROOF and not closure.probe and now > closure.next_probe + HUNG_PROBE:
+    unproven = closure.turn is Turn.PROOF and not closure.probe
+    lapses = closure.next_probe + HUNG_PROBE if unproven else math.inf
+    if now >= lapses:
         judge.end(circuit, closure, Verdict.UNTESTED, now)
         return math.inf
     few = closure.pages + queued <= FEW and not circuit.is_shared
@@ -58,7 +61,7 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
     wait = _wait_for(closure, evidence, judge.rules, asks=asks)
     if now < wait.end:
         soon = max(now, closure.next_probe) + BRIEF if circuit.is_shared else math.inf
-        return min(wait.end, soon)
+        return min(wait.end, soon, lapses)
     first_round = HUNG_PROBE if queued and now < closure.deadline else CHEAP_WAIT
     if again := closure.last_word(now, wait.end, 0.0 if evidence.own else first_round):
         return again
@@ -124,7 +127,7 @@ def _evidence(judge: Judge, circuit: Circuit, closure: Closure, *, few: bool) ->
     told, look = transient and fault.told > 0, fault.look
     if told:
         look = Look.REFUSAL
-    elif by_identity and not worked and look is Look.SILENCE:
+    elif by_identity and proxy_in(circuit.name) and not worked and look is Look.SILENCE:
         look = Look.DENIAL  # a proxy that has never let us in
     # Barren pages are on no record, so a few that stay so are too little to write off a run.
     outlasted = look is not Look.BARREN or judge.symptoms.of(route, fault.symptom).outlasted

@@ -129,9 +129,10 @@ class Scope:
             own = [r for r in ahead if not by_route or self.route_name(r) == circuit.name]
             if closure := circuit.breaker.closure:
                 # A host that has not failed goes first, since only it can show the closure narrow.
-                failed = circuit.is_shared and closure.turn is Turn.SKIP and tree.whole.breaker.run
+                failed = closure.turn is Turn.SKIP and bool(tree.whole.breaker.run)
+                yields = failed + (self.name in closure.probers and not recalled)
                 ready = closure.ready_at(len(own), recalled=recalled)
-                return ready + FIRST_PAUSE * bool(failed), True
+                return ready + FIRST_PAUSE * yields * circuit.is_shared, True
             ready = max(ready, circuit.limit_at(len(own)))
         for _, closure in tree.closures():
             # It may yet turn out to hold for this request too, so only one at a time finds out.
@@ -600,7 +601,7 @@ class Scope:
 
     def shut_elsewhere(self, permit: Permit, answer: Answer, now: float) -> None:
         """This failure of another worker's has opened a breaker there."""
-        if permit.fault and self.blaming.blame(permit, permit.fault) is Blame.UNKNOWN:
+        if permit.fault and self.blaming.blame(permit, permit.fault, now) is Blame.UNKNOWN:
             own = self.tree.own_path(permit.route, permit.identity)
             circuit = self.tree.narrowest(own, [permit], permit.fault)
             self.judge.open(circuit, permit, answer, now, "as another worker found")

@@ -18,7 +18,7 @@ from scrapy_resilience.policy.deadline import Deadline
 from scrapy_resilience.policy.exchange import Fault, Look, Permit
 from scrapy_resilience.policy.limits import MINUTE
 from scrapy_resilience.policy.routes import MAX_ROUTES
-from scrapy_resilience.policy.stated.members import MAX_MEMBERS
+from scrapy_resilience.policy.stated.members import MAX_MEMBERS, proxy_in
 from scrapy_resilience.policy.track_record import TrackRecord
 
 #: A domain or the network is blamed only if this many hosts fail together.
@@ -112,9 +112,10 @@ class Tree:
 
     def narrowest(self, own: tuple[Circuit, ...], run: list[Permit], fault: Fault) -> Circuit:
         _, route, *identity = own
-        personal = len(self.identities) > 1 or fault.look in (Look.DENIAL, Look.SILENCE)
-        # A long wait may be for one proxy's address, though no other has been seen yet.
-        personal |= fault.told > MINUTE and bool(run[0].identity.partition("|")[2])
+        personal = len(self.identities) > 1 or fault.look is Look.DENIAL
+        # Silence, or a long wait, may be for one proxy alone, though no other has been seen yet.
+        by_address = fault.look is Look.SILENCE or fault.told > MINUTE
+        personal |= by_address and bool(proxy_in(run[0].identity))
         if identity and personal and all(p.identity == identity[0].name for p in run):
             one_route = fault.look is Look.DENIAL and self.whole.breaker.served_at > run[0].sent
             if len(self.identities) > 1 or not one_route:

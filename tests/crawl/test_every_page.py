@@ -114,6 +114,12 @@ def test_a_generated_world_gives_every_page(seed):
     assert (score.got, score.doubled, score.reason) == (score.wanted, 0, "finished")
 
 
+def test_a_proof_for_which_no_page_is_free_is_not_waited_for():
+    score = generated.crawl(140228, "addon")
+    assert score.whole
+    assert score.seconds < 300
+
+
 def test_a_key_is_banned_once_at_most():
     assert generated.crawl(6072, "addon", key=True).bans <= 1
 

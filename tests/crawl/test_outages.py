@@ -131,3 +131,20 @@ def test_a_spider_that_turns_a_paid_proxy_on_sends_no_canary(serve):
     assert result.reason == "circuit_open"
     assert {hit.route for hit in site.hits} == {"page"}
     assert "resilience/breaker/canaries" not in result.stats
+
+
+def test_an_outage_at_the_start_is_waited_out_with_a_key_too(serve):
+    site = serve(spell(0, 20, DROP))
+    requests = [{"url": url, "headers": {"X-Api-Key": "k7Qw2Zr9Lp4x"}} for url in site.urls(30)]
+    assert crawl(urls=requests).urls == sorted(site.urls(30))
+
+
+@pytest.mark.parametrize("dead", [1, 3])
+def test_dead_hosts_do_not_hide_the_end_of_a_network_outage(serve, dead):
+    def until(end, failure):
+        return lambda hit: failure if 1 < hit.at < end else Reply(delay=0.3)
+
+    gone = [serve(until(math.inf, REFUSE), host=f"gone{n}.test") for n in range(dead)]
+    sites = [serve(until(200, DROP), host=f"site{n}.test") for n in range(4)]
+    result = crawl(urls=[url for site in gone + sites for url in site.urls(40)])
+    assert set(result.urls) >= {url for site in sites for url in site.urls(40)}

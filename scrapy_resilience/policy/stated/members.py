@@ -28,6 +28,10 @@ def credential_in(identity: str) -> str:
     return identity.partition("|")[0]
 
 
+def proxy_in(identity: str) -> str:
+    return identity.partition("|")[2]
+
+
 @dataclass(slots=True)
 class Members:
     #: Those that have got a page.
