@@ -26,6 +26,7 @@ MEANINGS = {
     "block": (Kind.BLOCKED, "RedirectToBlockPage"),
     None: (Kind.TRANSIENT, "Barren"),
 }
+NOTICES = ("block", "maintenance")
 
 
 class SentBack(BaseException):
@@ -116,7 +117,7 @@ class Attempt:
         if self.first is None or self.first.request.method != "GET" or self.handled:
             return False
         notice = diagnosis.kind in REFUSALS and (diagnosis.status or 0) < 300
-        named = self.first.leads_to in ("block", "maintenance") and diagnosis.status is not None
+        named = self.first.leads_to in NOTICES and diagnosis.status is not None
         return notice or named or diagnosis.kind is Kind.BLOCKED
 
     def stand_in_fault(self) -> Fault:

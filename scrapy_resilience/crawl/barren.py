@@ -14,8 +14,9 @@ from scrapy import Request, signals
 from scrapy.http import Response
 
 from scrapy_resilience.bounded import trim
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl import clock, scrapy_api, state
-from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.attempt import NOTICES, Attempt
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.retrier import Retrier
 
@@ -36,6 +37,9 @@ class Yields:
         self._pages: dict[Request, Attempt] = {}
         #: By the two ends of a redirect, the attempt that began its chain.
         self._redirects: dict[tuple[str, str], Attempt] = {}
+        #: By the address of a notice: the redirect that is on its way there, and the attempts whose
+        #: own were dropped as its duplicates. Its answer shows whether they were refused.
+        self._notices: dict[str, tuple[Request, list[Attempt]]] = {}
         self._tasks = clock.Tasks()
         crawler.signals.connect(self._dropped, signals.request_dropped)
 
@@ -56,6 +60,9 @@ class Yields:
     def redirected(self, attempt: Attempt, successor: Request) -> None:
         self._redirects[attempt.request.url, successor.url] = attempt.first or attempt
         trim(self._redirects, MAX_OPEN)
+        if attempt.leads_to in NOTICES and successor.url not in self._retrier.refused_targets:
+            self._notices.setdefault(successor.url, (successor, []))
+            trim(self._notices, MAX_OPEN)
         attempt.handed_on = True
         if self._controller.follow(attempt):
             state.note(successor, recalled=True)
@@ -77,7 +84,18 @@ class Yields:
     def _dropped(self, request: Request) -> None:
         hops = request.meta.get("redirect_urls")
         if hops and (first := self._redirects.pop((hops[-1], request.url), None)):
-            self._settle(first, fruitful=False, dropped=request.url)
+            followed, waiting = self._notices.get(request.url, (None, []))
+            if followed is None:
+                self._settle(first, fruitful=False, dropped=request.url)
+                return
+            waiting.append(first)
+            if followed is request:
+                self.answered(request.url)
+
+    def answered(self, url: str) -> None:
+        """No more is about to become known of this address."""
+        for first in self._notices.pop(url, (None, []))[1]:
+            self._settle(first, fruitful=False, dropped=url)
 
     def _settle(
         self, attempt: Attempt, *, fruitful: bool, dropped: str = "", page: Response | None = None
@@ -120,12 +138,8 @@ def _skip_callback(request: Request) -> None:
     request.callback = skipped
 
 
-class YieldMiddleware:
+class YieldMiddleware(Component):
     """A spider middleware, next to the spider, that sees whether a callback yields anything."""
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> YieldMiddleware:
-        return cls(crawler)
 
     def __init__(self, crawler: Crawler) -> None:
         self._judged = Yields.of(crawler).judged

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from scrapy import signals
 
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl import clock, scrapy_api, state
 from scrapy_resilience.crawl.passage import Passage
 from scrapy_resilience.crawl.wording import spoken
@@ -30,11 +31,7 @@ PERIOD, MOMENT = 1.0, 0.05
 IDLE_WAIT = 10.0
 
 
-class CircuitBreaker:
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> CircuitBreaker:
-        return cls(crawler)
-
+class CircuitBreaker(Component):
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._passage = crawler, Passage.of(crawler)
         self._controller = controller = self._passage.controller

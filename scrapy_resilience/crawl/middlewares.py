@@ -12,6 +12,7 @@ from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl import state
 from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.passage import Passage
@@ -19,14 +20,9 @@ from scrapy_resilience.diagnosis import Kind
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
-    from typing_extensions import Self
 
 
-class _Middleware:
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
-
+class _Middleware(Component):
     def __init__(self, crawler: Crawler) -> None:
         self._passage = Passage.of(crawler)
         self._controller = self._passage.controller

@@ -171,6 +171,8 @@ class Passage:
             if robots_txt:
                 controller.slots.fetching_robots.remove(robots_txt)
             controller.finish(attempt)
+            if attempt.first and attempt.permit:
+                self._yields.answered(request.url)
 
     def _prepare(self, attempt: Attempt) -> Request | None:
         """Returns a request that is to be queued in this one's place."""

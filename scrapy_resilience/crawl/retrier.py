@@ -138,7 +138,8 @@ class Retrier:
         attempts = state.attempts_of(request)
         attempts.first_failed_at = attempts.first_failed_at or clock.now()
         terms = self.rules.terms(attempt, attempt.diagnosis, self._controller.caution, safe=True)
-        terms = replace(terms, retries=min(terms.most, AFTER_REFUSAL) if refusal else 0)
+        passing = refusal or attempt.leads_to == "maintenance"
+        terms = replace(terms, retries=min(terms.most, AFTER_REFUSAL) if passing else 0)
         if retry := await self._decide(attempt, attempts, terms):
             if not state.of(request).get("failure_id"):
                 attempts.failure_id = ""  # nothing is known to have failed

@@ -246,3 +246,16 @@ def test_pages_from_a_silent_cache_do_not_make_an_outage_the_other_pages_own(ser
     result = crawl(settings=INFO, urls=site.urls(300))
     assert_every_page(result, site.urls(300))
     assert result.stats.get("resilience/breaker/canaries", 0) <= 5
+
+
+@pytest.mark.parametrize("warm", [(), range(0, 120, 4)], ids=["no cache", "a silent cache"])
+def test_pages_that_are_sent_to_a_maintenance_page_from_the_start_all_arrive(serve, warm):
+    def answer(hit):
+        if hit.path == "/maintenance":
+            return Reply(503, delay=0.05)
+        away = hit.at < 20 and hit.number not in warm
+        return Reply(302, headers={"Location": "/maintenance"}, delay=0.05) if away else page(hit)
+
+    urls = serve(answer).urls(120)
+    result = crawl(urls=urls)
+    assert (result.urls, result.stats["resilience/lost"]) == (sorted(urls), 0)
