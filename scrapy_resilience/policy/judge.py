@@ -182,8 +182,7 @@ class Judge:
         trial, whole = self.trial, self.tree.whole
         if trial is None or permit.sent < trial.since:
             return
-        trial.pages -= permit.fault is None
-        trial.failures -= permit.fault is not None and permit.fault.symptom == trial.symptom
+        trial.note(permit.fault and permit.fault.symptom)
         if not trial.failures:
             self._no_limit(whole, trial.symptom)
         elif not trial.pages and whole.rate:
@@ -333,6 +332,8 @@ class Judge:
         )
         seen = self.symptoms.of(ANY, closure.fault.symptom)
         by_chance = seen.seen < seen.chance_until and now < closure.since + MINUTE
+        if verdict is Verdict.PROVEN:
+            self.symptoms.reopened(first.route, closure.fault.symptom)
         if verdict is Verdict.PROVEN and not (closure.personal or by_chance):
             self._learn(owner, closure, now)
         elif verdict not in (*REAL, Verdict.FALSE_ALARM) and not circuit.is_shared:

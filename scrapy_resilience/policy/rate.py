@@ -36,14 +36,22 @@ class Trial:
     #: The pages that must still pass for it to be a limit, and the failures that show chance.
     pages: int
     failures: int = TELLING
+    #: The latest outcome was a page.
+    passing: bool = False
 
     @classmethod
     def of(cls, symptom: str, sends: list[float], share: float, now: float) -> Trial | None:
         if len(sends) < FEWEST_PAGES or min(sends) == max(sends):
             return None
-        rate = TRIAL_PACE * (len(sends) - 1) / (max(sends) - min(sends))
+        rate = TRIAL_PACE * (len(sends) - 1) / (now - min(sends))
         # Requests that were let out just before may not have left yet.
         return cls(symptom, rate, now + 1 / rate, math.ceil(EXPECTED / share))
+
+    def note(self, symptom: str | None) -> None:
+        """A run of failures counts once, since the limit may have been spent before the trial."""
+        self.pages -= symptom is None
+        self.failures -= symptom == self.symptom and self.passing
+        self.passing = symptom is None
 
 
 @dataclass(slots=True)

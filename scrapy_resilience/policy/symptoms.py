@@ -104,6 +104,11 @@ class Symptoms:
             symptom.stayed *= MEMORY if tries < 2 else TOO_SOON
             symptom.healed, symptom.samples = MEMORY * symptom.healed + 1, 0
 
+    def reopened(self, route: str, symptom: str) -> None:
+        """It has healed as a closure ended, so the pages that failed again may have met others."""
+        for entry in self._both(route, symptom):
+            entry.stayed *= TOO_SOON
+
     def failed_again(self, route: str, symptom: str) -> None:
         share = self.failures / (self.failures + self.pages + PRIOR_PAGES)
         self.stayed(route, symptom, math.log(min(max(share, RARE), MOST_CHANCE), RARE))

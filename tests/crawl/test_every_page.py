@@ -216,13 +216,14 @@ def test_a_chain_that_is_lost_to_a_maintenance_page_stays_lost_when_others_recov
     def answer(hit):
         if hit.path == "/maintenance":
             return Reply(503, delay=0.5)
+        if hit.path == "/c/3":
+            return Reply(302, headers={"Location": "/maintenance"})
         return away(hit) if hit.number == 3 else page(hit)
 
     site = serve(answer)
     result = crawl(Chains, urls=[f"{site.url}/{chain}/0" for chain in "abc"])
-    whole = sum(url.endswith("/5") for url in result.urls)
-    assert 0 < whole < 3
-    assert result.stats["resilience/lost"] == 3 - whole
+    assert [url[-3] for url in result.urls if url.endswith("/5")] == ["a", "b"]
+    assert result.stats["resilience/lost"] == 1
 
 
 class Chains(Pages):
