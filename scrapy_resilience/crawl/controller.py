@@ -212,8 +212,8 @@ class Controller:
             return None
         return attempt.visitor or Visitor.of(attempt.request)
 
-    def hurried(self, request: Request, until: float, deadline: float) -> float:
-        """When a page's own wait ends, if the crawl waits for nothing else after ``deadline``."""
+    def shortened_wait(self, request: Request, until: float, deadline: float) -> float:
+        """When a page's own wait ends, if nothing else is waited for after ``deadline``. 0: now."""
         noted, place = state.of(request), self.place_of(request)
         failed_at = noted["failed_at"]
         passed_at = self.vitals.pages_passed and self.vitals.passed_at

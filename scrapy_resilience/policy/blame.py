@@ -55,7 +55,8 @@ class Blaming:
             return Blame.SITE
         lenient = fault.look is Look.MISSING
         witnessed = self.tree.whole.breaker.served_at if lenient else judge.witnessed(permit.route)
-        for circuit in path if not pasts else ():
+        met = () if pasts else path  # a closure that has ended accounts for it
+        for circuit in met:
             closure = circuit.breaker.closure
             if closure and circuit.breaker.given_up:
                 return Blame.NOBODY

@@ -23,7 +23,7 @@ from enum import Enum, auto
 
 from scrapy_resilience.diagnosis.model import Diagnosis
 from scrapy_resilience.policy.backoff import Backoff
-from scrapy_resilience.policy.exchange import ON_ITS_WAY, Fault, Look, Permit
+from scrapy_resilience.policy.exchange import DOWN, ON_ITS_WAY, Fault, Look, Permit
 from scrapy_resilience.policy.limits import BRIEF, CHEAP_WAIT, MARGIN, MINUTE
 from scrapy_resilience.policy.rules import GivenUp
 
@@ -44,14 +44,17 @@ RUNGS = (
 FIRST_PAUSE = 0.35
 #: After a burst of this many, the first probe waits for the end of a one-second window instead.
 LARGE_BURST = 20
-#: The end of an outage is seen this late at most: in seconds, or as a share of its length.
+#: The longest pause for 5xx, and for silence in its first minute: in seconds, or as a share of
+#: the outage so far. Longer silence may be a firewall's ban, and follows the rungs.
 OUTAGE_PAUSE, OUTAGE_SHARE = 20.0, 1 / 12
 #: Untried pages in the first round, where the failures may be the pages' own.
 SKIPS = 6
-#: Each is this many times further down the queue, up to so many places.
-STRIDE, DEEPEST = 4, 1024
+#: Each is this many times further down the queue.
+STRIDE = 4
 #: After that, one round in so many has an untried page.
 SKIP_EVERY = 4
+#: Where several hosts are down, each round has so many, since those that failed may be dead.
+OTHER_HOSTS = 2
 #: Failed pages that must fail again to disprove a closure that has lasted.
 PROOFS = 3
 #: Another probe may follow one that hangs for this long.
@@ -144,7 +147,7 @@ class Closure:
     shut_until: float = 0.0
     #: When the first probe left that got through.
     reopened: float = 0.0
-    #: Pages that had not failed while the site was known to be open.
+    #: Pages whose first failure came in this closure, or in one with nothing served since.
     pages: int = 0
     canary: Canary = Canary.UNASKED
     #: Where it is all that is left of a crawl: when to stop waiting at the latest.
@@ -174,7 +177,7 @@ class Closure:
     @property
     def depth(self) -> int:
         """How many queued requests the next probe should pass over."""
-        return STRIDE ** (self.skips % SKIPS) % (DEEPEST + 1) if self.turn is Turn.SKIP else 0
+        return STRIDE ** (self.skips % SKIPS) if self.turn is Turn.SKIP else 0
 
     def start(self, first_pause: float, *, check_wait: bool) -> None:
         """``check_wait``: the wait that it asks for may be for one page alone."""
@@ -243,7 +246,7 @@ class Closure:
             return self.turns_left <= 0
         self.shut_until = probe.sent
         self.probers = {probe.scope} | (set() if probe.scope in self.probers else self.probers)
-        if fault.is_like(self.fault):
+        if fault.is_like(self.fault) and not probe.broken_off:
             self.fault = fault
         if self.turn is Turn.SKIP:
             self.skips, self.turns_left = self.skips + 1, self.turns_left - 1
@@ -284,6 +287,8 @@ class Closure:
     def _round_skips(self) -> int:
         if self.doubtful and not self.rounds:
             return SKIPS
+        if self.fault.look in DOWN and len({permit.scope for permit in self.refused}) > 1:
+            return OTHER_HOSTS
         return int(self.rounds % SKIP_EVERY == 0)
 
     def next_round(self, now: float, pauses: Backoff) -> None:
@@ -301,6 +306,7 @@ class Closure:
             # Pages that failed while others passed are most likely broken, so are asked for less.
             step = self.rounds - 1 if self.pages else 3 * self.rounds
             paused = now + min(pauses.delay(step, 0.5), longest)
+            # With several pages at stake, each rung gets a probe too.
             return min(paused, self._rung(now + pauses.start / 2)) if self.pages > 1 else paused
         return self._rung(now)
 

@@ -109,6 +109,8 @@ class Permit:
     #: It was refused, and a spent count says why.
     limited: bool = False
     fault: Fault | None = None
+    #: We gave up on its answer early, so its silence is not how the site fails.
+    broken_off: bool = False
     #: Its page had failed before, while the site was open.
     is_retry: bool = False
     #: How and when its page's previous attempt failed.

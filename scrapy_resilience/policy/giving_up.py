@@ -75,8 +75,10 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
 
 def _wait_for(closure: Closure, evidence: Evidence, rules: ScopeRules, *, asks: bool) -> TimeLimit:
     """``asks``: a canary is yet to go, which it does as soon as its answer could end the wait."""
-    if closure.fault.told > rules.max_wait or closure.revivals:
+    if closure.fault.told > rules.max_wait:
         return TimeLimit("the wait is too long", rules.max_wait, 0.0)
+    if closure.revivals:
+        return TimeLimit("it was given up before, and still fails", 0.0, 0.0)
     seconds = patience(evidence, rules)
     if asks:
         seconds = min(seconds, patience(replace(evidence, canary_passed=True), rules))
@@ -139,7 +141,8 @@ def _evidence(judge: Judge, circuit: Circuit, closure: Closure, *, few: bool) ->
         told=told,
         crawl_worked=judge.crawl_worked,
         worked=worked,
-        own=own or circuit.tier is Tier.NETWORK,  # then it is those hosts' own
+        # The network is waited for only if a canary to the host that worked last fails too.
+        own=own or circuit.tier is Tier.NETWORK,
         closes=judge.symptoms.closes(route, fault.symptom),
         canary_failed=closure.canary is Canary.FAILED,
         canary_passed=closure.canary is Canary.PASSED,

@@ -182,7 +182,7 @@ class Judge:
         trial, whole = self.trial, self.tree.whole
         if trial is None or permit.sent < trial.since:
             return
-        trial.note(permit.fault and permit.fault.symptom)
+        trial.note(permit.fault.symptom if permit.fault else None)
         if not trial.failures:
             self._no_limit(whole, trial.symptom)
         elif not trial.pages and whole.rate:

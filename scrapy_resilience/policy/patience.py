@@ -24,7 +24,7 @@ class Situation(Enum):
     FEW = "a few pages"
     CHAIN = "one page of a chain, while the front page is served"
     MUCH = "much of the crawl is at stake"
-    CLOSED = "the site is known to be closed"
+    SHUT = "the site is known to be closed"
 
 
 LOOKS = (Look.REFUSAL, Look.OUTAGE, Look.SILENCE, Look.DENIAL, Look.BARREN, Look.MISSING)
@@ -38,7 +38,7 @@ TABLE = {
     Situation.FEW:       (WINDOW,  HICCUP,  HICCUP,    0,       0,      0),
     Situation.CHAIN:     (BAN,     RESTART, RESTART,   RESTART, WINDOW, HICCUP),
     Situation.MUCH:      (BAN,     OUTAGE,  OUTAGE,    RESTART, WINDOW, HICCUP),
-    Situation.CLOSED:    (BAN,     BAN,     BAN,       BAN,     BAN,    BAN),
+    Situation.SHUT:      (BAN,     BAN,     BAN,       BAN,     BAN,    BAN),
 }
 # fmt: on
 
@@ -76,7 +76,7 @@ class Evidence:
         spared = self.shared and self.canary_passed and self.look in DOWN
         few = (self.few or spared) and doubted and not (self.canary_failed or self.closes)
         if self.told and not few:
-            return Situation.CLOSED
+            return Situation.SHUT
         if not self.worked:
             return Situation.NEW_PART if self.crawl_worked else Situation.NEW_CRAWL
         if few:
@@ -84,7 +84,7 @@ class Evidence:
         # Some front pages are always denied, so for a few pages that is too little to go by.
         banned = self.canary_failed and self.look is Look.DENIAL and not (self.own or self.few)
         if self.closes or banned:
-            return Situation.CLOSED
+            return Situation.SHUT
         return Situation.CHAIN if self.chain and self.canary_passed else Situation.MUCH
 
 

@@ -130,9 +130,9 @@ class Scope:
             if closure := circuit.breaker.closure:
                 # A host that has not failed goes first, since only it can show the closure narrow.
                 failed = closure.turn is Turn.SKIP and bool(tree.whole.breaker.run)
-                yields = failed + (self.name in closure.probers and not recalled)
+                turns_behind = failed + (self.name in closure.probers and not recalled)
                 ready = closure.ready_at(len(own), recalled=recalled)
-                return ready + FIRST_PAUSE * yields * circuit.is_shared, True
+                return ready + FIRST_PAUSE * turns_behind * circuit.is_shared, True
             ready = max(ready, circuit.limit_at(len(own)))
         for _, closure in tree.closures():
             # It may yet turn out to hold for this request too, so only one at a time finds out.
@@ -330,6 +330,7 @@ class Scope:
     def broken_off(self, permit: Permit, now: float) -> None:
         deadline = self.tree.branch(permit.route).deadline
         deadline.broken_off()
+        permit.broken_off = True
         measured = f"{now - permit.sent:.0f} s of silence, against {deadline.slowest:.1f} s at most"
         self.effects.append(Decision("break off", "a stall", measured, f"{deadline.usual:.0f} s"))
 
@@ -396,8 +397,7 @@ class Scope:
             circuit.window.uncount(permit)
 
     def record(self, permit: Permit, now: float, answer: Answer) -> None:
-        if not permit.answered:
-            self.landed(permit, now)
+        self.landed(permit, now)
         self._count(permit, answer)
         if permit.limited:
             self._limited(permit, answer.diagnosis)
@@ -459,7 +459,6 @@ class Scope:
 
     def yielded(self, permit: Permit, answer: Answer) -> None:
         """A page that was pending is not barren."""
-        answer.pending = False
         self.judge.served(permit, answer)
 
     def followed(self, permit: Permit) -> bool:
@@ -507,6 +506,8 @@ class Scope:
     ) -> None:
         if conclusive and not fault:
             self.tree.whole.window.count_in(1, now, now)
+        if anywhere and fault and fault.look is not Look.SILENCE:
+            fault = None  # any answer shows that the network is up
         # A front page is often missing, and a site that needs a key or a login may deny a visitor.
         denied = fault and fault.look is Look.DENIAL and self.tree.whole.bans.has_account
         conclusive &= not (denied or (fault and fault.look is Look.MISSING))

@@ -8,6 +8,7 @@ import pytest
 from tests.crawl.servers import lines, spell
 from tests.crawl.spiders import Chain
 from tests.harness import DROP, HANG, REFUSE, Pages, Reply, crawl
+from worlds.clock import START
 
 pytestmark = pytest.mark.virtual_time
 
@@ -148,3 +149,35 @@ def test_dead_hosts_do_not_hide_the_end_of_a_network_outage(serve, dead):
     sites = [serve(until(200, DROP), host=f"site{n}.test") for n in range(4)]
     result = crawl(urls=[url for site in gone + sites for url in site.urls(40)])
     assert set(result.urls) >= {url for site in sites for url in site.urls(40)}
+
+
+@pytest.mark.parametrize("front", [500, 429])
+def test_any_answer_to_the_canary_shows_that_the_network_is_up(serve, front):
+    api = serve(lambda hit: front if hit.bare_path == "/" else None, host="api.test")
+    dead = [serve(lambda hit: REFUSE, host=f"dead{n}.test").urls(1)[0] for n in range(100)]
+    good = [serve(host=f"good{n}.test").urls(1)[0] for n in range(20)]
+    result = crawl(urls=api.urls(5) + dead + good)
+    assert (len(result.urls), result.reason) == (25, "finished")
+
+
+def test_dead_hosts_do_not_take_every_probe_of_the_network(serve):
+    def live(hit):
+        return DROP if 3 < hit.time - START < 200 else Reply(delay=0.3)
+
+    sites = [serve(live if n % 5 else lambda hit: REFUSE, host=f"site{n}.test") for n in range(300)]
+    result = crawl(urls=[url for site in sites for url in site.urls(2)])
+    assert (len(result.urls), result.reason) == (480, "finished")
+    served = [hit.time - START for site in sites for hit in site.answered(200)]
+    assert min(at for at in served if at > 200) < 310
+
+
+def test_a_probe_that_was_broken_off_does_not_make_an_outage_a_ban(serve):
+    def answer(hit):
+        since = hit.time - site.hits[30].time if hit.index >= 30 else math.inf
+        return 502 if since < 60 else Reply(delay=25 if since < 180 else 0.2)
+
+    site = serve(answer)
+    result = crawl(urls=site.urls(100))
+    assert len(result.urls) == 100
+    assert result.stats["resilience/stalls/broken_off"]
+    assert "bans after" not in result.log

@@ -151,7 +151,7 @@ class PriorityQueue:
         last = 0.0
         for index, (until, order, request) in enumerate(self._timers):
             if isinstance(request, Request) and state.of(request).get("own_wait"):
-                due = self._controller.hurried(request, until, deadline)
+                due = self._controller.shortened_wait(request, until, deadline)
                 last = max(last, due)
                 if due < until:
                     state.note(request, not_before=due, hurried=True)
