@@ -57,6 +57,8 @@ class Reporter:
         self._losses: dict[str, tuple[str, Outcome]] = {}
         self._concluded: set[str] = set()
         self._gave_up = False
+        #: The latest scope that has waited, and whether any other has.
+        self._waiter, self._others_waited = "", False
         self._lines: Counter[str] = Counter()
         #: The journal sets this to the command that shows the failures.
         self.see_failures = ""
@@ -253,6 +255,8 @@ class Reporter:
             name = wording.name_of(scope.name, policy.part_for(route, identity))
             waiting = scope.waiting = Waiting(now, until, route, name, notable, failing)
             scope.was_held = True
+            self._others_waited |= self._waiter not in ("", scope.name)
+            self._waiter = scope.name
             self.count("waits")
         if policy.is_shut:
             brief = "refuses requests" if policy.is_refusing else "fails"
@@ -328,7 +332,7 @@ class Reporter:
             else ""
         )
         text = f"{delivered} of {total} requests succeeded{rate}; {retries} retries"
-        text += f"; waited {spoken(waited)}."
+        text += f"; waited {spoken(waited)}{', summed over scopes' * self._others_waited}."
         if barren:
             text += f" {barren} yielded nothing, unlike most pages of their routes."
         if left:
