@@ -67,6 +67,12 @@ class Yields:
         if self._controller.follow(attempt):
             state.note(successor, recalled=True)
 
+    def has_moved(self, attempt: Attempt, first: Attempt) -> None:
+        """The redirects so far were ordinary, so this request is the page that was asked for."""
+        request, attempt.first = attempt.request, None
+        self._redirects.pop((request.meta["redirect_urls"][-1], request.url), None)
+        self._controller.settle_page(first, fruitful=True)
+
     def first_of(self, request: Request) -> Attempt | None:
         """The attempt whose redirects have led to this request."""
         hops = request.meta.get("redirect_urls")

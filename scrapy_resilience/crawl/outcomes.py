@@ -15,7 +15,7 @@ from scrapy.http import Response
 
 from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import scrapy_api, state
-from scrapy_resilience.crawl.attempt import Attempt
+from scrapy_resilience.crawl.attempt import NOTICES, Attempt
 from scrapy_resilience.crawl.barren import Yields
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.examiner import UNKNOWN
@@ -141,17 +141,14 @@ class Outcomes:
             self._note_switch(attempt, successor)
             return successor
         if attempt.permit and not attempt.answer and isinstance(response, Response):
-            if attempt.diagnosed is not response:  # a meta refresh
-                self._controller.examiner.diagnose(attempt, response, hook=False)
-            attempt.leads_to = _stand_in(request.url, successor.url)
-            self._controller.record(attempt)
-        if attempt.leads_to and not attempt.aside and request.method == "GET":
-            if renewed := await self._retrier.renewed(attempt):
+            self._record_redirect(attempt, response, successor.url)
+        if attempt.leads_to and not attempt.aside:
+            if self._reads(request) and (renewed := await self._retrier.renewed(attempt)):
                 return renewed
             self._note_detour(attempt, successor)
         if (wanted := state.wanted_url(request)) and _is_same_page(wanted, successor.url):
             self._came_back(attempt, successor, wanted)
-        if not self._reporter.is_lost(request):
+        if "detour" not in state.of(successor):
             self._reporter.recovered(request, attempt.scope_name)
         state.restore(successor)
         state.forget_failures(successor)
@@ -171,6 +168,14 @@ class Outcomes:
             self._controller.crawler.signals.connect(self._dropped, signals.request_dropped)
         return successor
 
+    def _record_redirect(self, attempt: Attempt, response: Response, target: str) -> None:
+        if attempt.diagnosed is not response:  # a meta refresh
+            self._controller.examiner.diagnose(attempt, response, hook=False)
+        attempt.leads_to = _stand_in(attempt.request.url, target)
+        if attempt.first and attempt.leads_to in NOTICES and not attempt.first.leads_to:
+            self._yields.has_moved(attempt, attempt.first)
+        self._controller.record(attempt)
+
     def _came_back(self, attempt: Attempt, successor: Request, wanted: str) -> None:
         """The redirects were a round trip to get a cookie, so nothing stands in for the page."""
         if attempt.first:
@@ -181,13 +186,22 @@ class Outcomes:
 
     def _note_detour(self, attempt: Attempt, successor: Request) -> None:
         """It is followed as in plain Scrapy, but the page that was asked for is lost."""
+        request, examiner = attempt.request, self._controller.examiner
         # Healthy sites send to their login form those who are not logged in, or who log out.
-        expired = self._controller.examiner.has_account(attempt) and is_harmless(attempt.request)
-        if attempt.leads_to != "login" or expired:
-            self._lose(attempt, attempt.meaning())
-            state.note(successor, detour=True)
-            self._detoured[attempt.request.url] = attempt
+        asks_only = is_harmless(request) if request.method == "GET" else self._reads(request)
+        if attempt.leads_to == "login" and not (asks_only and examiner.has_account(attempt)):
+            return
+        if not examiner.repeats.is_safe(request, UNKNOWN):
+            attempt.outcome = Outcome.UNKNOWN  # a write may be answered with any redirect
+        self._lose(attempt, attempt.meaning())
+        state.note(successor, detour=True)
+        if request.method == "GET":  # no other request is told by its URL
+            self._detoured[request.url] = attempt
             trim(self._detoured, MAX_DETOURED)
+
+    def _reads(self, request: Request) -> bool:
+        repeats = self._controller.examiner.repeats
+        return request.method == "GET" or (request.method == "POST" and repeats.only_reads(request))
 
     def _regain(self, url: str) -> None:
         """A page that was lost to a login form has been reached after all."""

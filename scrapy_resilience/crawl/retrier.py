@@ -127,7 +127,8 @@ class Retrier:
         if not (scope and permit and answer and answer.pending) or attempt.overruled:
             return False
         refused = target in self.refused_targets or (attempt.leads_to and answer.earlier)
-        if not (refused or scope.policy.expects_yield(permit.route)):
+        went_down = attempt.leads_to == "maintenance" and scope.pages_passed > 1
+        if not (refused or went_down or scope.policy.expects_yield(permit.route)):
             return False
         return self.rules.may_resend(attempt.request) and self._examiner.is_spare(attempt)
 
