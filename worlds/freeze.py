@@ -3,3 +3,5 @@
 import gc
 
 gc.freeze()
+# A crawl this short need not collect often.
+gc.set_threshold(20_000)

@@ -266,7 +266,8 @@ class Reporter:
         self.send(signals.scope_paused, scope=waiting.name, reason=reason, until=until)
         level = logging.INFO if notable else logging.DEBUG
         moment = time.strftime("%H:%M:%S", time.localtime(until))
-        self.log(level, "%s waits %s, until %s: %s", waiting.name, spoken(length), moment, reason)
+        span = f"{spoken(length)}, until {moment}" if length >= SHORTEST_WAIT else "for a probe"
+        self.log(level, "%s waits %s: %s", waiting.name, span, reason)
 
     def _resumed(self, scope: LiveScope, waiting: Waiting, permit: Permit) -> None:
         if permit.sent < waiting.since or not scope.policy.share_budget(
