@@ -13,13 +13,19 @@ BENCHMARKS = $(addprefix bench-,overhead arena fleet forecast trouble simulated 
 # Each test worker and crawl would otherwise compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-neighbours test-package lint worlds worlds-basic worlds-stacks worlds-generated
+.PHONY: demo test test-slow test-all test-neighbours test-package lint worlds worlds-basic worlds-stacks worlds-generated
 .PHONY: apps bench bench-quick arena-setup $(BENCHMARKS)
 
 demo: $(VENV)/.package
 	cd example_project && $(BIN)/python demo.py
 
 test: $(VENV)/.test
+	$(PYTEST) -m "not slow" $(TESTS)
+
+test-slow: $(VENV)/.test
+	$(PYTEST) -m slow $(TESTS)
+
+test-all: $(VENV)/.test
 	$(PYTEST) $(TESTS)
 
 test-neighbours: $(VENV)/.test $(VENV)/.neighbours

@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     config.addinivalue_line("markers", "virtual_time: crawls and sites are in virtual time")
     config.addinivalue_line("markers", "real_time: they are not, whatever the module's mark")
+    config.addinivalue_line("markers", "slow: it takes seconds, so make test leaves it out")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -26,6 +26,7 @@ class RetriesForbidden:
         return request.replace(dont_filter=True) if response.status == 403 else response
 
 
+@pytest.mark.slow
 def test_the_projects_middleware_sees_challenges(serve):
     site = serve(challenging(403))
     settings = {"DOWNLOADER_MIDDLEWARES": {RetriesForbidden: 543}}

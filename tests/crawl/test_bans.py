@@ -62,6 +62,7 @@ def test_pages_that_met_any_refusal_arrive_in_the_end(serve, refusal):
     assert result.seconds < 240
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("spared", "length"), [("/robots.txt", 600), ("/", 240)])
 def test_a_ban_that_spares_a_page_is_not_taken_for_bad_pages(serve, spared, length):
     """While the front page is served, 403s are waited for five minutes."""
@@ -70,6 +71,7 @@ def test_a_ban_that_spares_a_page_is_not_taken_for_bad_pages(serve, spared, leng
     assert_complete(crawl(Reader, urls=site.urls(80)), site.urls(80))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refusal", ["403", "refused"])
 def test_the_rate_is_learnt_and_most_bans_are_avoided(serve, refusal):
     ban = Banning(25, 30, 300, REFUSALS[refusal])
@@ -95,6 +97,7 @@ def test_a_ban_that_each_request_renews_is_waited_out(serve, refusal, length):
     assert_complete(crawl(Reader, urls=site.urls(50)), site.urls(50))
 
 
+@pytest.mark.slow
 def test_no_ban_is_risked_after_one_that_was_longer_than_the_last(serve):
     ban = Banning(20, 50, 60, growth=4)
     site = serve(ban)
@@ -118,6 +121,7 @@ def test_an_account_is_not_banned_twice(serve):
     assert len(ban.bans) == 1
 
 
+@pytest.mark.slow
 def test_a_passing_spell_of_refusals_does_not_slow_the_rest(serve):
     site = serve(lambda hit: FORBIDDEN if 0.5 < hit.at < 30 else page(hit))
     result = crawl(Reader, urls=site.urls(400))
@@ -125,6 +129,7 @@ def test_a_passing_spell_of_refusals_does_not_slow_the_rest(serve):
     assert result.seconds < 150
 
 
+@pytest.mark.slow
 def test_the_conclusion_is_in_the_log_the_stats_the_progress_line_and_the_report(serve):
     site = serve(Banning(20, 30, 120), host="example.com")
     result = crawl(Reader, {"RESILIENCE_JOURNAL": "journal"}, urls=site.urls(200))
@@ -146,6 +151,7 @@ def test_a_notice_that_overtakes_the_first_slow_pages_costs_none(serve):
     assert result.urls == sorted(site.urls(200))
 
 
+@pytest.mark.slow
 def test_a_ban_that_hangs_is_learnt_below_a_high_ceiling(serve):
     ban = Banning(80, 30, 200, HANG)
     site = serve(ban)
@@ -154,6 +160,7 @@ def test_a_ban_that_hangs_is_learnt_below_a_high_ceiling(serve):
     assert len(ban.bans) <= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("latency", [0.02, 0.3])
 @pytest.mark.parametrize(("most", "seconds", "least_speed"), [(100, 10, 0.7), (60, 60, 0.5)])
 def test_a_limiter_that_counts_refusals_is_not_kept_shut_or_underrated(
@@ -172,6 +179,7 @@ def test_a_limiter_that_counts_refusals_is_not_kept_shut_or_underrated(
     assert result.seconds < 600 * seconds / most / least_speed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("into_second", [0.0, 0.6])
 def test_a_window_of_a_second_behind_a_renewed_ban_is_found(serve, into_second):
     """As mod_evasive has it. The first run may fill two of its windows."""
@@ -193,6 +201,7 @@ def test_a_window_of_a_second_behind_a_renewed_ban_is_found(serve, into_second):
     assert result.seconds < 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refusal", ["403", "429"])
 @pytest.mark.parametrize("into_window", [18, 25])
 def test_a_limit_is_waited_out_when_only_pages_that_it_refused_before_are_left(
@@ -209,6 +218,7 @@ def test_a_limit_is_waited_out_when_only_pages_that_it_refused_before_are_left(
     assert_complete(crawl(Reader, settings, urls=site.urls(120)), site.urls(120))
 
 
+@pytest.mark.slow
 def test_a_long_denial_that_ends_with_the_clock_still_counts_as_a_ban():
     world = stacks.WORLDS["missing_pages_earn_a_ban"]
     score = play(world, "addon", name="missing_pages_earn_a_ban", seed=1)

@@ -11,6 +11,7 @@ from worlds.sites import CHALLENGE, FORBIDDEN, NOTICE
 pytestmark = pytest.mark.virtual_time
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "failure",
     [500, DROP, 429, FORBIDDEN, CHALLENGE, NOTICE],
@@ -25,6 +26,7 @@ def test_no_page_is_lost_to_chance(serve, failure):
     assert result.seconds < 45
 
 
+@pytest.mark.slow
 def test_the_odds_are_reported(serve):
     site = serve(by_chance(0.5, 500))
     result = crawl(Reader, urls=site.urls(150))
@@ -34,6 +36,7 @@ def test_the_odds_are_reported(serve):
     assert len(lines(result, "INFO", "of requests by chance")) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "meta", "most"),
     [
@@ -54,6 +57,7 @@ def test_the_users_number_of_retries_wins(serve, settings, meta, most):
     assert {site.counts[url.removeprefix(site.url)] for url in result.failed} == {most}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [500, DROP, FORBIDDEN], ids=["500", "drop", "403"])
 def test_a_trial_of_slowing_down_adds_nothing_to_the_users_retries(serve, failure):
     flaky = by_chance(0.5, failure)
@@ -81,6 +85,7 @@ def test_a_write_gets_no_extra_tries_where_reads_heal(serve):
     assert site.counts["/orders"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [0.5, 1, 2])
 @pytest.mark.parametrize("latency", [0.02, 0.1])
 def test_a_rate_that_allows_no_burst_is_not_taken_for_chance(serve, rate, latency):
@@ -92,6 +97,7 @@ def test_a_rate_that_allows_no_burst_is_not_taken_for_chance(serve, rate, latenc
     assert result.seconds < 80 / rate / 0.75
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("burst", "rate", "latency"), [(1, 10, 0.5), (3, 10, 0.5), (1, 5, 2)])
 def test_a_small_bucket_behind_slow_pages_is_not_taken_for_a_cap(serve, burst, rate, latency):
     bucket = Bucket(burst, rate)
@@ -102,6 +108,7 @@ def test_a_small_bucket_behind_slow_pages_is_not_taken_for_a_cap(serve, burst, r
     assert result.seconds < max(300 / rate, 300 * latency / 8) / (0.4 if burst > 1 else 0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refusal", [FORBIDDEN, 500, 503], ids=["403", "500", "503"])
 def test_a_steady_rate_is_not_taken_for_chance(serve, refusal):
     bucket = Bucket(10, 2)

@@ -53,6 +53,7 @@ def test_a_small_pool_behind_an_impatient_gateway_is_not_flooded(serve):
     assert result.seconds < 300 / 4 / SPEED + SEARCH
 
 
+@pytest.mark.slow
 def test_a_server_that_only_gets_slower_is_given_less(serve):
     site = serve(Busy(lambda hit, others: page(hit, delay=0.3 * max(1, (others + 1) / 4) ** 2)))
     result = crawl(Reader, HIGH, urls=site.urls(600))
@@ -70,6 +71,7 @@ def test_a_strong_server_gets_the_whole_ceiling_beside_a_weak_one(serve):
     assert strong.hits[-1].at < 300 / 32 / SPEED + SEARCH
 
 
+@pytest.mark.slow
 def test_a_cap_is_kept_through_failures_that_come_by_chance(serve):
     flaky = by_chance(0.15, Reply(502, delay=0.4), lambda hit: page(hit, delay=0.4))
     site = serve(Busy(lambda hit, others: flaky(hit) if others < 3 else Reply(503)))
@@ -79,6 +81,7 @@ def test_a_cap_is_kept_through_failures_that_come_by_chance(serve):
     assert result.seconds < 400 / 0.85 * 0.44 / 3 / 0.6
 
 
+@pytest.mark.slow
 def test_a_slow_server_that_thrashes_is_followed_below_the_first_crowd(serve):
     site = serve(Busy(lambda hit, others: page(hit, delay=max(1, (others + 1) / 2) ** 2)))
     result = crawl(Reader, urls=site.urls(600))

@@ -49,6 +49,7 @@ def test_a_ban_is_one_pause_and_one_limit(serve):
     assert limit.measured.startswith("20 passed, then shut for 120.")
 
 
+@pytest.mark.slow
 def test_giving_up_names_the_patience_that_ran_out(serve):
     pause, end = decisions_on(serve(spell(10, math.inf, 502)), 60)
     assert (pause.action, end.action, end.threshold) == ("pause", "give up", "900 s")

@@ -52,6 +52,7 @@ def test_a_crawl_delay_that_is_no_time_is_ignored(serve, delay):
     assert result.seconds < 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "hints"), [(1000, 1), (70, 0), (None, 0)])
 def test_a_download_delay_far_below_a_stated_budget_is_mentioned_once(serve, limit, hints):
     site = serve(limited(Fixed(limit, 60)) if limit else page)

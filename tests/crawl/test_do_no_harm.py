@@ -60,6 +60,7 @@ def test_a_generated_site_comes_to_no_harm(compare, seed):
     compare(Shop.drawn(seed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS[:: len(SECTIONS) // 2 + 1])
 def test_a_generated_site_gives_plain_scrapy_the_same_in_another_order(compare, seed):
     queue = "scrapy.squeues.FifoMemoryQueue"
@@ -74,6 +75,7 @@ def test_products_in_one_template_with_a_live_count_are_not_doubled(compare):
     assert len(result.items) == 120
 
 
+@pytest.mark.slow
 def test_searches_without_results_are_no_limit(compare):
     nothing = frozenset(Random(0).sample(range(100), 40))
     shop = Shop([stateful.Searches(100, odd=nothing)])
@@ -83,6 +85,7 @@ def test_searches_without_results_are_no_limit(compare):
         assert result.seconds < 1.15 * plain.seconds + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("section", [stateful.Stores, stateful.KeptSearches])
 def test_a_get_that_changes_the_session_is_not_repeated(compare, section):
     _, result = compare(Shop([section(5, rounds=12)]))
@@ -102,6 +105,7 @@ def test_scrolls_side_by_side_lose_no_batch(compare):
     assert len(result.items) == 6 * 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("carrier", "chained"), [("spider", False), ("cookies", False), ("middleware", True)]
 )
@@ -140,6 +144,7 @@ def test_many_urls_that_give_the_same_file_are_not_kept_in_memory(serve):
     assert result.stats["peak"] < 1.3 * plain.stats["peak"]
 
 
+@pytest.mark.slow
 def test_one_spell_of_403s_does_not_slow_the_nights_after_it(serve, network):
     def answer(hit):
         return 403 if hit.index >= 60 and hit.at < 1200 else stateful.page(hit.path, delay=0.1)

@@ -14,6 +14,7 @@ def in_turn(sites, each):
     return [url for row in zip(*(site.urls(each) for site in sites), strict=True) for url in row]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("domain", "refusal"), [("example.com", 429), ("example.co.uk", 403)])
 def test_a_limit_that_hosts_share_is_noticed(serve, domain, refusal):
     ban = Banning(50, 30, 60, refusal)
@@ -33,6 +34,7 @@ def test_hosts_that_each_state_a_limit_stay_apart(serve):
     assert result.seconds < 70
 
 
+@pytest.mark.slow
 def test_hosts_that_each_ban_by_their_own_count_are_not_held_to_one(serve):
     sites = [serve(Banning(15, 30, 30, 429), host=f"shop{n}.example.com") for n in range(5)]
     result = crawl(Reader, urls=in_turn(sites, 45))
@@ -40,6 +42,7 @@ def test_hosts_that_each_ban_by_their_own_count_are_not_held_to_one(serve):
     assert result.seconds < 210  # under one limit of 15 they would take 420
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["example.com", "co.uk"])
 def test_hosts_that_are_closed_do_not_hold_up_an_open_one(serve, suffix):
     closed = [serve(Banning(5, 30, 600, 429), host=f"shop{n}.{suffix}") for n in range(4)]

@@ -62,6 +62,7 @@ def test_a_proxy_that_does_not_work_ends_the_crawl_in_seconds_and_is_named(serve
     assert "wrong-pass-1" not in result.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [401, 403])
 def test_a_key_that_is_wrong_from_the_start_costs_a_few_dozen_requests(serve, status):
     site = serve(lambda hit: Reply(status, "", delay=0.1), host="api.example", scheme="https")

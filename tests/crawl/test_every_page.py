@@ -35,6 +35,7 @@ def assert_every_page(result, urls):
     assert (result.failed, result.urls, result.reason) == ([], sorted(urls), "finished")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [502, 429, 403])
 def test_a_silent_cache_does_not_hide_that_its_origin_is_shut(serve, status):
     origin = for_a_while(15, status, lambda hit: hit.index >= 40)
@@ -68,6 +69,7 @@ def test_the_page_that_all_others_follow_from_is_waited_for(serve, number, statu
     assert_every_page(crawl(Pagination, urls=urls), urls)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("status", "penalty"), [(429, 0), (403, 120)], ids=["limit", "ban"])
 def test_a_route_with_a_limit_of_its_own_is_not_lost(serve, status, penalty):
     limiter = Fixed(8, 60, penalty=penalty)
@@ -97,6 +99,7 @@ def test_pages_that_redirect_to_a_cookie_page_and_back_arrive(serve):
     assert_every_page(crawl(urls=urls), urls)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seed",
     [
@@ -124,6 +127,7 @@ def test_a_key_is_banned_once_at_most():
     assert generated.crawl(6072, "addon", key=True).bans <= 1
 
 
+@pytest.mark.slow
 def test_hosts_under_a_private_suffix_do_not_answer_for_each_other(serve):
     limited = [
         serve(for_a_while(7200, 429, lambda hit: hit.index), host=f"limited{n}.vercel.app")
@@ -150,12 +154,14 @@ class Products(Pages):
 SOLD_OUT = Reply(200, html("Gone", "No longer sold. " * 30), delay=0.1)
 
 
+@pytest.mark.slow
 def test_a_few_empty_pages_do_not_hide_a_spell_of_notices(serve):
     spell = for_a_while(40, FOREIGN_NOTICE, lambda hit: hit.index >= 100)
     site = serve(lambda hit: SOLD_OUT if hit.number in (20, 30, 40, 50) else spell(hit))
     assert len(crawl(Products, urls=site.urls(300)).urls) == 296
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gone", [range(50, 300, 50), range(260, 300)], ids=["scattered", "last"])
 def test_a_callback_sees_an_empty_page_once_however_often_it_is_fetched(serve, gone):
     site = serve(lambda hit: SOLD_OUT if hit.number in gone else page(hit))
@@ -177,6 +183,7 @@ def test_a_moved_page_that_meets_a_challenge_is_not_dropped_as_a_duplicate(serve
     assert_every_page(result, [url.replace("page/20", "moved/20") for url in site.urls(40)])
 
 
+@pytest.mark.slow
 def test_held_answers_that_fill_the_downloader_do_not_hang_the_crawl():
     score = generated.crawl(120023, "addon")
     assert (score.reason, score.unaccounted) == ("finished", 0)
@@ -210,6 +217,7 @@ def test_a_404_from_a_server_that_is_going_down_is_fetched_again(serve):
     assert_every_page(crawl(urls=site.urls(100)), site.urls(100))
 
 
+@pytest.mark.slow
 def test_a_chain_that_is_lost_to_a_maintenance_page_stays_lost_when_others_recover(serve):
     away = for_a_while(15, Reply(302, headers={"Location": "/maintenance"}), lambda hit: True)
 
@@ -233,6 +241,7 @@ class Chains(Pages):
             yield response.follow(str(number + 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("failure", "warm"), [(Reply(502, delay=0.005), 4), (502, 2), (REFUSE, 5)], ids=str
 )
@@ -249,6 +258,7 @@ def test_pages_from_a_silent_cache_do_not_make_an_outage_the_other_pages_own(ser
     assert result.stats.get("resilience/breaker/canaries", 0) <= 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("warm", [(), range(0, 120, 4)], ids=["no cache", "a silent cache"])
 def test_pages_that_are_sent_to_a_maintenance_page_from_the_start_all_arrive(serve, warm):
     def answer(hit):

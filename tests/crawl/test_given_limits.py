@@ -37,6 +37,7 @@ def test_any_spelling_of_a_host_limits_the_preflight(serve, key):
     assert min(later - earlier for earlier, later in zip(times, times[2:], strict=False)) > 59.9
 
 
+@pytest.mark.slow
 def test_a_limit_keeps_its_count_while_its_idle_host_is_forgotten(serve):
     api = serve(host="api.example.com")
     others = [serve(host=f"site{n}.test").urls(1)[0] for n in range(300)]

@@ -16,6 +16,7 @@ from tests.harness import Reply, crawl, scrapy_command, start_crawl
 pytestmark = pytest.mark.virtual_time
 
 
+@pytest.mark.slow
 def test_more_hosts_than_are_kept_in_memory_that_all_turn_to_401_end_the_crawl(serve):
     def answer(hit):
         return None if hit.path == "/page/0" and hit.attempt == 1 else 401
@@ -27,6 +28,7 @@ def test_more_hosts_than_are_kept_in_memory_that_all_turn_to_401_end_the_crawl(s
     assert (len(result.urls), result.stats["resilience/lost"]) == (270, 270 * 3)
 
 
+@pytest.mark.slow
 def test_a_spent_route_and_then_a_failing_host_are_each_reported(serve):
     searches, down = [], spell(50, math.inf, 500)
 
@@ -59,6 +61,7 @@ class SlowToRecord(AllAtOnce):
         time.sleep(0.004)
 
 
+@pytest.mark.slow
 @pytest.mark.real_time
 def test_ctrl_c_does_not_go_through_a_large_queue_after_a_single_failure(serve):
     site = serve(lambda hit: Reply(500 if hit.index == 3 else 200, delay=0.2))

@@ -71,6 +71,7 @@ def leaks(texts):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", PLACES)
 def test_no_key_is_written_anywhere(serve, place):
     counted = counting(lambda key: Fixed(5, 3600))

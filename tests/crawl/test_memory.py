@@ -41,6 +41,7 @@ def night(site, network):
     return run
 
 
+@pytest.mark.slow
 def test_a_nightly_job_is_banned_only_in_its_first_runs(night, site):
     runs = [night(90) for _ in range(5)]
     assert runs[0].bans
@@ -51,6 +52,7 @@ def test_a_nightly_job_is_banned_only_in_its_first_runs(night, site):
     assert line.endswith(f"To forget that, delete {FILE.absolute()}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["deleted", "expired", "off"])
 def test_it_is_forgotten(night, network, how):
     night()
@@ -61,6 +63,7 @@ def test_it_is_forgotten(night, network, how):
     assert (later.bans, lines(later, "INFO", RECALLED)) == (1, [])
 
 
+@pytest.mark.slow
 def test_a_limit_that_has_been_lifted_does_not_slow_the_job_for_ever(night, site):
     night()
     site.answer.most = 10**6
@@ -88,6 +91,7 @@ def test_a_false_limit_of_an_earlier_version_slows_nothing_and_is_dropped(upgrad
     assert remembered() == {}
 
 
+@pytest.mark.slow
 def test_a_true_limit_of_an_earlier_version_is_kept_to_once_it_has_been_met(upgraded, network):
     site = upgraded(Banning(100, 15, 9))
     for _ in range(2):
@@ -120,6 +124,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_file_is_one_warning(night, damage):
     night(25)

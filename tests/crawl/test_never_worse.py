@@ -114,6 +114,7 @@ def test_a_long_run_of_forbidden_files_costs_no_good_one(serve):
     assert len(result.items[0]["files"]) == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [403, 500])
 def test_links_that_work_only_once_are_no_outage(serve, status):
     site = serve(lambda hit: status if "bad" in hit.path else 403 if hit.attempt > 1 else None)
@@ -212,6 +213,7 @@ def some_get_results(hit):
     return Reply(200, "No results", {"Content-Type": "text/html"}, 0.1) if empty else page(hit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", [stock_count, some_get_results])
 def test_a_shared_answer_that_changes_for_one_page_doubles_no_other(serve, answer):
     site = serve(answer)
@@ -230,6 +232,7 @@ def test_a_notice_that_the_spider_retries_by_itself_doubles_no_page(serve):
     assert crawl(KnowsTheNotice, urls=site.urls(100)).urls == sorted(site.urls(100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gate", ["login", "cookie"])
 def test_a_round_trip_for_a_cookie_costs_nothing(serve, gate):
     def answer(hit):
@@ -247,6 +250,7 @@ def test_a_round_trip_for_a_cookie_costs_nothing(serve, gate):
     assert result.seconds < 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [403, 410])
 def test_a_short_page_whose_link_works_only_once_is_not_lost(serve, status):
     def answer(hit):
@@ -268,6 +272,7 @@ class LogsInAtTheForm(Pages):
         yield scrapy.Request(response.urljoin("/login"), method="POST", body=back, dont_filter=True)
 
 
+@pytest.mark.slow
 def test_a_spider_that_logs_in_by_itself_loses_nothing_and_waits_only_once(serve):
     def answer(hit):
         if hit.method == "POST":
@@ -298,6 +303,7 @@ class StartsAtHome(Pages):
             yield from map(scrapy.Request, self.urls)
 
 
+@pytest.mark.slow
 def test_slow_pages_behind_quick_first_ones_get_the_users_concurrency(serve):
     site = serve(lambda hit: page(hit, 5 if hit.route == "page" else 0.1))
     result = crawl(StartsAtHome, urls=site.urls(400), home=f"{site.url}/home")
@@ -390,6 +396,7 @@ class Paginates(Pages):
             yield response.follow(f"/{chain}/{number + 1}")
 
 
+@pytest.mark.slow
 def test_more_chains_of_pages_than_connections_take_turns(serve):
     site = serve(lambda hit: page(hit, 1))
     result = crawl(Paginates, urls=[f"{site.url}/{chain}/0" for chain in range(10)])

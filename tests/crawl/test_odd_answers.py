@@ -46,6 +46,7 @@ def test_ten_pages_that_ask_for_an_hour_hold_up_no_other(serve, bad):
     assert result.seconds < STRAGGLERS
 
 
+@pytest.mark.slow
 def test_a_few_pages_that_always_answer_429_do_not_pause_the_host_for_each(serve):
     site, result = crawl_with_bad_pages(serve, 300, range(20, 300, 50), wait_for(5))
     assert last_good_page(site) < 4 + 2 * 5
@@ -102,6 +103,7 @@ class FindsLinksLater(Reader):
             yield from (scrapy.Request(url, errback=self.failed) for url in self.links)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("early", [3, 20])
 def test_a_host_that_was_down_at_first_gets_the_links_that_come_later(serve, early):
     late = serve(lambda hit: 502 if hit.at < 8 else page(hit), host="late.example")
@@ -140,6 +142,7 @@ def test_forbidden_pages_among_slow_ones_are_no_outage(serve):
     assert result.seconds < 1.15 * 9 * 11 + 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [500, 503])
 def test_a_site_that_fails_most_requests_by_chance_is_usually_crawled_at_speed(serve, status):
     """Now and then the failures pass for a limit, which costs minutes but no page."""
@@ -152,6 +155,7 @@ def test_a_site_that_fails_most_requests_by_chance_is_usually_crawled_at_speed(s
     assert median(times) < 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("death", [REFUSE, 503, HANG], ids=["refuses", "503", "hangs"])
 def test_one_host_of_many_that_dies_does_not_keep_the_crawl_open(serve, death):
     dying = serve(spell(10, math.inf, death), host="dying.example")
@@ -162,6 +166,7 @@ def test_one_host_of_many_that_dies_does_not_keep_the_crawl_open(serve, death):
     assert result.seconds < STRAGGLERS + 180 * (death is HANG)  # a download may take that long
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["/cart/add/1", "/logout", "/vote?id=3&action=delete"])
 def test_an_action_is_not_sent_again_to_see_if_the_site_works(serve, action):
     site = serve(lambda hit: page(hit) if hit.path == action else 500)

@@ -13,6 +13,7 @@ from worlds.clock import START
 pytestmark = pytest.mark.virtual_time
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "failure", [503, 500, DROP, REFUSE, HANG], ids=["503", "500", "drop", "refuse", "hang"]
 )
@@ -38,6 +39,7 @@ def test_an_outage_at_the_start_is_waited_out(serve):
     assert len(crawl(urls=site.urls(30)).urls) == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [500, 503, 401])
 @pytest.mark.parametrize("first", [0, 40])
 def test_a_run_of_broken_pages_costs_no_good_one(serve, status, first):
@@ -56,6 +58,7 @@ def test_stray_failures_cost_only_seconds(serve):
     assert result.seconds < 15  # until some have healed, they may be nginx's refusals
 
 
+@pytest.mark.slow
 def test_dead_hosts_cost_no_good_page_and_do_not_close_the_spider(serve):
     site = serve()
     dead = [f"http://127.0.1.{n}/{page}" for n in range(1, 41) for page in range(n % 8)]
@@ -63,6 +66,7 @@ def test_dead_hosts_cost_no_good_page_and_do_not_close_the_spider(serve):
     assert (len(result.urls), result.failed, result.reason) == (50, sorted(dead), "finished")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", [0, 20])
 def test_a_revoked_key_closes_the_spider(serve, after):
     site = serve(spell(after, math.inf, 401))
@@ -78,6 +82,7 @@ def test_a_wrong_key_on_a_small_job_is_not_reported_as_finished(serve):
     assert crawl(urls=site.urls(12)).reason == "circuit_open"
 
 
+@pytest.mark.slow
 def test_when_no_host_answers_the_whole_crawl_waits(serve):
     arrivals = []
 
@@ -140,6 +145,7 @@ def test_an_outage_at_the_start_is_waited_out_with_a_key_too(serve):
     assert crawl(urls=requests).urls == sorted(site.urls(30))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dead", [1, 3])
 def test_dead_hosts_do_not_hide_the_end_of_a_network_outage(serve, dead):
     def until(end, failure):
@@ -151,6 +157,7 @@ def test_dead_hosts_do_not_hide_the_end_of_a_network_outage(serve, dead):
     assert set(result.urls) >= {url for site in sites for url in site.urls(40)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("front", [500, 429])
 def test_any_answer_to_the_canary_shows_that_the_network_is_up(serve, front):
     api = serve(lambda hit: front if hit.bare_path == "/" else None, host="api.test")
@@ -160,6 +167,7 @@ def test_any_answer_to_the_canary_shows_that_the_network_is_up(serve, front):
     assert (len(result.urls), result.reason) == (25, "finished")
 
 
+@pytest.mark.slow
 def test_dead_hosts_do_not_take_every_probe_of_the_network(serve):
     def live(hit):
         return DROP if 3 < hit.time - START < 200 else Reply(delay=0.3)

@@ -165,6 +165,7 @@ class Measuring(Pages):
             yield self.request(n + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fresh", "pattern"), [("keys", "zk_q7Zr2Xw9Lp4Vb8Nc{}"), ("proxies", "http://p{}.example:80")]
 )

@@ -17,6 +17,7 @@ def reactor(request, monkeypatch):
     monkeypatch.setenv("TEST_REACTOR", request.param)
 
 
+@pytest.mark.slow
 def test_a_wait_ends_and_failed_connections_are_told_apart(serve):
     troubles = {"/hang": HANG, "/big": Reply(body="x" * 500), "/write": DROP}
     broken = serve(lambda hit: troubles[hit.path])

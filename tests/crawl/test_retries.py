@@ -20,6 +20,7 @@ def by_status(hit):
     return DROP if hit.path == "/drop" else int(hit.path[1:4])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "attempts"),
     [

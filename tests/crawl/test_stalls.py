@@ -112,6 +112,7 @@ def test_a_stall_is_broken_off_after_three_times_the_slowest_page(serve):
     assert (len(site.hits), result.stats["resilience/stalls/broken_off"]) == (101, 1)
 
 
+@pytest.mark.slow
 def test_the_end_of_an_outage_that_hangs_many_requests_is_noticed(serve):
     dice = random.Random(1)
     site = serve(lambda hit: HANG if 5 < hit.at < 50 else page(hit, dice.lognormvariate(-1, 0.3)))

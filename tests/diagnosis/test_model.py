@@ -76,6 +76,7 @@ class WritesMeta(Pages):
         yield Kept(meta=response.meta)
 
 
+@pytest.mark.slow
 @pytest.mark.virtual_time
 def test_a_spider_can_write_its_meta_as_json(serve, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -42,6 +42,7 @@ def night(network):
     return shell.returncode, commands
 
 
+@pytest.mark.slow
 def test_the_guide_leads_from_a_new_project_to_a_nightly_job(mock, network, monkeypatch):
     site = Gazette(Window(50, 5), ban=5)
     (start, cd), (crawl,), (cut, listing, replay, check, report), nightly = map(

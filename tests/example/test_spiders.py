@@ -105,6 +105,7 @@ def test_anyhunts_spent_quota_closes_the_spider(mock):
     assert server.statuses[429] <= 16  # only what was in flight
 
 
+@pytest.mark.slow
 def test_a_wrong_anyhunt_key_closes_the_spider_and_stays_out_of_the_log(mock):
     server = mock(Anyhunt(Window(1000, 60)))
     result = run(AnyhuntSpider, server, key="ah_revoked", urls=listed(articles(400)))
@@ -153,6 +154,7 @@ def test_each_expired_token_is_renewed_once(mock):
     assert server.statuses[401] <= 2 * 16  # what was in flight at each of the two expiries
 
 
+@pytest.mark.slow
 def test_a_site_that_bans_without_warning_gives_every_article(mock):
     site = Gazette(Window(50, 60), ban=60)
     result = run(NewsSpider, mock(site))

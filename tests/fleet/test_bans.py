@@ -1,5 +1,7 @@
 """What one worker has learnt from a ban, the others know."""
 
+import pytest
+
 from scrapy_resilience.policy import scope
 from tests.crawl.servers import spell, wait_for
 from tests.crawl.websites import Banning, Reader, assert_complete, page
@@ -14,6 +16,7 @@ class Sharing(Reader):
         scope.BRIEF = 1.0
 
 
+@pytest.mark.slow
 def test_a_worker_keeps_to_the_rate_that_another_was_banned_for(serve, server):
     # The first ban comes by count, so that a slow worker earns it too.
     first_ban, limit = spell(20, 3, wait_for(3)), Banning(20, 2, 3, wait_for(3))

@@ -43,6 +43,7 @@ def standby(server):
     started.stop()
 
 
+@pytest.mark.slow
 def test_a_worker_rejoins_at_the_new_primary(serve, server, standby):
     endpoint, site = Endpoint(server), serve(limited(Fixed(10, 1)))
     run = start_crawl(settings={"RESILIENCE_REDIS_URL": endpoint.url}, urls=site.urls(150))

@@ -43,6 +43,7 @@ STARVES = pytest.mark.xfail(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("queue", [pytest.param("PriorityQueue", marks=STARVES), "FifoQueue"])
 def test_a_waiting_host_starves_no_other_and_a_stop_returns_its_requests(serve, server, queue):
     waiting, healthy = serve(limited(Fixed(10, 600))), serve(host="127.0.0.2")
@@ -72,6 +73,7 @@ class OutlastsTheQuota(Pages):
             yield request
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("told_by", ["server", "setting"])
 def test_a_spent_quota_leaves_the_rest_in_the_shared_queue(serve, server, monkeypatch, told_by):
     site = serve(lambda hit: wait_for(86400) if hit.index >= 20 else None)
@@ -108,6 +110,7 @@ class FromRedis(RedisSpider):
         yield {"url": response.url}
 
 
+@pytest.mark.slow
 @pytest.mark.real_time
 def test_redis_spiders_share_the_work_and_the_budget(serve, server):
     site = serve(limited(Fixed(20, 1)))

@@ -24,6 +24,7 @@ def start_workers(site, count, each, settings):
     return [start_crawl(urls=urls, settings=settings) for urls in shares]
 
 
+@pytest.mark.slow
 def test_workers_share_one_budget(serve, server):
     site = serve(limited(Fixed(24, 2)))
     results = [run.wait() for run in start_workers(site, 3, 24, server.settings)]
@@ -33,6 +34,7 @@ def test_workers_share_one_budget(serve, server):
     assert not any(lines(result, "WARNING") for result in results)
 
 
+@pytest.mark.slow
 def test_no_worker_starves_on_a_small_budget(serve, server):
     site = serve(lambda hit: Reply(delay=0.02))
     settings = {**server.settings, "RESILIENCE_LIMITS": {"127.0.0.1": "1/0.1s"}}
@@ -45,6 +47,7 @@ def test_no_worker_starves_on_a_small_budget(serve, server):
     [run.interrupt() for run in runs], [run.wait() for run in runs]
 
 
+@pytest.mark.slow
 def test_without_redis_workers_on_one_key_still_lose_nothing(serve):
     site = serve(limited(Fixed(12, 1)))
     assert [len(run.wait().urls) for run in start_workers(site, 3, 10, {})] == [10] * 3
@@ -78,6 +81,7 @@ def test_a_quota_spent_earlier_does_not_stop_a_new_run(serve, server):
     assert len(crawl(urls=site.urls(3), settings=server.settings).urls) == 3
 
 
+@pytest.mark.slow
 def test_one_worker_probes_an_open_breaker_for_all(serve, server):
     site = serve(lambda hit: Reply(delay=0.5))
     settings = {**server.settings, **QUICK, "RESILIENCE_BREAKER_PAUSE": 0.3}
@@ -93,6 +97,7 @@ def test_one_worker_probes_an_open_breaker_for_all(serve, server):
     assert sum(begin < hit.time < begin + 2.3 for hit in failed) <= 10
 
 
+@pytest.mark.slow
 def test_a_killed_workers_permits_come_back(serve, server):
     answer = limited(Fixed(10, 1))
 
@@ -106,6 +111,7 @@ def test_a_killed_workers_permits_come_back(serve, server):
     assert len(crawl(urls=site.urls(16)[1:], settings=server.settings).urls) == 15
 
 
+@pytest.mark.slow
 def test_workers_carry_on_while_redis_is_away_and_rejoin(serve, server):
     site = serve(limited(Fixed(10, 1)))
     runs = start_workers(site, 2, 120, server.settings)
@@ -125,6 +131,7 @@ def test_workers_carry_on_while_redis_is_away_and_rejoin(serve, server):
     assert any(b'"claim"' in event for event in server.events())
 
 
+@pytest.mark.slow
 def test_a_frozen_redis_does_not_stall_the_crawl(serve, server):
     counted = limited(Fixed(10, 1))
 
@@ -150,6 +157,7 @@ class Blocks(Pages):
         yield from super().parse(response)
 
 
+@pytest.mark.slow
 def test_neither_a_slow_callback_nor_a_urls_options_pass_for_an_outage(serve, server):
     url = f"{server.url}?decode_responses=True&protocol=3&socket_timeout=0.1"
     site = serve(limited(Fixed(1000, 60)))
@@ -162,6 +170,7 @@ def test_redis_is_left_alone_where_no_limit_is_known(serve, server):
     assert server.events() == [b""]  # the worker's joining
 
 
+@pytest.mark.slow
 def test_keys_expire_and_hold_no_credentials(serve, server):
     secret = "sunflower"
     headers = {"Retry-After": 2, "X-RateLimit-Bucket": secret, "RateLimit": f'"{secret}";r=0;t=2'}

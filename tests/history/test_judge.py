@@ -13,6 +13,7 @@ def scores():
     return nights.score(range(216), first_broken=WEEK)
 
 
+@pytest.mark.slow
 def test_under_one_in_a_hundred_healthy_nights_raises_an_alarm(scores):
     assert nights.share(scores, ["nothing"]) < 0.01
 

@@ -40,6 +40,7 @@ def test_a_replay_logs_in_as_the_spider_did_or_refuses(project, shop, stop):
     assert project.passes("all")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("careless", ["", "1"])
 def test_login_forms_in_place_of_the_pages_resolve_nothing(project, shop, stop, careless):
     stopped = stop(checks="", careless=careless)
@@ -91,6 +92,7 @@ class Listing:
         return html(names + (onward if page < 7 else "") + self.links.get(page, ""))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unfiltered", ["", "1"])
 def test_barren_pages_do_not_follow_their_fresh_cursors_again(project, shop, night, unfiltered):
     listing = Listing(project, shop)
@@ -134,6 +136,7 @@ def test_a_barren_page_follows_the_links_that_only_the_mended_spider_finds(proje
     assert paths(short, project.replay("pages")) == sorted([*paths(good), "/extra/1", "/other/1"])
 
 
+@pytest.mark.slow
 def test_a_replay_logs_in_when_the_page_after_the_login_broke(project, shop, night):
     shop.password = PASSWORD
     good = night(spider="member", word=PASSWORD)

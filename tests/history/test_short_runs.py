@@ -14,6 +14,7 @@ def gaps(project):
     return [gap["text"] for gap in json.loads(project.failures("--json").out)["gaps"]]
 
 
+@pytest.mark.slow
 def test_a_changed_template_fails_until_just_its_pages_are_replayed(project, shop, night):
     shop.pages["/product/7"] = html("Sold out")
     good = night()
@@ -81,6 +82,7 @@ def test_an_empty_field_fails_until_it_is_accepted(project, shop, night):
     assert project.passes("all")
 
 
+@pytest.mark.slow
 def test_half_the_items_are_short_whatever_other_runs_got_and_may_be_accepted(project, shop, night):
     night(), night()
     night("-sCLOSESPIDER_ITEMCOUNT=2", "-sCONCURRENT_REQUESTS=1")

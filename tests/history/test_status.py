@@ -21,6 +21,7 @@ def status(project, network, monkeypatch):
     return partial(project.run, command)
 
 
+@pytest.mark.slow
 def test_each_spider_has_a_row_that_follows_its_runs(project, shop, night, status):
     def rows(*options):
         spiders = json.loads(status("--json", *options).out)["spiders"]

@@ -209,6 +209,7 @@ def whole(result):
     return sorted((item["page"], item["name"]) for item in result.items if item["whole"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [503, Reply(body=""), Reply(302, headers={"Location": "/gone.pdf"})],

@@ -76,6 +76,7 @@ class Web:
         network.sleep(86400)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_crawl_and_its_replay_give_every_item_once(project, serve, network, seed):
     chance, faults = random.Random(seed), list(FAULTS.values())

@@ -122,6 +122,7 @@ def test_a_given_key_is_not_stored_and_a_replay_finds_it(project, shop):
     assert sent(shop) == first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("status", "is_sent"), [(404, False), (401, True)])
 def test_another_value_is_taken_only_for_one_that_was_refused(project, shop, status, is_sent):
     shop.status = status

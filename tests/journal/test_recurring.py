@@ -60,6 +60,7 @@ def outputs():
     return [sorted(json.loads(line)["path"] for line in f.read_text().splitlines()) for f in files]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["eager", "lazy"])
 def test_it_goes_on_with_unfinished_work_and_else_starts_afresh(night, start):
     Path("broken").write_text(start)
@@ -113,6 +114,7 @@ def test_a_queue_is_durable_only_if_all_of_it_is_synced(options):
     assert not _survives_kill(Settings(dict(option[2:].split("=") for option in options)))
 
 
+@pytest.mark.slow
 @since_2_20
 @pytest.mark.parametrize("start", ["eager", "lazy"])
 def test_a_killed_job_with_durable_queues_goes_on(night, start):

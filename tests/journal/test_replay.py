@@ -165,6 +165,7 @@ def test_output_is_appended_whatever_feed_mode_says_and_a_failed_feed_shows(proj
     assert "A feed was not stored" in replay.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "retries"), [("finish", 0), ("close", 1)])
 def test_what_a_replay_could_not_store_is_left_for_the_next(project, flaky, fault, retries):
     site = flaky({"/a": 500}, lambda hit: 500 if hit.index < retries else pages(hit))

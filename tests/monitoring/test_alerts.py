@@ -23,6 +23,7 @@ def texts(hook):
     return [json.loads(hit.body)["text"] for hit in hook.hits]
 
 
+@pytest.mark.slow
 def test_an_outage_is_told_as_it_begins_and_when_it_is_over(serve):
     hook, outage = serve(), problem("DOWN", 500, "<!channel> @here")
     site = serve(lambda hit: outage if hit.index >= 5 and not hook.hits else None)

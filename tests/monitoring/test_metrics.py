@@ -73,6 +73,7 @@ def rules(port):
     return json.loads(fetch(port, "/api/v1/rules"))["data"]["groups"][0]["rules"]
 
 
+@pytest.mark.slow
 @pytest.mark.real_time
 def test_prometheus_scrapes_a_crawl_and_every_dashboard_query_has_data(serve, prometheus):
     port, target = prometheus

@@ -82,6 +82,7 @@ def test_the_page_has_the_runs_timeline_causes_and_replay_command(journal):
     assert not page.css("[src], [href], img")
 
 
+@pytest.mark.slow
 def test_in_a_browser_it_searches_and_keeps_a_servers_text_as_text(journal, tmp_path):
     write_report([journal], None, "last", "page.html", name_journals=False)
     listed = "[...document.querySelectorAll('details')].map(row => row.innerText)"

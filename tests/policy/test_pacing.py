@@ -70,6 +70,7 @@ def test_counters_give_full_speed_and_hardly_a_refusal(name):
         assert (share <= most, efficiency >= least) == (True, True), (style, share, efficiency)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WITHOUT_COUNTERS)
 def test_a_limit_is_learnt_from_refusals(name):
     limiter, count, styles = WITHOUT_COUNTERS[name]

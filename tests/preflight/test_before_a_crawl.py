@@ -12,6 +12,7 @@ def probing(site, **settings):
     return {"RESILIENCE_PREFLIGHT": [f"{site.url}/health"], **settings}
 
 
+@pytest.mark.slow
 def test_healthy_probes_first_and_then_crawls(start):
     site = start(Site)
     result = crawl(Watching, probing(site, USER_AGENT="shop-bot"), urls=site.urls(5))

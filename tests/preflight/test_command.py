@@ -41,6 +41,7 @@ def preflight(*argv):
     return result, result.out and json.loads(result.out)
 
 
+@pytest.mark.slow
 @schemes
 def test_200_and_429_and_a_slow_200_are_critical(start, scheme):
     replies = {"/limited": Reply(429, headers={"Retry-After": 90}), "/slow": Reply(delay=0.4)}
@@ -57,6 +58,7 @@ def test_200_and_429_and_a_slow_200_are_critical(start, scheme):
     assert "CRITICAL: a rate limit refused 3 of 9 probes" in result.log
 
 
+@pytest.mark.slow
 @schemes
 def test_a_pool_of_which_half_hangs(start, scheme):
     site, real = start(Target, scheme=scheme), start(Tinyproxy, users=12)
@@ -206,6 +208,7 @@ def test_five_redirects_are_followed_from_a_url_with_credentials(start):
     assert [target["errors"] for target in report["targets"]] == [{}, {"TooManyRedirects": 1}]
 
 
+@pytest.mark.slow
 @since_2_20
 def test_no_probe_times_out_waiting_for_a_connection(start, monkeypatch):
     monkeypatch.setenv("TEST_REACTOR", "none")

@@ -72,6 +72,7 @@ class Watching(Pages):
         yield {"url": response.url, "via": response.meta.get("resilience_proxy"), "seen": seen}
 
 
+@pytest.mark.slow
 @schemes
 def test_losing_half_the_pool_midway_loses_no_item(start, scheme):
     proxies = [start(Tinyproxy) for _ in range(6)]
@@ -120,6 +121,7 @@ def test_nothing_goes_out_directly_and_no_password_is_kept(start, scheme, monkey
     assert_no_secret(result)
 
 
+@pytest.mark.slow
 @schemes
 def test_a_dead_target_does_not_bench_the_pool(start, scheme):
     proxy, site = start(Tinyproxy, users=4), start(Target, scheme=scheme)
