@@ -179,6 +179,12 @@ class Closure:
         """How many queued requests the next probe should pass over."""
         return STRIDE ** (self.skips % SKIPS) if self.turn is Turn.SKIP else 0
 
+    @property
+    def overdue_at(self) -> float:
+        """When to stop expecting a certain page as the probe. It may have been dropped."""
+        expected = (self.recalled or self.turn is Turn.PROOF) and not self.probe
+        return self.next_probe + HUNG_PROBE if expected else math.inf
+
     def start(self, first_pause: float, *, check_wait: bool) -> None:
         """``check_wait``: the wait that it asks for may be for one page alone."""
         now, told = self.opened, self.fault.told

@@ -50,18 +50,18 @@ def review(judge: Judge, circuit: Circuit, closure: Closure, now: float, queued:
         log, due = judge.tree.whole.window.log, closure.next_probe + RIGHT_OF_WAY
         if not queued or (log and log[-1].sent > due) or (circuit.is_shared and now > due + BRIEF):
             closure.next_round(now, judge.rules.pauses)
-    unproven = closure.turn is Turn.PROOF and not closure.probe
-    lapses = closure.next_probe + HUNG_PROBE if unproven else math.inf
-    if now >= lapses:
-        judge.end(circuit, closure, Verdict.UNTESTED, now)
-        return math.inf
+    if now >= closure.overdue_at:
+        if closure.turn is Turn.PROOF:
+            judge.end(circuit, closure, Verdict.UNTESTED, now)
+            return math.inf
+        closure.recalled, closure.next_probe = False, now  # so another page is asked for
     few = closure.pages + queued <= FEW and not circuit.is_shared
     evidence = _evidence(judge, circuit, closure, few=few)
     asks = closure.canary is Canary.UNASKED and _wants_canary(closure, evidence)
     wait = _wait_for(closure, evidence, judge.rules, asks=asks)
     if now < wait.end:
         soon = max(now, closure.next_probe) + BRIEF if circuit.is_shared else math.inf
-        return min(wait.end, soon, lapses)
+        return min(wait.end, soon, closure.overdue_at)
     first_round = HUNG_PROBE if queued and now < closure.deadline else CHEAP_WAIT
     if again := closure.last_word(now, wait.end, 0.0 if evidence.own else first_round):
         return again
