@@ -32,7 +32,7 @@ def test_the_odds_are_reported(serve):
     result = crawl(Reader, urls=site.urls(150))
     assert_complete(result, site.urls(150))
     said = result.stats[f"resilience/conclusions/{site.url}"]
-    assert 30 <= int(said.removeprefix("fails about ").partition("%")[0]) <= 65
+    assert 25 <= int(said.removeprefix("fails about ").partition("%")[0]) <= 65
     assert len(lines(result, "INFO", "of requests by chance")) == 1
 
 

@@ -8,24 +8,31 @@ import pytest
 import scrapy
 
 from scrapy_resilience import signals
+from scrapy_resilience.crawl import directory
 from scrapy_resilience.crawl.scrapy_api import HAS_ERROR_FLAG
 from tests.crawl.servers import lines, spell
 from tests.crawl.spiders import AllAtOnce
-from tests.harness import Reply, crawl, scrapy_command, start_crawl
+from tests.harness import Pages, Reply, crawl, scrapy_command, start_crawl
 
 pytestmark = pytest.mark.virtual_time
 
 
-@pytest.mark.slow
+class Forgetful(Pages):
+    async def start(self):
+        directory.MAX_IDLE = 4  # reached within a short crawl
+        async for request in super().start():
+            yield request
+
+
 def test_more_hosts_than_are_kept_in_memory_that_all_turn_to_401_end_the_crawl(serve):
     def answer(hit):
         return None if hit.path == "/page/0" and hit.attempt == 1 else 401
 
-    sites = [serve(answer, host=f"site{n}.example") for n in range(270)]
+    sites = [serve(answer, host=f"site{n}.example") for n in range(30)]
     urls = [f"{site.url}/page/{n}" for n in range(4) for site in sites]
-    result = crawl(urls=urls, settings={"RESILIENCE_GIVE_UP_AFTER": 1, "LOG_LEVEL": "INFO"})
+    result = crawl(Forgetful, {"RESILIENCE_GIVE_UP_AFTER": 1}, urls=urls)
     assert result.reason == "circuit_open"
-    assert (len(result.urls), result.stats["resilience/lost"]) == (270, 270 * 3)
+    assert (len(result.urls), result.stats["resilience/lost"]) == (30, 30 * 3)
 
 
 @pytest.mark.slow
