@@ -33,7 +33,14 @@ SECONDS, IN_FLIGHT, SCOPE, ROUTE = 5, 8, "https://api.example.com", "/items/*"
 def answer(worker: str, number: int, now: float) -> Message:
     window = RateLimit(10**9, 10**9 - number - 1, 3600)
     diagnosis = Diagnosis(kind=Kind.OK, status=200, windows=(window,), rate_limit=window)
-    data = {"sent": now, "answered": now, "latency": 0.1}
+    data = {
+        "sent": now,
+        "answered": now,
+        "latency": 0.1,
+        "earlier": "",
+        "excused": False,
+        "shut": False,
+    }
     data["diagnosis"] = events.encode_diagnosis(diagnosis)
     return Message(events.ANSWER, worker, SCOPE, number, ROUTE, data)
 
