@@ -69,7 +69,7 @@ def play(name: str, settings: dict[str, Any]) -> list[object]:
     site = Site(slowed(answer))
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         os.chdir(folder)
-        result = start_crawl(urls=urls(site), settings={"LOG_LEVEL": "INFO", **settings}).wait(300)
+        result = start_crawl(urls=urls(site), settings={"LOG_LEVEL": "INFO", **settings}).wait(900)
     site.stop()
     failed = len(site.hits) - len(site.answered(200))
     return [len(result.urls), failed, f"{result.stats['elapsed_time_seconds']:.1f}", result.reason]
