@@ -15,7 +15,7 @@ from scrapy_resilience.crawl.places import Place
 from scrapy_resilience.crawl.visitor import Visitor
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
-from scrapy_resilience.diagnosis.redirects import StandIn
+from scrapy_resilience.diagnosis.redirects import NOTICES, StandIn
 from scrapy_resilience.policy.exchange import BARREN, Answer, Fault, Look, Permit, Purpose
 from scrapy_resilience.signals import Outcome
 
@@ -26,7 +26,6 @@ MEANINGS = {
     "block": (Kind.BLOCKED, "RedirectToBlockPage"),
     None: (Kind.TRANSIENT, "Barren"),
 }
-NOTICES = ("block", "maintenance")
 
 
 class SentBack(BaseException):

@@ -16,9 +16,10 @@ from scrapy.http import Response
 from scrapy_resilience.bounded import trim
 from scrapy_resilience.component import Component
 from scrapy_resilience.crawl import clock, scrapy_api, state
-from scrapy_resilience.crawl.attempt import NOTICES, Attempt
+from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.retrier import Retrier
+from scrapy_resilience.diagnosis.redirects import NOTICES
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler

@@ -15,7 +15,7 @@ from scrapy.http import Response
 
 from scrapy_resilience.bounded import trim
 from scrapy_resilience.crawl import scrapy_api, state
-from scrapy_resilience.crawl.attempt import NOTICES, Attempt
+from scrapy_resilience.crawl.attempt import Attempt
 from scrapy_resilience.crawl.barren import Yields
 from scrapy_resilience.crawl.controller import Controller
 from scrapy_resilience.crawl.examiner import UNKNOWN
@@ -23,7 +23,7 @@ from scrapy_resilience.crawl.places import place_of
 from scrapy_resilience.crawl.retrier import Retrier
 from scrapy_resilience.diagnosis import Diagnosis, Kind
 from scrapy_resilience.diagnosis.model import REFUSALS
-from scrapy_resilience.diagnosis.redirects import StandIn, purpose_of
+from scrapy_resilience.diagnosis.redirects import NOTICES, StandIn, purpose_of
 from scrapy_resilience.diagnosis.repeat import is_harmless
 from scrapy_resilience.exceptions import Blocked, NotSent, RetriesExhausted, SoftError
 from scrapy_resilience.signals import Outcome

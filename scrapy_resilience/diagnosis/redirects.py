@@ -40,7 +40,7 @@ _PAGES: dict[StandIn, re.Pattern[str]] = {
         r"|вход|войти|ログイン|登录|登入|로그인"
     ),
 }
-_NOTICES: tuple[StandIn, ...] = ("block", "maintenance")
+NOTICES: tuple[StandIn, ...] = ("block", "maintenance")
 #: A login page only if it is told where to return to.
 _GATE = regex(
     r"auth(?:enticat(?:e|ion)|ori[sz]e)?|sso|sessions?|(?:my)?account|anmeldung|acc?esso|acceso"
@@ -99,7 +99,7 @@ def _purpose_of_route(segments: list[str], *, returns: bool) -> StandIn | None:
     if not names:
         return None
     if all(map(_PLUMBING.fullmatch, names[:-1])):
-        for purpose in _NOTICES:
+        for purpose in NOTICES:
             if _PAGES[purpose].fullmatch(names[-1]):
                 return purpose
     for name in names:
