@@ -22,6 +22,7 @@ from twisted.python.failure import Failure
 
 from scrapy_resilience import losses, signals
 from scrapy_resilience.bounded import trim
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl.extension import Core, state
 from scrapy_resilience.crawl.scrapy_api import in_thread, is_interactive, spider_arguments
 from scrapy_resilience.diagnosis import Diagnosis, Kind
@@ -62,7 +63,6 @@ from scrapy_resilience.signals import Outcome
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
-    from typing_extensions import Self
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ COUNTS = {
 }
 
 
-class Journal:
+class Journal(Component):
     context: EncodingContext
     identities: Identities
     samples: Samples
@@ -124,10 +124,6 @@ class Journal:
         self._pending: dict[str, tuple[Stored, Cause, Cause]] = {}
         crawler.signals.connect(self._opened, scrapy_signals.spider_opened)
         crawler.signals.connect(self._ended, events.crawl_ended)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
 
     @property
     def working(self) -> bool:

@@ -21,6 +21,7 @@ from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
 from twisted.internet import defer
 
+from scrapy_resilience.component import Component
 from scrapy_resilience.crawl.clock import sleep
 from scrapy_resilience.crawl.extension import Core
 from scrapy_resilience.journal.extension import REPLAY_KEY, SINCE_KEY, Journal
@@ -42,7 +43,6 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
     from scrapy.http import Response
     from scrapy.settings import BaseSettings
-    from typing_extensions import Self
 
 logger = logging.getLogger(__name__)
 
@@ -95,13 +95,9 @@ def enabled_pipelines(settings: BaseSettings) -> list[str]:
     return [name if isinstance(name, str) else global_object_name(name) for name in pipelines]
 
 
-class _Component:
+class _Component(Component):
     def __init__(self, crawler: Crawler) -> None:
         self.crawler, self._replay = crawler, _REPLAYS[crawler]
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
 
 
 class ReplayAddon(_Component):
