@@ -42,7 +42,7 @@ class Stated:
     #: Successes in a row that asked for a wait.
     hints: int = 0
     #: Requests that may surely leave at once, so that a healthy crawl skips the reckoning.
-    headroom: float = 0.0
+    headroom: float = field(init=False)
 
     def __post_init__(self) -> None:
         # Only the user's limits can hold the first request back.
